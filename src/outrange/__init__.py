@@ -1,0 +1,68 @@
+"""Did your sequence model learn the rule, or only the range it was trained on?
+
+Each name is imported on first use, so that work without a model never waits for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outrange.core.errors import InputError as InputError
+    from outrange.core.examples import Example as Example
+    from outrange.core.examples import Prediction as Prediction
+    from outrange.core.examples import Vocabulary as Vocabulary
+    from outrange.core.options import Options as Options
+    from outrange.models.base import Predictor as Predictor
+    from outrange.models.base import Regressor as Regressor
+    from outrange.models.base import TokenModel as TokenModel
+    from outrange.models.batch import NumberBatch as NumberBatch
+    from outrange.models.batch import TokenBatch as TokenBatch
+    from outrange.report.build import Report as Report
+    from outrange.report.build import build_report as build_report
+    from outrange.scoring.external import ScoredFile as ScoredFile
+    from outrange.scoring.external import score as score
+    from outrange.scoring.verdicts import Thresholds as Thresholds
+    from outrange.studies.catalog import Listed as Listed
+    from outrange.studies.catalog import catalog as catalog
+    from outrange.studies.catalog import show as show
+    from outrange.studies.execution import run_study as run_study
+    from outrange.studies.plan import Plan as Plan
+    from outrange.studies.plan import plan_study as plan_study
+    from outrange.studies.trained import Answer as Answer
+    from outrange.studies.trained import predict as predict
+    from outrange.tasks import make_task as make_task
+    from outrange.tasks import sample as sample
+    from outrange.tasks.base import Task as Task
+    from outrange.tasks.base import TaskOptions as TaskOptions
+    from outrange.tasks.base import TokenTask as TokenTask
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "core.errors": ("InputError",),
+    "core.examples": ("Example", "Prediction", "Vocabulary"),
+    "core.options": ("Options",),
+    "models.base": ("Predictor", "Regressor", "TokenModel"),
+    "models.batch": ("NumberBatch", "TokenBatch"),
+    "report.build": ("Report", "build_report"),
+    "scoring.external": ("ScoredFile", "score"),
+    "scoring.verdicts": ("Thresholds",),
+    "studies.catalog": ("Listed", "catalog", "show"),
+    "studies.execution": ("run_study",),
+    "studies.plan": ("Plan", "plan_study"),
+    "studies.trained": ("Answer", "predict"),
+    "tasks": ("make_task", "sample"),
+    "tasks.base": ("Task", "TaskOptions", "TokenTask"),
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+
+if not TYPE_CHECKING:  # hidden, so that a type checker still catches a misspelled name
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'outrange' has no attribute {name!r}")
+        return getattr(import_module(f"outrange.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

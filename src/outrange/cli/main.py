@@ -1,0 +1,160 @@
+"""The commands. The library is reached through its lazy exports, so --help stays quick."""
+
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import outrange
+from outrange.cli import printing
+from outrange.core.assignments import parse_assignments
+from outrange.core.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+app = typer.Typer(
+    help="Did your sequence model learn the rule, or only the range it was trained on?",
+    epilog="Start with: outrange run quickstart --out out/quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+Device = Annotated[str, typer.Option(help="auto (CUDA, else MPS, else the CPU), cpu, cuda:1, ...")]
+TaskName = Annotated[str, typer.Argument(help="A built-in task, or my_file.py:MyTask.")]
+TaskOptions = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="A task option, as in rule=convolution."),
+]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(outrange.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    study: Annotated[str, typer.Argument(help="A built-in study, or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(help="The study's folder.", metavar="DIR")] = None,
+    size: Annotated[str, typer.Option(help="small, or paper where the study has it.")] = "small",
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A dotted path, as in train.steps=500."),
+    ] = None,
+    device: Device = "auto",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check every run, and print the plan and its cost.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Train and test a study. Run again, it resumes."""
+    overrides = parse_assignments(assignments or [])
+    if dry_run:
+        plan = outrange.plan_study(study, out, size=size, overrides=overrides, device=device)
+        return _print_json(plan) if as_json else printing.print_plan(plan)
+    if out is None:
+        raise InputError("there is no folder for the results. Name one with --out DIR.")
+    result = outrange.run_study(study, out, size=size, overrides=overrides, device=device)
+    printing.print_report(result, as_json)
+    raise typer.Exit(1 if result.failures else 0)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Study folders.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="By default the folder itself, or comparison/ in the first of several."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Build the report again, or compare several folders."""
+    printing.print_report(outrange.build_report(*folders, out=out), as_json)
+
+
+@app.command("list")
+def list_built_in(
+    kind: Annotated[str, typer.Argument(help="studies, tasks or models.")], as_json: Json = False
+) -> None:
+    """List the built-in studies, tasks or models."""
+    entries = outrange.catalog(kind)
+    if as_json:
+        print(json.dumps([dataclasses.asdict(entry) for entry in entries], indent=1))
+    else:
+        printing.print_catalog(entries)
+
+
+@app.command()
+def show(name: Annotated[str, typer.Argument(help="A study, a task or a model.")]) -> None:
+    """Print a study, or a task's or a model's options, as TOML."""
+    print(outrange.show(name), end="")
+
+
+@app.command()
+def sample(
+    task: TaskName,
+    split: Annotated[str, typer.Option(help="train, val, id, or an outside split.")] = "train",
+    n: Annotated[int, typer.Option("-n", help="How many examples.")] = 10,
+    seed: Annotated[int, typer.Option(help="A run with this seed gets the same examples.")] = 0,
+    assignments: TaskOptions = None,
+) -> None:
+    """Print examples of a split as JSON Lines."""
+    for example in outrange.sample(task, split, n, seed, parse_assignments(assignments or [])):
+        print(json.dumps({"input": example.input, "target": example.target, **example.coordinates}))
+
+
+@app.command()
+def score(
+    task: TaskName,
+    file: Annotated[Path, typer.Argument(help="JSON Lines or CSV with input, target and pred.")],
+    assignments: TaskOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Score predictions made elsewhere, and give a verdict."""
+    scored = outrange.score(task, file, parse_assignments(assignments or []))
+    return _print_json(scored) if as_json else printing.print_scores(scored)
+
+
+@app.command()
+def predict(
+    run_dir: Annotated[Path, typer.Argument(help="A folder in a study's runs/.")],
+    text: Annotated[str, typer.Argument(metavar="INPUT", help="As in 123+12=")],
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Print a trained model's answer beside the right one."""
+    answer = outrange.predict(run_dir, text, device=device)
+    return _print_json(answer) if as_json else printing.print_answer(answer)
+
+
+def _print_json(result: "DataclassInstance") -> None:
+    print(json.dumps(dataclasses.asdict(result), indent=1))
+
+
+def main() -> None:
+    # As with `python -m`, package.module:Name may lie in the working directory.
+    sys.path.append(os.curdir)
+    try:
+        app(prog_name="outrange")
+    except (InputError, OSError) as error:
+        print(f"outrange: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,30 @@
+"""KEY=VALUE, as typed after --set."""
+
+import tomllib
+from collections.abc import Iterable
+from typing import Any
+
+from outrange.core.errors import InputError, shorten
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    values = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {shorten(assignment)!r} is not of the form KEY=VALUE.")
+        values[key] = _parse_value(key, text)
+    return values
+
+
+def _parse_value(key: str, text: str) -> Any:
+    """A TOML value. Words need no quotes, since the shell would eat them."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except RecursionError:
+        raise InputError(f"--set {key}: the value is nested too deeply.") from None
+    except ValueError:
+        inner = text[1:-1]
+        if text == f"[{inner}]" and not set(inner) & set("[]"):
+            return [_parse_value(key, item.strip()) for item in inner.split(",")]
+        return text

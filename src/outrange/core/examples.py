@@ -1,0 +1,56 @@
+"""What passes between tasks, models and scoring."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A question and its right answer, as text and as the arrays that a network reads.
+
+    `prompt` and `answer` hold token ids in a token task, and numbers in a regression task.
+    `coordinates` say where in the range the example lies, such as its periods.
+    """
+
+    input: str
+    target: str
+    coordinates: Mapping[str, int | float | str]
+    prompt: NDArray[Any] = field(repr=False, compare=False)
+    answer: NDArray[Any] = field(repr=False, compare=False)
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + len(self.answer)
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """A model's answer as text, so that a model with its own tokenizer is scored like any other.
+
+    `forced` is made with the true earlier tokens given, `generated` from the model's own.
+    """
+
+    forced: str
+    generated: str | None = None
+    loss: float | None = None
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A task's symbols; a token's id is its place. With no separator, each is one character."""
+
+    symbols: tuple[str, ...] = ()
+    separator: str = ""
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.separator.join([self.symbols[i] for i in ids])
+
+
+def split_tokens(text: str, separator: str) -> Sequence[str]:
+    return text.split(separator) if separator and text else text

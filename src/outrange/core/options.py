@@ -1,0 +1,91 @@
+"""Frozen, checked options, and which of them decide a run's weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic_core import ErrorDetails
+
+from outrange.core.errors import InputError, shorten, unknown
+from outrange.core.sources import anchor, is_reference
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Natural = Annotated[int, Field(ge=0, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class NotInRunName:
+    """Marks an option that cannot change the weights, such as a test range."""
+
+
+@dataclass(frozen=True)
+class AddedLater:
+    """Marks an option added after a release: at `old_value`, stored runs keep their names."""
+
+    old_value: object
+
+
+def _anchor(name: str, info: ValidationInfo) -> str:
+    return anchor(name, info.context or Path.cwd())
+
+
+_ANCHORED = AfterValidator(_anchor)
+NameOrReference = Annotated[str, _ANCHORED]
+"""A built-in's name, or the user's own `file.py:Name`, whose source then names the run."""
+
+
+class Options(BaseModel):
+    """The base of every component's options. A docstring under a field is its help."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        validate_default=True,
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], base: Path | None = None) -> Self:
+        """Check users' values. Paths to their files start at `base`."""
+        try:
+            return cls.model_validate(values, context=base)
+        except ValidationError as error:
+            # A misspelled key also makes the right one missing: the misspelling is the cause.
+            first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+            raise InputError(_explain(first, cls)) from None
+
+    def deciding_values(self) -> dict[str, Any]:
+        """The values that can change a run's weights, defaults included."""
+        fields = type(self).model_fields
+        return {
+            key: value
+            for key, value in self.model_dump(mode="json").items()
+            if NotInRunName not in fields[key].metadata
+            and AddedLater(getattr(self, key)) not in fields[key].metadata
+        }
+
+    def references(self) -> dict[str, str]:
+        """The options that name a user's own code."""
+        return {
+            key: getattr(self, key)
+            for key, field in type(self).model_fields.items()
+            if _ANCHORED in field.metadata and is_reference(getattr(self, key))
+        }
+
+
+def _explain(error: ErrorDetails, options: type[Options]) -> str:
+    key = str(error["loc"][0]) if error["loc"] else ""
+    if error["type"] == "extra_forbidden":
+        return unknown("key", key, options.model_fields)
+    if error["type"] == "value_error":
+        cause = str(error["ctx"]["error"])
+        return f"{key}: {cause}" if key else cause
+    meaning = options.model_fields[key].description if key in options.model_fields else None
+    hint = f" ({key}: {' '.join(meaning.split())})" if meaning else ""
+    if error["type"] == "missing" and len(error["loc"]) == 1:
+        return f"the key {key!r} is missing. Add it.{hint}"
+    problem = error["msg"].replace("Input should", "it should").replace("tuple", "list")
+    return f"{key} cannot hold {shorten(repr(error['input']))}: {problem}.{hint}"

@@ -1,0 +1,102 @@
+"""Users' own code, named as `my_file.py:Name` or `package.module:Name`."""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from outrange.core.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Source:
+    """The file behind a reference."""
+
+    path: Path
+    code: bytes
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.code).hexdigest()[:16]
+
+
+def is_reference(name: str) -> bool:
+    return ":" in name
+
+
+def names_a_file(reference: str) -> bool:
+    return reference.rpartition(":")[0].endswith(".py")
+
+
+def anchor(reference: str, base: Path) -> str:
+    """Make a reference to a file independent of the working directory."""
+    if not names_a_file(reference):
+        return reference
+    file, _, name = reference.rpartition(":")
+    return f"{(base / Path(file).expanduser()).resolve()}:{name}"
+
+
+def read_source(reference: str) -> Source:
+    place = reference.rpartition(":")[0]
+    path = Path(place if names_a_file(reference) else _import(reference).__file__ or place)
+    try:
+        return Source(path, path.read_bytes())
+    except OSError as error:
+        raise InputError(
+            f"cannot read {path}: {error.strerror}. In a study file, paths start at its folder."
+        ) from error
+
+
+def load_reference(reference: str) -> Any:
+    place, _, name = reference.rpartition(":")
+    module = _execute(read_source(reference)) if names_a_file(reference) else _import(reference)
+    if not hasattr(module, name):
+        defined = [
+            key
+            for key, value in vars(module).items()
+            if getattr(value, "__module__", None) == module.__name__
+        ]
+        raise InputError(f"{place}: {unknown('name', name, defined)}")
+    return getattr(module, name)
+
+
+def describe_fault(error: BaseException) -> str:
+    """An exception in one line, at the deepest line of a user's file that it passed through."""
+    places = [
+        f"{frame.f_code.co_filename}, line {line}: "
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
+    ]
+    return f"{places[-1] if places else ''}{type(error).__name__}: {error}"
+
+
+_MODULE_PREFIX = "_outrange_user_"
+
+
+def _import(reference: str) -> ModuleType:
+    module = reference.rpartition(":")[0]
+    try:
+        return importlib.import_module(module)
+    except Exception as error:
+        raise InputError(
+            f"cannot import {module!r}: {describe_fault(error)}. "
+            "Install it, or name a file, as in my_file.py:Name."
+        ) from error
+
+
+def _execute(source: Source) -> ModuleType:
+    # Named by content, so that an edited file is loaded again within one process.
+    name = _MODULE_PREFIX + source.digest
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(source.path)
+        try:
+            exec(compile(source.code, source.path, "exec"), vars(module))
+        except Exception as error:
+            del sys.modules[name]
+            raise InputError(f"cannot load {source.path}: {describe_fault(error)}") from error
+    return sys.modules[name]

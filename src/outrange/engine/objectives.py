@@ -1,0 +1,147 @@
+"""An objective owns collation, loss and prediction, so that the loop knows none of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from outrange.core.examples import Example, Prediction
+from outrange.engine.decoding import generate
+from outrange.engine.hardware import autocast
+from outrange.engine.passes import plan_passes
+from outrange.engine.settings import TrainSettings
+from outrange.models.base import Model
+from outrange.models.batch import NumberBatch, TokenBatch, to_device
+from outrange.store.records import CodePath
+from outrange.tasks.base import Task
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One forward pass: what the model sees, and what it does not."""
+
+    batch: Any
+    targets: Tensor  # examples × time
+    weights: Tensor  # examples × time
+
+
+class Objective(ABC):
+    def __init__(
+        self, model: Model[Any], task: Task[Any], settings: TrainSettings, path: CodePath
+    ) -> None:
+        self.model: Any = model
+        self.task = task
+        self.settings = settings
+        self.path = path
+        self.device = torch.device(path.device)
+        self.packed: bool = getattr(model, "packs", False)
+
+    @abstractmethod
+    def collate(self, examples: Sequence[Example]) -> Pass: ...
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The loss at each place, examples × time."""
+
+    @abstractmethod
+    def answer_span(self, example: Example) -> slice:
+        """Where along time the example's answer lies."""
+
+    def best(self, outputs: Tensor) -> Tensor:
+        """The model's choice at each place, examples × time."""
+        return outputs
+
+    def outputs(self, batch: Any) -> Tensor:
+        with autocast(self.path):
+            outputs: Tensor = self.model(batch)
+        return outputs.float()
+
+    def passes(self, examples: Sequence[Example]) -> list[Pass]:
+        plan = plan_passes(examples, self.packed)
+        passes = [self.collate([examples[row] for row in rows]) for rows in plan]
+        if self.settings.loss_average == "tokens":
+            return passes
+        return [replace(one, weights=F.normalize(one.weights, p=1)) for one in passes]
+
+    def loss_sum(self, one: Pass) -> Tensor:
+        return (self.losses(self.outputs(one.batch), one.targets) * one.weights).sum()
+
+    def predict(self, examples: Sequence[Example], generated: bool) -> list[Prediction]:
+        """Teacher-forced answers, each with its mean loss."""
+        predictions = {}
+        for rows in plan_passes(examples, self.packed):
+            one = self.collate([examples[row] for row in rows])
+            outputs = self.outputs(one.batch)
+            best = self.best(outputs).cpu().numpy()
+            losses = self.losses(outputs, one.targets).cpu().numpy()
+            for place, row in enumerate(rows):
+                span = self.answer_span(examples[row])
+                answer = self.task.spell(best[place, span])
+                predictions[row] = Prediction(answer, loss=float(losses[place, span].mean()))
+        return [predictions[row] for row in range(len(examples))]
+
+
+class NextToken(Objective):
+    def collate(self, examples: Sequence[Example]) -> Pass:
+        batch, targets = TokenBatch.collate(
+            examples, self.device, pack=self.packed, loss_on_prompt=self.settings.loss_on == "all"
+        )
+        return Pass(batch, targets, batch.weights)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        flat = F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")
+        return flat.view_as(targets)
+
+    def answer_span(self, example: Example) -> slice:
+        return slice(len(example.prompt) - 1, example.length - 1)
+
+    def best(self, outputs: Tensor) -> Tensor:
+        return outputs.argmax(-1)
+
+    def predict(self, examples: Sequence[Example], generated: bool) -> list[Prediction]:
+        predictions = super().predict(examples, generated)
+        if not generated:
+            return predictions
+        # Where every forced step is right, greedy decoding would take the very same steps.
+        answers = [prediction.forced for prediction in predictions]
+        wrong = [row for row, example in enumerate(examples) if answers[row] != example.target]
+        if self.model.sees_answer:
+            with autocast(self.path):
+                decoded = generate(self.model, [examples[row] for row in wrong], self.device)
+            for row, answer in zip(wrong, decoded, strict=True):
+                answers[row] = self.task.spell(answer)
+        return [replace(p, generated=text) for p, text in zip(predictions, answers, strict=True)]
+
+
+class Regression(Objective):
+    def collate(self, examples: Sequence[Example]) -> Pass:
+        targets = self._pad([example.answer for example in examples])
+        lengths = to_device(np.array([len(example.prompt) for example in examples]), self.device)
+        values = self._pad([example.prompt for example in examples])
+        weights = self._pad([np.ones(len(example.answer)) for example in examples])
+        return Pass(NumberBatch(values, lengths, targets.shape[1]), targets, weights)
+
+    def _pad(self, rows: list[Any]) -> Tensor:
+        padded = pad_sequence([torch.tensor(row, dtype=torch.float32) for row in rows], True)
+        return to_device(padded.numpy(), self.device)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square()
+
+    def answer_span(self, example: Example) -> slice:
+        return slice(len(example.answer))
+
+
+OBJECTIVES: dict[str, type[Objective]] = {"next-token": NextToken, "regression": Regression}
+
+
+def make_objective(
+    model: Model[Any], task: Task[Any], settings: TrainSettings, path: CodePath
+) -> Objective:
+    return OBJECTIVES[task.objective](model, task, settings, path)

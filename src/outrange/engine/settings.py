@@ -1,0 +1,44 @@
+"""The [train] table of a study."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from outrange.core.options import Count, Natural, NotInRunName, Options, Share
+
+# Raise it when the same settings give other weights: old runs are then not reused.
+REVISION = 1
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+class TrainSettings(Options):
+    steps: Count = 2000
+    """The number of AdamW steps."""
+    batch_size: Count = Field(32, le=65_536)
+    """Examples in a step."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """The peak rate."""
+    warmup_steps: Natural = 50
+    """The rate rises linearly over these first steps."""
+    decay_share: Share = 1 / 3
+    """The rate falls linearly to zero over this last share of the steps."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's decay, on every parameter."""
+    betas: tuple[Beta, Beta] = (0.9, 0.98)
+    """AdamW's two averaging factors."""
+    clip_norm: float = Field(1.0, ge=0)
+    """The greatest gradient norm; 0 turns clipping off."""
+    loss_on: Literal["answer", "all"] = "answer"
+    """answer, or all to train on the prompt's tokens too."""
+    loss_average: Literal["tokens", "examples"] = "tokens"
+    """What has equal weight in a step's loss: tokens, or examples."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """fp32, bf16, or auto: bf16 where this hardware and model gain from it."""
+    checkpoint_seconds: Annotated[float, NotInRunName] = Field(30.0, ge=0)
+    """The time between checkpoints."""
+
+    def rate_at(self, step: int) -> float:
+        warmup = (step + 1) / max(self.warmup_steps, 1)
+        decay = (self.steps - step) / max(self.decay_share * self.steps, 1)
+        return self.learning_rate * min(warmup, 1.0, decay)

@@ -1,0 +1,85 @@
+"""What a model provides. Derive from TokenModel, Regressor or Predictor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from outrange.core.examples import Example, Prediction, Vocabulary
+from outrange.core.options import Options
+from outrange.models.batch import NumberBatch, TokenBatch
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Model(nn.Module, ABC, Generic[OptionsT]):
+    options_class: ClassVar[type[Options]] = Options
+    revision: ClassVar[int] = 1
+    """Raise it when the same options give other weights: old runs are then not reused."""
+    objective: ClassVar[str | None]
+    """What it is trained on; None for a model that is not trained."""
+    train_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Values for [train] that suit this model."""
+
+    def __init__(self, options: OptionsT, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.options = options
+
+    def check_length(self, length: int) -> None:
+        """Raise InputError if an input and answer of this total length are beyond the model."""
+
+
+class TokenModel(Model[OptionsT]):
+    """Predicts the next token. `forward` is all that it needs; the rest is opted into."""
+
+    objective = "next-token"
+
+    packs = False
+    """It skips padding by itself, through `batch.layout`, so a whole step comes as one batch."""
+    caches = False
+    """It implements `new_cache` and `extend`."""
+    reads_whole_prompt = False
+    """A prompt position may see later ones. Only the answer is then causal, and has a loss."""
+    sees_answer = True
+    """If not, its generated answer is its teacher-forced one, and decoding is skipped."""
+
+    @abstractmethod
+    def forward(self, batch: TokenBatch) -> Tensor:
+        """Logits, examples × time × vocabulary. Those at time t are for token t + 1."""
+
+    def new_cache(self, length: int) -> Any:
+        """The state for decoding sequences of up to `length` tokens."""
+        raise NotImplementedError
+
+    def extend(self, tokens: Tensor, cache: Any) -> Tensor:
+        """Add tokens to the cache, and give the next token's logits, examples × vocabulary.
+
+        The first call brings any number of tokens per example (the whole prompt, for a model
+        that reads it whole), and each later call one.
+        """
+        raise NotImplementedError
+
+
+class Regressor(Model[OptionsT]):
+    """Predicts numbers from numbers."""
+
+    objective = "regression"
+
+    @abstractmethod
+    def forward(self, batch: NumberBatch) -> Tensor:
+        """Estimates, examples × batch.horizon."""
+
+
+class Predictor(Model[OptionsT]):
+    """Answers in text with no training, as a pretrained language model does."""
+
+    objective = None
+
+    @abstractmethod
+    def predict(self, examples: Sequence[Example]) -> list[Prediction]:
+        """One prediction per example. Targets are there for teacher forcing alone."""
+
+
+def count_parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())

@@ -1,0 +1,89 @@
+"""Builds everything that a reader sees from what the runs stored."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from outrange.core.errors import InputError
+from outrange.report.gallery import draw_task
+from outrange.report.page import Section, render_page
+from outrange.report.results import Results, load_results
+from outrange.report.summary import Summary, by_task, summarize_group
+from outrange.report.tidy import results_csv
+from outrange.report.wording import warnings_for
+from outrange.store.files import check_writable, write_file
+from outrange.store.folders import REPORT_FILES
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    summary: Summary
+    """What summary.json holds."""
+    failures: list[str]
+    """Each run that failed, with its cause."""
+
+
+def build_report(*folders: str | PathLike[str], out: str | PathLike[str] | None = None) -> Report:
+    """Report on one study folder, or compare several.
+
+    Without `out`, one folder gets its own report, and several get `comparison/` in the first.
+    """
+    paths = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
+    if not paths:
+        raise InputError("there is nothing to report on. Name at least one study folder.")
+    results = load_results(paths)
+    target = Path(out or (paths[0] if len(paths) == 1 else paths[0] / "comparison"))
+    check_writable(target)
+    earlier_figures = _earlier_figures(target, paths[0])
+
+    groups = [summarize_group(group) for group in results.groups]
+    sections = []
+    for number, (task, summaries) in enumerate(by_task(groups).items(), 1):
+        stored = [group for group in results.groups if group.task.label == task]
+        pictures = draw_task(number, stored, summaries, target / "figures")
+        sections.append(Section(stored, summaries, pictures))
+    summary = Summary(
+        name=" and ".join(dict.fromkeys(study.name for study in results.studies)),
+        groups=groups,
+        warnings=warnings_for(groups),
+        figures=[picture.name for section in sections for picture in section.pictures],
+    )
+    for file in (target / "figures").glob("*.p*"):
+        if file.stem in earlier_figures and file.stem not in summary.figures:
+            file.unlink(missing_ok=True)
+    summary.write(target / "summary.json")
+    write_file(target / "results.csv", results_csv(groups))
+    write_file(target / "report.html", render_page(results, summary, sections))
+    return Report(target / "report.html", summary, _failures(results, summary))
+
+
+def _earlier_figures(target: Path, study: Path) -> list[str]:
+    """Those of the report that is about to be replaced. Others' files are never replaced."""
+    try:
+        earlier = Summary.read(target / "summary.json")
+    except InputError:
+        earlier = None
+    taken = [name for name in REPORT_FILES if (target / name).is_file()]
+    if taken and earlier is None and target.resolve() != study.resolve():
+        raise InputError(
+            f"{target / taken[0]} is not from a report, and would be replaced. "
+            "Choose another folder with --out."
+        )
+    return earlier.figures if earlier else []
+
+
+def _failures(results: Results, summary: Summary) -> list[str]:
+    seeds = [
+        f"{group.model} on {group.task}, seed {run.seed}: {run.failure}"
+        for group in summary.groups
+        for run in group.runs
+        if run.failure
+    ]
+    trials = [
+        f"{group.model} on {group.task.label}, trial {number}: {failure.cause}"
+        for group in results.groups
+        for number, trial in enumerate(group.entry.trials, 1)
+        if not trial.chosen and (failure := group.study.run(trial.run).failure())
+    ]
+    return seeds + trials

@@ -1,0 +1,41 @@
+"""The headline metric by split: the mean, every seed, the t interval and the baseline."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from outrange.core.formatting import metric_name
+from outrange.report.figures.style import COLORS, wrap
+from outrange.report.summary import GroupSummary, splits_of
+
+
+def draw_bars(groups: Sequence[GroupSummary]) -> Figure | None:
+    splits, metric = splits_of(groups), groups[0].headline
+    if not splits:
+        return None
+    figure = Figure(figsize=(7.2, 2.8 + 0.2 * len(groups)), layout="constrained")
+    axes = figure.add_subplot()
+    width = min(0.8 / len(groups), 0.4)
+    for number, (group, color) in enumerate(zip(groups, COLORS, strict=False)):
+        for split, metrics in group.splits.items():
+            x = splits.index(split) + width * (number - (len(groups) - 1) / 2)
+            axes.bar(x, 100 * metrics[metric], 0.9 * width, color=color)
+            if interval := group.intervals[split][metric]:
+                axes.vlines(x, *(100 * np.clip(interval, 0, 1)), color="#333333", linewidth=0.8)
+            seeds = [100 * run.splits[split][metric] for run in group.runs if split in run.splits]
+            spread = np.linspace(-0.35, 0.35, len(seeds) + 2)[1:-1] * width
+            axes.plot(x + spread, seeds, "ko", markersize=3.5, mfc="white", mew=0.7, clip_on=False)
+            baseline = 100 * group.baselines[split][metric]
+            axes.hlines(baseline, x - width / 2, x + width / 2, "black", "dashed", linewidth=1)
+    axes.set_xticks(range(len(splits)), splits)
+    axes.set(ylim=(0, 103), ylabel=f"{metric_name(metric)} (%)", title=wrap(groups[0].task, 80))
+    handles: list[Artist] = [Patch(color=color) for color in COLORS[: len(groups)]]
+    handles.append(Line2D([], [], color="black", linestyle="dashed", linewidth=1))
+    handles.append(Line2D([], [], color="black", marker="o", mfc="white", ms=3.5, linestyle=""))
+    labels = [*(wrap(group.model) for group in groups), "best baseline", "one seed"]
+    figure.legend(handles, labels, loc="outside lower center", ncols=4 if len(groups) < 3 else 3)
+    return figure

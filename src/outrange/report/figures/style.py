@@ -1,0 +1,53 @@
+"""What all figures share: sizes for a paper's page, and colors that survive color blindness."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "text.parse_math": False,  # a label with dollar signs stays text
+    "text.usetex": False,
+    "savefig.dpi": 200,
+}
+
+# Okabe and Ito's palette, and one more.
+COLORS = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
+    *("#D55E00", "#F0E442", "#777777", "#332288"),
+)
+_SPLIT_COLORS = {
+    "train": "#999999",
+    "val": "#56B4E9",
+    "id": "#0072B2",
+    "hollow": "#D55E00",
+    "extrapolation": "#E69F00",
+    "far": "#CC79A7",
+}
+
+
+def split_colors(splits: Sequence[str]) -> dict[str, str]:
+    taken = {_SPLIT_COLORS[split] for split in splits if split in _SPLIT_COLORS}
+    spare = iter([color for color in COLORS if color not in taken] * len(splits))
+    return {split: _SPLIT_COLORS.get(split) or next(spare) for split in splits}
+
+
+def wrap(label: str, width: int = 34) -> str:
+    return textwrap.fill(label, width, max_lines=3, placeholder="…")
+
+
+def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    """One panel for each model, at most three to a row."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(3.0 * columns + 1.2, height * rows + 0.5), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]

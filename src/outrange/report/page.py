@@ -1,0 +1,79 @@
+"""report.html: one file that needs no network and no script."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from outrange.core import formatting
+from outrange.report import wording
+from outrange.report.gallery import Picture
+from outrange.report.results import Results, StoredGroup
+from outrange.report.samples import samples_of
+from outrange.report.summary import GroupSummary, Summary, splits_of
+from outrange.scoring.splits import Scores, average
+
+
+@dataclass(frozen=True)
+class Section:
+    """One task's part of the page."""
+
+    stored: Sequence[StoredGroup]
+    groups: Sequence[GroupSummary]
+    pictures: Sequence[Picture]
+
+    def baselines(self) -> dict[str, dict[str, Scores]]:
+        """Every baseline, by name and split, averaged over the runs."""
+        found: dict[str, dict[str, list[Scores]]] = {}
+        for run in (run for group in self.stored for run in group.runs):
+            for split, test in run.tests.items():
+                for name, scores in test.baselines.items():
+                    found.setdefault(name, {}).setdefault(split, []).append(scores)
+        return {
+            name: {split: average(scores) for split, scores in splits.items()}
+            for name, splits in found.items()
+        }
+
+
+def render_page(results: Results, summary: Summary, sections: Sequence[Section]) -> str:
+    templates = Environment(
+        loader=PackageLoader("outrange.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        percent=formatting.percent,
+        thousands=formatting.count,
+        duration=formatting.duration,
+        metric_name=formatting.metric_name,
+        settings=_settings,
+    )
+    return templates.get_template("report.html").render(
+        summary=summary,
+        studies=results.studies,
+        sections=sections,
+        wording=wording,
+        seed_count=formatting.seed_count,
+        splits_of=splits_of,
+        samples_of=samples_of,
+        machines_of=_machines_of,
+    )
+
+
+def _settings(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key} = {json.dumps(value)}" for key, value in values.items()) or "none"
+
+
+def _machines_of(group: StoredGroup) -> list[str]:
+    described = [
+        f"{found.hardware} ({found.code_path.device}, {found.code_path.precision}, "
+        f"threads: {found.code_path.threads}); "
+        + ", ".join(f"{name} {version}" for name, version in found.versions.items())
+        for run in group.runs
+        if (found := run.folder.environment())
+    ]
+    return list(dict.fromkeys(described))

@@ -1,0 +1,82 @@
+"""Reads study folders into groups of runs, ready to be compared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from outrange.core.errors import InputError
+from outrange.scoring.verdicts import Thresholds
+from outrange.store.folders import RunFolder, StudyFolder
+from outrange.store.records import (
+    FitRecord,
+    GroupEntry,
+    RunEntry,
+    SplitRecord,
+    StudyRecord,
+    TaskEntry,
+)
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    entry: RunEntry
+    folder: RunFolder
+    fit: FitRecord | None
+    tests: dict[str, SplitRecord]
+    """The finished ones, by split."""
+
+    def examples(self, split: str) -> pd.DataFrame:
+        return self.folder.examples(self.entry.tests[split])
+
+
+@dataclass(frozen=True)
+class StoredGroup:
+    task: TaskEntry
+    model: str
+    entry: GroupEntry
+    study: StudyFolder
+    thresholds: Thresholds
+    runs: list[StoredRun]
+
+
+@dataclass(frozen=True)
+class Results:
+    studies: list[StudyRecord]
+    groups: list[StoredGroup]
+
+
+def load_results(paths: Sequence[Path]) -> Results:
+    studies, groups = [], []
+    tasks: dict[str, TaskEntry] = {}
+    names_differ = len({path.resolve().name for path in paths}) == len(paths)
+    for path in paths:
+        folder = StudyFolder(path)
+        record = folder.record()
+        if record is None:
+            raise InputError(
+                f"{path} is not a study folder: it has no study.json. "
+                "Name the folder that `outrange run` was given as --out."
+            )
+        studies.append(record)
+        origin = f" [{path.resolve().name if names_differ else path}]" * (len(paths) > 1)
+        own_tasks = {task.label: _distinguish(task, tasks, origin) for task in record.tasks}
+        thresholds = Thresholds.parse(record.thresholds)
+        for entry in record.groups:
+            runs = [_load_run(run, folder.run(run.run)) for run in entry.runs]
+            task = own_tasks[entry.task]
+            groups.append(StoredGroup(task, entry.model + origin, entry, folder, thresholds, runs))
+    return Results(studies, groups)
+
+
+def _distinguish(task: TaskEntry, known: dict[str, TaskEntry], origin: str) -> TaskEntry:
+    """Tasks of two folders keep one label only where they are the same task."""
+    if known.setdefault(task.label, task).config == task.config:
+        return task
+    return task.model_copy(update={"label": task.label + origin})
+
+
+def _load_run(entry: RunEntry, folder: RunFolder) -> StoredRun:
+    tests = {split: test for split, name in entry.tests.items() if (test := folder.test(name))}
+    return StoredRun(entry, folder, folder.fit(), tests)

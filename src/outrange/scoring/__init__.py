@@ -1,0 +1,1 @@
+"""Metrics by split, baselines and verdicts."""

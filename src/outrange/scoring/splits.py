@@ -1,0 +1,35 @@
+"""From predictions to a split's scores, beside those of its trivial baselines."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from outrange.core.examples import Example, Prediction
+from outrange.tasks.base import Task
+
+Scores = dict[str, float]
+
+
+def score_each(
+    task: Task[Any], examples: Sequence[Example], predictions: Sequence[Prediction]
+) -> list[Scores]:
+    return [task.score(*pair) for pair in zip(examples, predictions, strict=True)]
+
+
+def average(scores: Sequence[Scores]) -> Scores:
+    """The mean of each metric that every example has."""
+    shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
+    return {metric: fmean(each[metric] for each in scores) for metric in shared}
+
+
+def score_baselines(task: Task[Any], examples: Sequence[Example]) -> dict[str, Scores]:
+    baselines = {"chance": average([task.chance(example) for example in examples])}
+    for name, predictions in task.baselines(examples).items():
+        baselines[name] = average(score_each(task, examples, predictions))
+    return {name: scores for name, scores in baselines.items() if scores}
+
+
+def best_baseline(baselines: Mapping[str, Scores], metric: str) -> tuple[str, float]:
+    """The name and score of the baseline that is hardest to beat."""
+    found = [(name, scores[metric]) for name, scores in baselines.items() if metric in scores]
+    return max(found, key=lambda pair: pair[1], default=("none", 0.0))

@@ -1,0 +1,1 @@
+"""Study and run folders, and their format."""

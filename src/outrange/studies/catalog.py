@@ -1,0 +1,72 @@
+"""What is built in, and how to set it."""
+
+import inspect
+import json
+import sys
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from outrange.core.errors import InputError, unknown
+from outrange.core.options import Options
+from outrange.core.sources import is_reference, load_reference
+from outrange.models import MODELS
+from outrange.studies.study_file import built_in_studies, read_toml
+from outrange.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    description: str
+
+
+def catalog(kind: str) -> list[Listed]:
+    """The built-in `studies`, `tasks` or `models`."""
+    if kind == "studies":
+        studies = built_in_studies().items()
+        return [Listed(name, read_toml(path)["description"]) for name, path in studies]
+    registries = {"tasks": TASKS, "models": MODELS}
+    if kind not in registries:
+        raise InputError(unknown("kind", kind, ["studies", *registries]))
+    return [Listed(entry.name, entry.description) for entry in registries[kind].entries.values()]
+
+
+def show(name: str) -> str:
+    """A built-in study's file, or a task's or a model's options, as TOML to edit.
+
+    Where a study has the name of a task or a model, `tasks.NAME` or `models.NAME` shows that one.
+    """
+    studies = built_in_studies()
+    if name in studies:
+        return studies[name].read_text(encoding="utf-8")
+    for table, registry in ("tasks", TASKS), ("models", MODELS):
+        if (bare := name.removeprefix(f"{table}.")) in registry.entries:
+            return _describe(bare, registry.load(bare))
+    if is_reference(name) and hasattr(found := load_reference(name), "options_class"):
+        return _describe(name, found)
+    raise InputError(unknown("name", name, {**studies, **TASKS.entries, **MODELS.entries}))
+
+
+def _describe(name: str, kind: Any) -> str:
+    about = kind.__doc__ or sys.modules[kind.__module__].__doc__ or ""
+    lines = [f"# {line}".rstrip() for line in inspect.cleandoc(about).splitlines()]
+    is_model = hasattr(kind, "train_defaults")
+    lines += ["", "[[models]]" if is_model else "[[tasks]]", f"name = {json.dumps(name)}"]
+    lines += _option_lines(kind.options_class, {})
+    if is_model and kind.objective:
+        from outrange.engine.settings import TrainSettings
+
+        lines += ["", "[models.train]", *_option_lines(TrainSettings, kind.train_defaults)]
+    return "\n".join(lines) + "\n"
+
+
+def _option_lines(options: type[Options], values: Mapping[str, Any]) -> list[str]:
+    lines = []
+    for key, field in options.model_fields.items():
+        lines += [f"# {line}" for line in textwrap.wrap(field.description or "", 98)]
+        value = values.get(key, field.default)
+        unset = field.is_required() or value is None
+        lines.append(f"# {key} =" if unset else f"{key} = {json.dumps(value)}")
+    return lines

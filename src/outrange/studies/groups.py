@@ -1,0 +1,147 @@
+"""Expands a study into groups: one task and one model each, to be run on every seed."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from outrange.core.errors import InputError, located
+from outrange.core.options import Options
+from outrange.engine.settings import TrainSettings
+from outrange.store.folders import fingerprint
+from outrange.studies.labels import Variant, label_variants
+from outrange.studies.setups import Component, Setup
+from outrange.studies.study_file import OWN_TABLE, Study, Table, assign, flatten
+from outrange.studies.testing import EvalSettings
+
+MAX_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    values: Mapping[str, Any]
+    """Its values from [tune]."""
+    setup: Setup
+
+
+@dataclass(frozen=True)
+class Group:
+    task_label: str
+    model_label: str
+    eval: EvalSettings
+    trials: tuple[Trial, ...]
+    """More than one where the study tunes."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.model_label} on {self.task_label}"
+
+
+def expand(study: Study, base: Path) -> list[Group]:
+    grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
+    sizes = [len(values) for values in (study.tasks, study.models, *grid.values(), *tune.values())]
+    if (runs := math.prod(sizes) * len(study.seeds)) > MAX_RUNS:
+        raise InputError(f"it has {runs:,} runs, past the limit of {MAX_RUNS:,}. Split the study.")
+
+    # A key that reaches only some models makes the others come up again and again.
+    found: dict[str, tuple[tuple[int, int], Group, Variant, Variant]] = {}
+    for _, point in _points(study, grid, base):
+        tunings = list(_points(point, tune, base))
+        for t, m in product(range(len(point.tasks)), range(len(point.models))):
+            group = Group("", "", _eval(point, t), _trials(tunings, t, m, base))
+            task, model = _variants(point, t, m, group)
+            key = fingerprint([vars(task), vars(model)])
+            found.setdefault(key, ((t, m), group, task, model))
+
+    _, groups, tasks, models = zip(*sorted(found.values(), key=lambda row: row[0]), strict=True)
+    _check_equal_trials(groups)
+    return [
+        replace(group, task_label=task, model_label=model)
+        for group, task, model in zip(
+            groups, label_variants(tasks), label_variants(models), strict=True
+        )
+    ]
+
+
+def _axes(table: str, written: Table) -> dict[str, list[Any]]:
+    axes = dict(flatten(written))
+    allowed = ("train", "model", "task", "eval") if table == "grid" else ("train", "model")
+    for key, values in axes.items():
+        if not key.startswith(allowed):
+            raise InputError(f"[{table}] cannot vary {key}. Its keys begin with {allowed}.")
+        if not (isinstance(values, list) and values):
+            raise InputError(f"[{table}] {key} needs a list of values, as in {key} = [1, 2].")
+    return axes
+
+
+def _points(study: Study, axes: dict[str, list[Any]], base: Path) -> Iterator[tuple[Table, Study]]:
+    for values in product(*axes.values()):
+        point, chosen = study, dict(zip(axes, values, strict=True))
+        for key, value in chosen.items():
+            point = assign(point, key, value, base)
+        yield chosen, point
+
+
+def _eval(study: Study, task: int) -> EvalSettings:
+    with located("[eval]"):
+        return EvalSettings.parse(study.eval | study.tasks[task].get("eval", {}))
+
+
+def _trials(tunings: list[tuple[Table, Study]], t: int, m: int, base: Path) -> tuple[Trial, ...]:
+    trials: dict[str, Trial] = {}
+    for values, study in tunings:
+        setup = _setup(study, t, m, base)
+        trials.setdefault(setup.run_name(0), Trial(values, setup))
+    return tuple(trials.values()) if setup.train else (Trial({}, setup),)
+
+
+def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
+    task, model = (
+        Component.resolve(kind[:-1], entry["name"], _options(kind, entry), base)
+        for kind, entry in (("tasks", study.tasks[t]), ("models", study.models[m]))
+    )
+    with located("[train]"):
+        own = study.models[m].get("train", {})
+        train = TrainSettings.parse({**model.kind.train_defaults, **study.train, **own})
+    return Setup(task, model, train if model.kind.objective else None)
+
+
+def _options(kind: str, entry: Table) -> Table:
+    return {k: v for k, v in entry.items() if k not in ("name", "label", OWN_TABLE[kind])}
+
+
+def _variants(study: Study, t: int, m: int, group: Group) -> tuple[Variant, Variant]:
+    setups = [trial.setup for trial in group.trials]
+    task = _variant(study.tasks[t], setups[0].task_part.options, group.eval)
+    models = [_variant(study.models[m], setup.model_part.options, setup.train) for setup in setups]
+    # A tuned value is a result, not part of what the model is.
+    values = {
+        key: value if all(other.values[key] == value for other in models) else "tuned"
+        for key, value in models[0].values.items()
+    }
+    defaults = {**models[0].defaults, **setups[0].model_part.kind.train_defaults, **study.train}
+    return task, replace(models[0], values=values, defaults=defaults)
+
+
+def _variant(entry: Table, *tables: Options | None) -> Variant:
+    values, defaults = {}, {}
+    for table in filter(None, tables):
+        for key, value in table.model_dump(mode="json").items():
+            name = (
+                f"settings.{key}" if key in values else key
+            )  # an option may share a setting's name
+            values[name] = value
+            if getattr(table, key) == type(table).model_fields[key].default:
+                defaults[name] = value
+    return Variant(entry["name"], str(entry.get("label", "")), values, defaults)
+
+
+def _check_equal_trials(groups: tuple[Group, ...]) -> None:
+    counts = {len(group.trials) for group in groups if group.trials[0].setup.train}
+    if len(counts) > 1:
+        raise InputError(
+            f"[tune] gives some models {min(counts)} trials and others {max(counts)}. "
+            "For a fair comparison, tune only keys that every model has."
+        )

@@ -1,0 +1,171 @@
+"""Checks every run of a study before any training, and says what it will cost."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from outrange.core.errors import InputError, located
+from outrange.core.sources import describe_fault
+from outrange.engine.checks import check_network
+from outrange.engine.data import training_examples
+from outrange.engine.hardware import choose_code_path, choose_device, running_on
+from outrange.engine.loop import make_optimizer, take_step
+from outrange.engine.objectives import make_objective
+from outrange.models.base import count_parameters
+from outrange.scoring.verdicts import Thresholds
+from outrange.store.folders import StudyFolder
+from outrange.store.records import CodePath
+from outrange.studies.groups import Group, expand
+from outrange.studies.setups import Setup
+from outrange.studies.study_file import Study, StudySource, load_study
+
+TIMING_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class CheckedStudy:
+    study: Study
+    thresholds: Thresholds
+    groups: list[Group]
+    device: str
+
+
+def check_study(
+    source: StudySource, size: str, overrides: Mapping[str, Any] | None, device: str
+) -> CheckedStudy:
+    file, device = load_study(source, size, overrides or {}), choose_device(device)
+    with located(file.origin):
+        with located("[verdict]"):
+            thresholds = Thresholds.parse(file.study.verdict)
+        groups = expand(file.study, file.base)
+        for group in groups:
+            for trial in group.trials:
+                with located(group.label), _faults_as_input_errors():
+                    _check_setup(trial.setup, group)
+    return CheckedStudy(file.study, thresholds, groups, device)
+
+
+@contextmanager
+def _faults_as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"it cannot run. {describe_fault(error)}") from error
+
+
+def _check_setup(setup: Setup, group: Group) -> None:
+    task, splits = setup.task, group.eval.counts(setup.task)
+    model = setup.new_model(0)
+    if model.objective not in (None, task.objective):
+        raise InputError(
+            f"the model is for {model.objective} tasks, and this is a {task.objective} task. "
+            "Put them in separate studies."
+        )
+    for split in ["train", *splits]:
+        with located(f"split {split!r}"):
+            model.check_length(task.longest(split))
+    if setup.train:
+        path = CodePath(device="cpu", precision="fp32", threads=1)
+        with running_on(path):
+            check_network(make_objective(model, task, setup.train, path))
+
+
+@dataclass(frozen=True)
+class PlannedGroup:
+    task: str
+    model: str
+    splits: dict[str, int]
+    runs: int
+    """One for each seed, and one for each further trial of [tune]."""
+    to_train: int
+    """Runs that the folder does not hold yet."""
+    parameters: int
+    steps: int
+    examples: int
+    seconds: float
+    """The time to train what is left, from a second of real steps on this machine."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    device: str
+    seeds: tuple[int, ...]
+    groups: list[PlannedGroup]
+
+
+def plan_study(
+    study: StudySource,
+    out: str | PathLike[str] | None = None,
+    *,
+    size: str = "small",
+    overrides: Mapping[str, Any] | None = None,
+    device: str = "auto",
+) -> Plan:
+    """Check every run and estimate the cost. Nothing is written."""
+    folder = None if out is None else StudyFolder(Path(out))
+    if folder:
+        folder.check_usable()
+    checked = check_study(study, size, overrides, device)
+    groups = [_plan_group(group, checked, folder) for group in checked.groups]
+    return Plan(checked.study.name, checked.device, checked.study.seeds, groups)
+
+
+def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None) -> PlannedGroup:
+    first, *others = checked.study.seeds
+    trials = [trial.setup for trial in group.trials]
+    winner = trials[(folder and best_trial(group, first, folder)) or 0]
+    runs = [(setup, first) for setup in trials] + [(winner, seed) for seed in others]
+    left = [
+        setup
+        for setup, seed in runs
+        if setup.train and not (folder and folder.run(setup.run_name(seed)).fit())
+    ]
+    steps, batch_size = (winner.train.steps, winner.train.batch_size) if winner.train else (0, 0)
+    return PlannedGroup(
+        task=group.task_label,
+        model=group.model_label,
+        splits=group.eval.counts(winner.task),
+        runs=len(runs),
+        to_train=len(left),
+        parameters=count_parameters(winner.new_model(0)),
+        steps=steps,
+        examples=steps * batch_size,
+        seconds=len(left) * steps * _seconds_per_step(winner, checked.device) if left else 0.0,
+    )
+
+
+def best_trial(group: Group, seed: int, folder: StudyFolder) -> int | None:
+    """The finished trial with the lowest in-range validation loss."""
+    fits = [folder.run(trial.setup.run_name(seed)).fit() for trial in group.trials]
+    losses = [
+        (fit.val_loss, number)
+        for number, fit in enumerate(fits)
+        if fit and not fit.diverged and fit.val_loss is not None
+    ]
+    return min(losses)[1] if losses else None
+
+
+def _seconds_per_step(setup: Setup, device: str) -> float:
+    assert setup.train is not None
+    model = setup.new_model(0).to(device)
+    path = choose_code_path(device, setup.train.precision, model)
+    objective = make_objective(model, setup.task, setup.train, path)
+    optimizer, examples = make_optimizer(objective), training_examples(setup.task, 0)
+    times: list[float] = []
+    with running_on(path):
+        # The first step also pays for starting up, so it is not counted.
+        while len(times) <= setup.train.steps and sum(times[1:]) < TIMING_SECONDS:
+            started = time.monotonic()
+            take_step(
+                objective, optimizer, list(islice(examples, setup.train.batch_size)), 0
+            ).item()
+            times.append(time.monotonic() - started)
+    return sum(times[1:]) / len(times[1:])

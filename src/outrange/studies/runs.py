@@ -1,0 +1,148 @@
+"""One run: an optional fit, then predict, then score. Whatever is stored is not done again."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from outrange.core.examples import Example, Prediction
+from outrange.core.randomness import derive_seed
+from outrange.engine.checkpoints import load_weights, save_weights
+from outrange.engine.data import examples_trained_on
+from outrange.engine.hardware import (
+    available_devices,
+    choose_code_path,
+    describe_environment,
+    running_on,
+)
+from outrange.engine.loop import train
+from outrange.engine.objectives import make_objective
+from outrange.models.base import Model, Predictor, count_parameters
+from outrange.store.files import remove_partial_files, write_file
+from outrange.store.folders import RunFolder
+from outrange.store.records import CodePath, FitRecord
+from outrange.studies.progress import Reporter
+from outrange.studies.setups import Setup, copy_of
+from outrange.studies.testing import EvalSettings, mean_loss, measure_exposure, score_split
+
+# Fixed, so that test settings cannot change which trial wins.
+VALIDATION_EXAMPLES = 1000
+# The curves use a small sample of each split, to cost a few percent of the training time.
+CURVE_EXAMPLES, CURVE_TOKENS = 128, 8192
+
+
+def predict_examples(
+    setup: Setup, model: Model[Any], path: CodePath, examples: Sequence[Example], generate: bool
+) -> list[Prediction]:
+    model.eval()
+    with torch.no_grad():
+        if isinstance(model, Predictor):
+            return model.predict(examples)
+        assert setup.train is not None
+        return make_objective(model, setup.task, setup.train, path).predict(examples, generate)
+
+
+@dataclass(frozen=True)
+class Run:
+    label: str
+    setup: Setup
+    seed: int
+    folder: RunFolder
+    eval: EvalSettings
+    tested: bool = True
+    """False for a trial of [tune]: it is judged on `val` alone."""
+
+    def missing_tests(self) -> dict[str, str]:
+        names = self.eval.test_names(self.setup) if self.tested else {}
+        return {split: name for split, name in names.items() if not self.folder.test(name)}
+
+    def is_done(self) -> bool:
+        fit = self.folder.fit()
+        return fit is not None and (fit.diverged or not self.missing_tests())
+
+    def finish(self, device: str, device_is_named: bool, reporter: Reporter) -> None:
+        """Do what is left. The caller holds the folder's lock."""
+        remove_partial_files(self.folder.path)
+        self.folder.save(self.setup.config(self.seed))
+        for part in self.setup.task_part, self.setup.model_part:
+            for source in part.sources.values():
+                write_file(self.folder.path / copy_of(source), source.code)
+        model = self.setup.new_model(self.seed)
+        path = self._code_path(model, device, device_is_named, reporter)
+        model.to(path.device)
+        with running_on(path):
+            fit = self.folder.fit()
+            if fit is None:
+                self.folder.save(describe_environment(path))
+                fit = self._fit(model, path, reporter)
+                self.folder.save(fit)
+            elif self.setup.train:
+                load_weights(self.folder.weights, model)
+            self.folder.checkpoint.unlink(missing_ok=True)
+            if not fit.diverged and self.tested:
+                self._test(model, path, fit, reporter)
+
+    def _code_path(
+        self, model: Model[Any], device: str, device_is_named: bool, reporter: Reporter
+    ) -> CodePath:
+        if started := self.folder.environment():
+            before = started.code_path
+            if before.device in ([device] if device_is_named else available_devices()):
+                return before
+            reporter.note(
+                f"{self.label}: it began on {before.device} and goes on on {device}, "
+                "so it will not repeat bit for bit"
+            )
+        precision = self.setup.train.precision if self.setup.train else "fp32"
+        return choose_code_path(device, precision, model)
+
+    def _fit(self, model: Model[Any], path: CodePath, reporter: Reporter) -> FitRecord:
+        settings, task = self.setup.train, self.setup.task
+        if settings is None:
+            return FitRecord(parameters=count_parameters(model))
+        watched = {split: self._curve_sample(split) for split in ["val", *self.eval.counts(task)]}
+        with reporter.training(self.label, settings.steps) as show:
+            objective = make_objective(model, task, settings, path)
+            history = train(
+                objective, self.seed, self.folder.checkpoint, watched, self.eval.curve_points, show
+            )
+        validation = task.sample("val", VALIDATION_EXAMPLES, self.seed)
+        loss = mean_loss(predict_examples(self.setup, model, path, validation, False))
+        assert loss is not None
+        save_weights(self.folder.weights, model)
+        self.folder.save_curves(history.curves)
+        reporter.note(f"{self.label}: trained in {history.seconds:.0f} s, val loss {loss:.3f}")
+        return FitRecord(
+            diverged=not math.isfinite(loss + history.curves[-1][2]),
+            parameters=count_parameters(model),
+            steps=history.step,
+            examples_seen=history.step * settings.batch_size,
+            seconds=history.seconds,
+            val_loss=loss,
+        )
+
+    def _curve_sample(self, split: str) -> list[Example]:
+        examples = self.setup.task.sample(split, CURVE_EXAMPLES, self.seed)
+        totals = accumulate(example.length for example in examples)
+        return examples[: 1 + sum(total < CURVE_TOKENS for total in totals)]
+
+    def _test(self, model: Model[Any], path: CodePath, fit: FitRecord, reporter: Reporter) -> None:
+        task, names = self.setup.task, self.missing_tests()
+        counts = self.eval.counts(task)
+        tests = {split: task.sample(split, counts[split], self.seed) for split in names}
+        trained_on = examples_trained_on(task, self.seed, fit.examples_seen)
+        exposure = measure_exposure(task, trained_on, tests)
+        reporter.note(f"{self.label}: testing on {', '.join(names)}")
+        for split, examples in tests.items():
+            torch.manual_seed(derive_seed(self.seed, f"test/{split}"))
+            record, table = score_split(
+                task,
+                split,
+                examples,
+                lambda some: predict_examples(self.setup, model, path, some, self.eval.generate),
+                exposure,
+            )
+            self.folder.save_test(names[split], record, table)

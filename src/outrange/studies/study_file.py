@@ -1,0 +1,198 @@
+"""A study as it is written: the TOML file, its sizes, and overrides by dotted path."""
+
+import copy
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from outrange.core.errors import InputError, located, unknown
+from outrange.core.options import Natural, Options
+from outrange.core.sources import anchor
+from outrange.core.text_files import read_text
+from outrange.models import MODELS
+from outrange.tasks import TASKS
+
+BUILT_IN = Path(__file__).parent / "builtin"
+MAX_BYTES = 2**20
+MAX_DEPTH = 16
+
+Table = dict[str, Any]
+StudySource = str | PathLike[str] | Mapping[str, Any]
+"""A built-in study's name, a TOML file, or the same tables as a mapping."""
+
+# What a task or a model can override for itself.
+OWN_TABLE = {"tasks": "eval", "models": "train"}
+_REGISTRIES = {"tasks": TASKS, "models": MODELS}
+
+
+class Study(Options):
+    name: str = Field(min_length=1, max_length=200)
+    """The report's title."""
+    description: str = ""
+    seeds: tuple[Natural, ...] = Field(min_length=1)
+    """A list of whole numbers, as in seeds = [0, 1, 2]."""
+    tasks: list[Table] = Field(min_length=1)
+    """One [[tasks]] table for each task, with its name and options."""
+    models: list[Table] = Field(min_length=1)
+    """One [[models]] table for each model, with its name and options."""
+    train: Table = {}
+    eval: Table = {}
+    verdict: Table = {}
+    grid: Table = {}
+    tune: Table = {}
+    sizes: dict[str, Table] = {}
+
+    @field_validator("seeds")
+    @classmethod
+    def _distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a repeated seed would count one run twice. Remove the repeat.")
+        return seeds
+
+    @field_validator("tasks", "models")
+    @classmethod
+    def _named(cls, entries: list[Table]) -> list[Table]:
+        for number, entry in enumerate(entries, 1):
+            if not isinstance(entry.get("name"), str):
+                raise ValueError(f'entry {number} has no name. Add name = "...".')
+            if not all(isinstance(entry.get(key, {}), dict) for key in OWN_TABLE.values()):
+                raise ValueError(f"in entry {number}, train or eval is not a table. Make it one.")
+        return entries
+
+
+@dataclass(frozen=True)
+class StudyFile:
+    study: Study
+    origin: str
+    """What messages call it."""
+    base: Path
+    """Where its paths start."""
+
+
+def built_in_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
+
+
+def load_study(source: StudySource, size: str, overrides: Mapping[str, Any]) -> StudyFile:
+    if isinstance(source, Mapping):
+        document, origin, base = dict(source), "the study", Path.cwd()
+    else:
+        origin, built_in = str(source), built_in_studies()
+        path = built_in.get(origin, Path(origin))
+        if not path.is_file() and not path.suffix:
+            raise InputError(f"{unknown('study', origin, built_in)} Or name a TOML file.")
+        document = read_toml(path)
+        base = Path.cwd() if origin in built_in else path.resolve().parent
+    with located(origin):
+        _check_depth([document, overrides])
+        study = Study.parse(document)
+        sizes = {"small": {}, **study.sizes}
+        if size not in sizes:
+            raise InputError(f"{unknown('size', size, sizes)} A study adds one as [sizes.NAME].")
+        for key, value in [*flatten(sizes[size]), *overrides.items()]:
+            study = _without_axis(assign(study, key, value, base), key)
+    return StudyFile(study, origin, base)
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(path, MAX_BYTES))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}. Mend that line.") from error
+    except RecursionError:
+        raise InputError(f"{path} is nested deeper than the limit of {MAX_DEPTH}.") from None
+
+
+def _check_depth(value: object, depth: int = -1) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"it is nested deeper than the limit of {MAX_DEPTH}.")
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            _check_depth(item, depth + 1)
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values: TOML nests `train.steps`, but not `"train.steps"`."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _parts(path: str) -> list[str]:
+    head, *rest = re.sub(r"\[(\d+)]", r".\1", path).split(".")
+    if len(rest) > MAX_DEPTH:
+        raise InputError(f"a key is nested deeper than the limit of {MAX_DEPTH}.")
+    return [{"task": "tasks", "model": "models"}.get(head, head), *rest]
+
+
+def _without_axis(study: Study, path: str) -> Study:
+    """A value that is set outright is no longer searched."""
+    kept = {
+        table: {key: values for key, values in flatten(axes) if _parts(key) != _parts(path)}
+        for table, axes in (("grid", study.grid), ("tune", study.tune))
+    }
+    return study.model_copy(update=kept)
+
+
+def assign(study: Study, path: str, value: Any, base: Path) -> Study:
+    """The study with one value changed.
+
+    `models.width` sets every model that has a width, `models.0.width` the first model, and
+    `models.transformer.width` those of that name or label. The same goes for `tasks`.
+    """
+    document = copy.deepcopy(dict(study))
+    head, *rest = _parts(path)
+    with located(path):
+        if head in OWN_TABLE and rest:
+            entries, keys = _select(head, document[head], rest, base)
+            for entry in entries:
+                _put(entry, keys, value)
+        elif head in ("grid", "tune") and rest:
+            document[head] = {**dict(flatten(document[head])), ".".join(rest): value}
+        else:
+            _put(document, [head, *rest], value)
+            for kind, table in OWN_TABLE.items():
+                # `train.steps` means every model's steps, so no model's own value may hide it.
+                for entry in document[kind] if head == table and rest else ():
+                    entry.get(table, {}).pop(rest[0], None)
+        return Study.parse(document)
+
+
+def _select(
+    kind: str, entries: list[Table], parts: list[str], base: Path
+) -> tuple[list[Table], list[str]]:
+    first, *rest = parts
+    chosen = [
+        entry
+        for number, entry in enumerate(entries)
+        if first in (str(number), entry["name"], entry.get("label"))
+    ]
+    if chosen and rest:
+        return chosen, rest
+    if first in ("name", "label", OWN_TABLE[kind]):
+        return entries, parts
+    classes = [_REGISTRIES[kind].load(anchor(entry["name"], base)) for entry in entries]
+    fields = [getattr(found, "options_class", Options).model_fields for found in classes]
+    having = [entry for entry, keys in zip(entries, fields, strict=True) if first in keys]
+    if not having and rest:
+        names = [*map(str, range(len(entries))), *(entry["name"] for entry in entries)]
+        raise InputError(unknown(kind[:-1], first, dict.fromkeys(names)))
+    if not having:
+        raise InputError(unknown("key", first, dict.fromkeys(key for f in fields for key in f)))
+    return having, parts
+
+
+def _put(table: Table, keys: list[str], value: Any) -> None:
+    for key in keys[:-1]:
+        if not isinstance(table.get(key), dict):
+            table[key] = {}
+        table = table[key]
+    table[keys[-1]] = copy.deepcopy(value)

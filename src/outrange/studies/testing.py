@@ -1,0 +1,135 @@
+"""The [eval] table of a study, and testing a model on one split."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Annotated, Any
+
+import pandas as pd
+from pydantic import Field
+
+from outrange.core.errors import InputError, located
+from outrange.core.examples import Example, Prediction
+from outrange.core.options import Count, Options
+from outrange.scoring.splits import average, score_baselines, score_each
+from outrange.store.folders import fingerprint
+from outrange.store.records import SplitRecord
+from outrange.studies.setups import Setup
+from outrange.tasks.base import Task
+
+# Raise it when the same weights get other scores: old tests are then not reused.
+REVISION = 1
+
+Examples = Annotated[Count, Field(le=1_000_000)]
+
+
+class EvalSettings(Options):
+    examples: Examples = 1000
+    """Test examples in each split."""
+    splits: tuple[str, ...] | None = None
+    """A list of the splits to test, such as ["id", "hollow", "far"]. By default, all but far."""
+    examples_by_split: dict[str, Examples] = {}
+    """Other counts for some splits, as in {far = 100}."""
+    generate: bool = True
+    """Also decode greedily, for generated_accuracy. On long answers it takes most of the time."""
+    curve_points: Count = 20
+    """How often in training the loss of every split is logged."""
+
+    def counts(self, task: Task[Any]) -> dict[str, int]:
+        """The splits to test, `id` first, and how many examples each gets."""
+        default = [split for split in task.outside_splits if split != "far"]
+        wanted = ["id", *(default if self.splits is None else self.splits)]
+        for split in [*wanted, *self.examples_by_split]:
+            if split in ("train", "val"):
+                raise InputError(f"{split!r} is not a test split. Take it out of [eval].")
+            try:
+                task.check_split(split)
+            except InputError as error:
+                hint = " Or leave it out of eval.splits." * (split in task.outside_splits)
+                raise InputError(f"{error}{hint}") from error
+        ordered = [split for split in task.splits if split in wanted]
+        return {split: self.examples_by_split.get(split, self.examples) for split in ordered}
+
+    def test_names(self, setup: Setup) -> dict[str, str]:
+        """Tests are named apart from the run, so a new test trains nothing."""
+        task, model = (
+            part.identity(part.options.model_dump(mode="json"))
+            for part in (setup.task_part, setup.model_part)
+        )
+        with located(f"task {setup.task_part.name}"):
+            counts = self.counts(setup.task)
+        return {
+            split: fingerprint([REVISION, task, model, split, count, self.generate])
+            for split, count in counts.items()
+        }
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """What training showed the model of the tests."""
+
+    inputs: set[str]
+    """The test inputs that were trained on."""
+    tokens: set[str] | None
+    """The tokens that were trained on; None where that says nothing."""
+
+
+def measure_exposure(
+    task: Task[Any], trained_on: Iterable[Example], tests: Mapping[str, Sequence[Example]]
+) -> Exposure:
+    test_inputs = {example.input for examples in tests.values() for example in examples}
+    vocabulary, inputs, ids = task.vocabulary, set(), set[int]()
+    for example in trained_on:
+        if example.input in test_inputs:
+            inputs.add(example.input)
+        if len(ids) < len(vocabulary):
+            ids.update(example.prompt.tolist(), example.answer.tolist())
+    return Exposure(inputs, {vocabulary.symbols[i] for i in ids} or None)
+
+
+def score_split(
+    task: Task[Any],
+    split: str,
+    examples: Sequence[Example],
+    predict: Callable[[Sequence[Example]], list[Prediction]],
+    exposure: Exposure,
+) -> tuple[SplitRecord, pd.DataFrame]:
+    started = time.monotonic()
+    predictions = predict(examples)
+    scores = score_each(task, examples, predictions)
+    table = pd.DataFrame(
+        {
+            "input": example.input,
+            "target": example.target,
+            "pred": prediction.forced,
+            "generated": prediction.generated,
+            **example.coordinates,
+            **metrics,
+            "loss": prediction.loss,
+        }
+        for example, prediction, metrics in zip(examples, predictions, scores, strict=True)
+    )
+    record = SplitRecord(
+        split=split,
+        n=len(examples),
+        metrics=average(scores),
+        loss=mean_loss(predictions),
+        baselines=score_baselines(task, examples),
+        overlap=fmean(example.input in exposure.inputs for example in examples),
+        unseen_tokens=fmean(_needs_unseen(task, example, exposure) for example in examples),
+        seconds=time.monotonic() - started,
+    )
+    return record, table
+
+
+def mean_loss(predictions: Sequence[Prediction]) -> float | None:
+    losses = [prediction.loss for prediction in predictions if prediction.loss is not None]
+    return sum(losses) / len(losses) if losses else None
+
+
+def _needs_unseen(task: Task[Any], example: Example, exposure: Exposure) -> bool:
+    if exposure.tokens is None:
+        return False
+    symbols = task.vocabulary.symbols
+    return any(symbols[i] not in exposure.tokens for i in set(example.answer.tolist()))

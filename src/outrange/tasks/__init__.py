@@ -1,0 +1,42 @@
+"""Examples and splits. A new task is one file and one line here."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from outrange.core.errors import InputError, located
+from outrange.core.examples import Example
+from outrange.core.registry import Entry, Registry
+from outrange.tasks.base import Task
+
+TASKS = Registry(
+    "task",
+    Entry("coper", "outrange.tasks.coper:Coper", "Combine two periodic digit strings by a rule"),
+)
+
+
+def task_class(name: str) -> type[Task[Any]]:
+    found = TASKS.load(name)
+    if not (isinstance(found, type) and issubclass(found, Task)):
+        raise InputError(f"{name} is not a task. Derive it from outrange.TokenTask or Task.")
+    return found
+
+
+def make_task(
+    name: str, options: Mapping[str, Any] | None = None, base: Path | None = None
+) -> Task[Any]:
+    """The task of this name. Paths to a user's files in `options` start at `base`."""
+    kind = task_class(name)
+    with located(f"task {name}"):
+        return kind(kind.options_class.parse(options or {}, base))
+
+
+def sample(
+    task: str,
+    split: str = "train",
+    n: int = 10,
+    seed: int = 0,
+    options: Mapping[str, Any] | None = None,
+) -> list[Example]:
+    """The first `n` examples of a split: the same ones that a run with this seed gets."""
+    return make_task(task, options).sample(split, n, seed)

@@ -1,0 +1,159 @@
+"""What a task provides: examples by split, metrics, and trivial baselines."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from operator import eq
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outrange.core.errors import InputError, unknown
+from outrange.core.examples import Example, Prediction, Vocabulary, split_tokens
+from outrange.core.options import Count, Options
+from outrange.core.randomness import derive_rng
+
+IN_RANGE_SPLITS = ("train", "val", "id")
+MAX_SAMPLE = 10_000_000
+# Examples are drawn a block at a time, so the nth is the same however many are asked for.
+BLOCK = 1024
+
+
+class TaskOptions(Options):
+    train_examples: Count | Literal["fresh"] = 50_000
+    """The size of a fixed training set, or "fresh" for new examples at every step."""
+
+
+OptionsT = TypeVar("OptionsT", bound=TaskOptions)
+
+
+class Task(ABC, Generic[OptionsT]):
+    """A known rule, with a range to train on and ranges to test on."""
+
+    options_class: ClassVar[type[TaskOptions]] = TaskOptions
+    revision: ClassVar[int] = 1
+    """Raise it when the same options give other examples or scores: old runs are not reused."""
+    objective: ClassVar[str]
+    headline: ClassVar[str]
+    """The metric that the verdict rests on: a share from 0 to 1."""
+    outside_splits: ClassVar[tuple[str, ...]]
+    """Besides train, val and id. One named `far` is tested only when asked for."""
+    axes: ClassVar[dict[str, str]] = {}
+    """Two integer coordinates and their labels, to get a heatmap in the report."""
+
+    def __init__(self, options: OptionsT) -> None:
+        self.options = options
+
+    @abstractmethod
+    def draw(self, split: str, count: int, rng: np.random.Generator) -> list[Example]:
+        """Independent examples of a split, with `rng` as the only source of randomness."""
+
+    @abstractmethod
+    def solve(self, text: str) -> Example:
+        """The example with this input. Raises InputError if it is not an input of the task."""
+
+    @abstractmethod
+    def split_of(self, example: Example) -> str | None:
+        """The test split whose range holds the example, if there is one."""
+
+    @abstractmethod
+    def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
+        """Each metric, from 0 to 1."""
+
+    @abstractmethod
+    def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
+        """Answers made without the rule, by name."""
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary()
+
+    def spell(self, answer: NDArray[Any]) -> str:
+        """A network's answer as text."""
+        return " ".join(map(str, answer.tolist()))
+
+    def chance(self, example: Example) -> dict[str, float]:
+        """Each metric's expected value for a random guess, where that is defined."""
+        return {}
+
+    def cells(self, split: str) -> list[tuple[int, int]]:
+        """The places on `axes` that a split covers."""
+        return []
+
+    def longest(self, split: str) -> int:
+        """The greatest length of input and answer. Override this estimate where it is known."""
+        return max(example.length for example in self.block(split, 0, 0))
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return IN_RANGE_SPLITS + self.outside_splits
+
+    def check_split(self, split: str) -> None:
+        """Refuse a split that cannot give examples."""
+        if split not in self.splits:
+            raise InputError(unknown("split", split, self.splits))
+
+    def block(self, split: str, index: int, seed: int) -> list[Example]:
+        return self.draw(split, BLOCK, derive_rng(seed, f"examples/{split}", index))
+
+    def sample(self, split: str, count: int, seed: int) -> list[Example]:
+        self.check_split(split)
+        if not 0 < count <= MAX_SAMPLE:
+            raise InputError(f"cannot draw {count:,} examples. Ask for 1 to {MAX_SAMPLE:,}.")
+        blocks = (self.block(split, index, seed) for index in range(-(-count // BLOCK)))
+        return [example for block in blocks for example in block][:count]
+
+
+class TokenTask(Task[OptionsT]):
+    """A task whose inputs and answers are strings of symbols."""
+
+    objective = "next-token"
+    headline = "exact_match"
+
+    @property
+    @abstractmethod
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def answer_symbols(self) -> int:
+        """How many symbols a random guess chooses from."""
+        return len(self.vocabulary)
+
+    def spell(self, answer: NDArray[Any]) -> str:
+        return self.vocabulary.decode(answer.tolist())
+
+    def tokens(self, text: str) -> Sequence[str]:
+        return split_tokens(text, self.vocabulary.separator)
+
+    def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
+        target = self.tokens(example.target)
+        scores = {
+            "token_accuracy": share_right(self.tokens(prediction.forced), target),
+            "exact_match": float(prediction.forced == example.target),
+        }
+        if prediction.generated is not None:
+            scores["generated_accuracy"] = share_right(self.tokens(prediction.generated), target)
+        return scores
+
+    def chance(self, example: Example) -> dict[str, float]:
+        share = 1 / self.answer_symbols
+        return {
+            "token_accuracy": share,
+            "exact_match": share ** len(example.answer),
+            "generated_accuracy": share,
+        }
+
+    def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
+        answer = Counter(example.target for example in examples).most_common(1)[0][0]
+        token = np.bincount(np.concatenate([example.answer for example in examples])).argmax()
+        repeated = [self.spell(np.full(len(example.answer), token)) for example in examples]
+        return {
+            "commonest answer": [Prediction(answer, answer)] * len(examples),
+            "commonest token": [Prediction(text, text) for text in repeated],
+        }
+
+
+def share_right(answer: Sequence[str], target: Sequence[str]) -> float:
+    """The share of the target's tokens that the answer has in place. Missing ones are wrong."""
+    return sum(map(eq, answer, target)) / len(target)

@@ -1,0 +1,42 @@
+"""Keeps the inputs of `train`, `val` and `id` apart without storing any of them.
+
+A hash gives every possible input to one of the three. So even an endless training stream never
+holds a test input, and the training data do not depend on how many tests are drawn.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BUCKETS = {"id": (0, 1), "val": (1, 2), "train": (2, 16)}  # sixteenths of the inputs
+# A sixteenth of fewer inputs would be a skewed sample. They are shared, and the report says so.
+MIN_INPUTS_TO_DIVIDE = 1000
+
+
+def draw_held_apart(
+    split: str, lengths: NDArray[np.int64], symbols: int, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """Uniform strings from the split's share of all strings; row i is lengths[i] symbols long."""
+    strings = rng.integers(symbols, size=(len(lengths), lengths.max()))
+    if split not in _BUCKETS:
+        return strings
+    low, high = _BUCKETS[split]
+    rows = np.flatnonzero(lengths * np.log(symbols) >= np.log(MIN_INPUTS_TO_DIVIDE - 0.5))
+    while len(rows):
+        bucket = _bucket(strings[rows], lengths[rows])
+        rows = rows[(bucket < low) | (bucket >= high)]
+        strings[rows] = rng.integers(symbols, size=(len(rows), strings.shape[1]))
+    return strings
+
+
+def _bucket(strings: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.uint64]:
+    places = np.arange(strings.shape[1])
+    terms = np.where(places < lengths[:, None], strings + 1, 0).astype(np.uint64)
+    total = (terms * _scramble(places.astype(np.uint64) + np.uint64(1))).sum(axis=1)
+    return _scramble(total) >> np.uint64(60)
+
+
+def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finalizer: every input bit reaches every output bit."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+    return values ^ (values >> np.uint64(31))
