@@ -16,6 +16,8 @@ from outrange.models.base import TokenModel
 from outrange.models.batch import Layout, TokenBatch
 from outrange.models.blocks import Attention, Block, Cache, Context, PlainMixer
 
+MAX_PARAMETERS = 2_000_000_000
+
 
 class TransformerOptions(Options):
     width: Count = Field(64, le=16_384)
@@ -41,6 +43,11 @@ class TransformerOptions(Options):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
+        if self.layers * self.width * (4 * self.width + 2 * self.ffn_width) > MAX_PARAMETERS:
+            raise InputError(
+                f"its size is past the limit of {MAX_PARAMETERS:,} parameters. "
+                "Lower width, ffn_width or layers."
+            )
         if self.mixer != "attention" and not is_reference(self.mixer):
             raise InputError(unknown("mixer", self.mixer, ["attention", "my_file.py:Layer"]))
         if self.mixer == "attention":

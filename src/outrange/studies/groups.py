@@ -52,7 +52,7 @@ def expand(study: Study, base: Path) -> list[Group]:
         for t, m in product(range(len(point.tasks)), range(len(point.models))):
             group = Group("", "", _eval(point, t), _trials(tunings, t, m, base))
             task, model = _variants(point, t, m, group)
-            key = fingerprint([vars(task), vars(model)])
+            key = fingerprint([[part.name, part.label, part.values] for part in (task, model)])
             found.setdefault(key, ((t, m), group, task, model))
 
     _, groups, tasks, models = zip(*sorted(found.values(), key=lambda row: row[0]), strict=True)

@@ -1,0 +1,92 @@
+"""Small tasks, models and studies that many tests share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from outrange.engine.objectives import make_objective
+from outrange.engine.settings import TrainSettings
+from outrange.store.records import CodePath
+from outrange.studies.setups import Component, Setup
+
+USER_CODE = Path(__file__).with_name("user_code.py")
+CPU = CodePath(device="cpu", precision="fp32", threads=1)
+SMALL_TASK = {
+    "cycles": 1,
+    "train_range": [2, 4],
+    "whole_range": [2, 5],
+    "far_range": [6, 7],
+    "hollow": [[3, 3]],
+    "train_examples": 256,
+}
+SMALL_TRANSFORMER = {"width": 16, "layers": 1, "heads": 2, "ffn_width": 16}
+
+
+def small_study(**changes):
+    return {
+        "name": "small",
+        "seeds": [0],
+        "tasks": [{"name": "coper", **SMALL_TASK}],
+        "models": [{"name": "transformer", **SMALL_TRANSFORMER}],
+        "train": {"steps": 6, "batch_size": 8},
+        "eval": {"examples": 24, "curve_points": 2},
+        **changes,
+    }
+
+
+SMALL_STUDY_TOML = """
+name = "small"
+seeds = [0]
+
+[[tasks]]
+name = "coper"
+cycles = 1
+train_range = [2, 4]
+whole_range = [2, 5]
+hollow = [[3, 3]]
+train_examples = 256
+
+[[models]]
+name = "transformer"
+width = 16
+layers = 1
+heads = 2
+ffn_width = 16
+
+[train]
+steps = 6
+batch_size = 8
+
+[eval]
+examples = 24
+curve_points = 2
+"""
+
+
+def small_setup(model="transformer", options=None, task=None, train=None):
+    options = {**(SMALL_TRANSFORMER if model == "transformer" else {}), **(options or {})}
+    return Setup(
+        Component.resolve("task", "coper", {**SMALL_TASK, **(task or {})}, Path.cwd()),
+        Component.resolve("model", model, options, Path.cwd()),
+        TrainSettings.parse({"steps": 6, "batch_size": 8, **(train or {})}),
+    )
+
+
+def objective_of(setup, seed=0, path=CPU):
+    return make_objective(setup.new_model(seed), setup.task, setup.train, path)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "outrange", *map(str, arguments)]
+
+
+def run_command(*arguments):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, check=False)
+
+
+def weights_of(folder):
+    """Each run's weights file, with the time of writing: a retrained run would differ in it."""
+    return {
+        path.parent.name: (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in folder.glob("runs/*/weights.safetensors")
+    }

@@ -1,0 +1,124 @@
+"""One table of properties for every model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import USER_CODE, objective_of, small_setup
+from outrange import TokenBatch, catalog
+from outrange.engine.checkpoints import load_weights, save_weights
+from outrange.engine.decoding import generate
+from outrange.engine.loop import accumulate_gradients, make_optimizer, take_step
+
+CPU = torch.device("cpu")
+MODELS = {
+    **{
+        position: ("transformer", {"position": position, "layers": 2})
+        for position in ("none", "learned", "sinusoidal", "rope", "input-rotary")
+    },
+    "own mixer": ("transformer", {"position": "learned", "mixer": f"{USER_CODE}:RunningMean"}),
+    "own model": (f"{USER_CODE}:Recurrent", {}),
+    "own prompt reader": (f"{USER_CODE}:PromptReader", {}),
+}
+
+
+@pytest.fixture(params=MODELS)
+def setup(request):
+    train = {"steps": 150, "learning_rate": 0.02, "warmup_steps": 5}
+    return small_setup(*MODELS[request.param], train=train)
+
+
+@pytest.fixture
+def examples(setup):
+    return setup.task.sample("extrapolation", 6, 0) + setup.task.sample("id", 10, 0)
+
+
+def logits_alone(model, example):
+    return model(TokenBatch.collate([example], CPU)[0])[0]
+
+
+def test_the_table_has_every_registered_model():
+    assert {name for name, _ in MODELS.values()} >= {entry.name for entry in catalog("models")}
+
+
+def test_no_position_sees_a_later_token(setup, examples):
+    model = setup.new_model(0).eval()
+    batch, _ = TokenBatch.collate(examples[:1], CPU)
+    before = model(batch)
+    first = len(examples[0].prompt) if model.reads_whole_prompt else 1
+    for time in range(first, batch.tokens.shape[1]):
+        tokens = batch.tokens.clone()
+        tokens[0, time] = (tokens[0, time] + 1) % 10
+        after = model(replace(batch, tokens=tokens))
+        assert torch.equal(before[:, :time], after[:, :time])
+        assert torch.equal(before, after) != model.sees_answer
+
+
+def test_padding_and_batch_mates_change_nothing(setup, examples):
+    model = setup.new_model(0).eval()
+    for pack in {False, model.packs}:
+        batch, _ = TokenBatch.collate(examples, CPU, pack=pack)
+        padding = torch.arange(batch.tokens.shape[1]) >= batch.lengths[:, None]
+        together = model(replace(batch, tokens=batch.tokens.masked_fill(padding, 7)))
+        for row, example in zip(together, examples, strict=True):
+            answer = slice(len(example.prompt) - 1, example.length - 1)
+            torch.testing.assert_close(row[answer], logits_alone(model, example)[answer])
+
+
+def test_packed_padded_and_lone_examples_give_one_loss_and_gradient(setup, examples):
+    plain = setup.new_model(0)
+    answers = [(logits_alone(plain, e)[len(e.prompt) - 1 :], e.answer) for e in examples]
+    logits, targets = zip(*answers, strict=True)
+    expected = torch.nn.functional.cross_entropy(
+        torch.cat(logits), torch.tensor(np.concatenate(targets)).long()
+    )
+    expected.backward()
+    for packed in {False, plain.packs}:
+        objective = objective_of(setup)
+        objective.packed = packed
+        torch.testing.assert_close(accumulate_gradients(objective, examples), expected.detach())
+        for ours, theirs in zip(objective.model.parameters(), plain.parameters(), strict=True):
+            torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+@torch.no_grad()
+def test_cached_and_uncached_decoding_agree_with_a_plain_loop(setup, examples):
+    model = setup.new_model(0).eval()
+    expected = []
+    for example in examples:
+        answer = []
+        for _ in example.answer:
+            so_far = replace(example, answer=np.array([*answer, 0]))
+            answer.append(int(logits_alone(model, so_far)[-1].argmax()))
+        expected.append(answer)
+    for caches in {model.caches, False}:
+        model.caches = caches
+        assert [answer.tolist() for answer in generate(model, examples, CPU)] == expected
+
+
+@torch.no_grad()
+def test_cached_logits_equal_uncached_ones(setup, examples):
+    model, example = setup.new_model(0).eval(), examples[0]
+    if not model.caches:
+        pytest.skip("it has no cache")
+    tokens, start = TokenBatch.collate([example], CPU)[0].tokens, len(example.prompt)
+    cache = model.new_cache(example.length)
+    pieces = [tokens[:, :start], *tokens[:, start:].split(1, dim=1)]
+    cached = torch.cat([model.extend(piece, cache) for piece in pieces])
+    torch.testing.assert_close(cached, logits_alone(model, example)[start - 1 :])
+
+
+def test_it_overfits_one_batch_then_saves_and_loads(setup, tmp_path):
+    objective, examples = objective_of(setup), setup.task.sample("train", 3, 0)
+    optimizer = make_optimizer(objective)
+    for step in range(setup.train.steps):
+        take_step(objective, optimizer, examples, step)
+    save_weights(tmp_path / "weights", objective.model)
+    loaded = objective_of(setup, seed=1)
+    load_weights(tmp_path / "weights", loaded.model)
+    loaded.model.eval()
+    with torch.no_grad():
+        answers = [prediction.generated for prediction in loaded.predict(examples, True)]
+    assert answers == [example.target for example in examples]

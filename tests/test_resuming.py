@@ -1,0 +1,156 @@
+import json
+import os
+import subprocess
+import time
+from typing import Annotated
+
+import pytest
+import torch
+
+import outrange
+from helpers import (
+    SMALL_STUDY_TOML,
+    USER_CODE,
+    command,
+    small_setup,
+    small_study,
+    weights_of,
+)
+from outrange.core.options import AddedLater
+from outrange.models.transformer import Transformer
+
+pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+def run(folder, study=None, **overrides):
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    return outrange.run_study(study or small_study(), folder, overrides=overrides, progress=False)
+
+
+def test_a_killed_run_ends_with_the_same_weights(tmp_path, capsys):
+    study, killed = tmp_path / "study.toml", tmp_path / "killed"
+    study.write_text(SMALL_STUDY_TOML)
+    settings = {"train.steps": 400, "models.dropout": 0.1}
+    options = [f"--set={key}={value}" for key, value in settings.items()]
+    arguments = command("run", study, "--out", killed, "--set=train.checkpoint_seconds=0", *options)
+    with subprocess.Popen(arguments, env={**os.environ, "OMP_NUM_THREADS": "1"}) as process:
+        while process.poll() is None and not list(killed.glob("runs/*/checkpoint.safetensors")):
+            time.sleep(0.01)
+        process.kill()
+    assert not weights_of(killed)
+    assert outrange.build_report(killed).summary.groups[0].verdict == "unfinished"
+
+    outrange.run_study(study, tmp_path / "calm", overrides=settings)
+    torch.set_num_threads(2)  # the run keeps the one thread that it began with
+    try:
+        outrange.run_study(study, killed, overrides=settings)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(1)
+    assert "resuming at step" in capsys.readouterr().err
+    ((name, (weights, _)),) = weights_of(killed).items()
+    assert weights == weights_of(tmp_path / "calm")[name][0]
+    environment = json.loads((killed / "runs" / name / "environment.json").read_text())
+    assert environment["code_path"]["threads"] == 1
+    assert not [*killed.rglob("*.partial"), *killed.rglob("checkpoint.*")]
+
+
+def test_only_what_is_new_is_done(tmp_path):
+    def tests():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/tests/*.json")}
+
+    first, weights, tested = run(tmp_path), weights_of(tmp_path), tests()
+    assert run(tmp_path).summary == first.summary
+    assert (weights_of(tmp_path), tests()) == (weights, tested)
+
+    wider = run(tmp_path, eval__splits=["hollow", "extrapolation", "far"])
+    assert "far" in wider.summary.groups[0].splits
+    assert len(tests().items() - tested.items()) == 1
+    run(tmp_path, tasks__whole_range=[1, 7], eval__examples=9, verdict__fit=0.5)
+    assert weights_of(tmp_path) == weights
+
+    run(tmp_path, seeds=[0, 1])
+    assert len(weights_of(tmp_path)) == 2
+    assert weights_of(tmp_path).items() > weights.items()
+
+
+def test_two_commands_share_a_folder(tmp_path):
+    study = tmp_path / "study.toml"
+    study.write_text(SMALL_STUDY_TOML)
+    arguments = command("run", study, "--out", tmp_path / "out", "--set=seeds=[0,1,2,3]")
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    both = [subprocess.Popen(arguments, stderr=subprocess.PIPE, env=environment) for _ in "ab"]
+    logs = [process.communicate()[1].decode() for process in both]
+    assert [process.returncode for process in both] == [0, 0]
+    assert "".join(logs).count("trained in") == 4
+
+
+def test_what_names_a_run(monkeypatch):
+    name = small_setup().run_name(0)
+    same = [
+        small_setup(options={"dropout": 0}, task={"modulus": 10}),
+        small_setup(task={"far_range": [9, 9]}, train={"checkpoint_seconds": 1}),
+    ]
+    other = [
+        small_setup(options={"dropout": 0.1}),
+        small_setup(task={"hollow": [[2, 3]]}),
+        small_setup(train={"steps": 7}),
+    ]
+    assert [setup.run_name(0) == name for setup in same + other] == [True] * 2 + [False] * 3
+    assert small_setup().run_name(1) != name
+    monkeypatch.setattr(Transformer, "revision", 99)
+    assert small_setup().run_name(0) != name
+
+
+def test_a_later_option_keeps_old_names_at_its_old_value():
+    class Old(outrange.Options):
+        width: int = 8
+
+    class New(Old):
+        gated: Annotated[bool, AddedLater(old_value=False)] = False
+
+    assert New().deciding_values() == Old().deciding_values()
+    assert New(gated=True).deciding_values() == {"width": 8, "gated": True}
+
+
+def test_the_callers_random_state_is_left_alone(tmp_path):
+    before = torch.get_rng_state()
+    run(tmp_path, models__dropout=0.1)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_failed_run_is_shown_and_tried_again(tmp_path):
+    study = small_study()
+    study["models"].insert(0, {"name": f"{USER_CODE}:FailsInTraining"})
+    for _ in range(2):
+        result = run(tmp_path, study)
+        assert [group.verdict for group in result.summary.groups] == ["failed", "did-not-fit"]
+        assert "user_code.py, line" in result.failures[0]
+        assert "out of luck" in result.page.read_text()
+        (failure,) = tmp_path.glob("runs/*/failure.json")
+        failure.write_text(failure.read_text().replace("out of luck", "an old cause"))
+
+
+def test_a_diverged_run_is_a_result(tmp_path):
+    result = run(tmp_path, train__learning_rate=1e30, train__steps=40, eval__curve_points=10)
+    (group,) = result.summary.groups
+    assert (group.verdict, group.splits, result.failures) == ("diverged", {}, [])
+    assert group.examples_seen < 40 * 8
+
+
+def test_tuning_picks_the_lowest_validation_loss_and_runs_it_on_all_seeds(tmp_path):
+    study = small_study(seeds=[0, 1], tune={"train": {"learning_rate": [1e30, 1e-7, 1e-2]}})
+    result = run(tmp_path, study, train__steps=30, train__warmup_steps=1)
+    (group,) = json.loads((tmp_path / "study.json").read_text())["groups"]
+    assert [trial["chosen"] for trial in group["trials"]] == [False, False, True]
+    assert group["train"]["learning_rate"] == 1e-2
+    assert len(weights_of(tmp_path)) == 4  # the winning trial is seed 0
+    tested = {path.parent.name for path in tmp_path.glob("runs/*/tests")}
+    assert tested == {seed.run for seed in result.summary.groups[0].runs}
+    assert "Tuning of transformer" in result.page.read_text()
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "study.json").write_text('{"format": 2}')
+    with pytest.raises(outrange.InputError, match=r"newer format 2\. Upgrade"):
+        run(tmp_path)

@@ -1,0 +1,160 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import CPU, objective_of, small_setup
+from outrange import TokenBatch
+from outrange.engine import hardware
+from outrange.engine.loop import accumulate_gradients, train
+from outrange.engine.passes import plan_passes
+from outrange.engine.settings import TrainSettings
+
+
+def trained(tmp_path, watched=(), on_step=lambda history: None, options=None, **settings):
+    setup = small_setup(options=options, train={"warmup_steps": 2, **settings})
+    path = hardware.choose_code_path("cpu", setup.train.precision, setup.new_model(0))
+    objective = objective_of(setup, path=path)
+    samples = {split: setup.task.sample(split, 4, 0) for split in watched}
+    history = train(objective, 0, tmp_path / "checkpoint", samples, 2, on_step)
+    return torch.nn.utils.parameters_to_vector(objective.model.parameters()), history
+
+
+def test_a_batch_worked_by_hand():
+    task = small_setup().task
+    examples = [task.solve("12+3="), task.solve("1+1=")]
+    batch, targets = TokenBatch.collate(examples, torch.device("cpu"), pack=True)
+    assert batch.tokens.tolist() == [[1, 2, 10, 3, 11, 4], [1, 10, 1, 11, 0, 0]]
+    assert (batch.lengths.tolist(), batch.answer_starts.tolist()) == ([6, 4], [5, 4])
+    assert batch.weights.tolist() == [[0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 0, 0]]
+    assert targets[batch.weights > 0].tolist() == [4, 5, 2]
+    assert len(batch.layout.flatten(batch.tokens)) == 10
+
+
+def test_the_transformer_computes_no_padding():
+    objective, rows = objective_of(small_setup()), []
+    examples = objective.task.sample("train", 32, 0)
+    objective.model.blocks[0].register_forward_hook(lambda _, x, y: rows.append(len(y)))
+    accumulate_gradients(objective, examples)
+    assert rows == [sum(example.length - 1 for example in examples)]
+
+
+@given(st.lists(st.integers(1, 60), max_size=40), st.booleans())
+def test_passes_hold_each_example_once_within_the_budget(lengths, packed):
+    passes = plan_passes([SimpleNamespace(length=n) for n in lengths], packed, max_tokens=100)
+    assert sorted(row for rows in passes for row in rows) == list(range(len(lengths)))
+    for sizes in ([lengths[row] for row in rows] for rows in passes):
+        assert (sum(sizes) if packed else len(sizes) * max(sizes)) <= 100
+        assert packed or 2 * min(sizes) >= max(sizes)
+
+
+def test_averaging_by_example_weighs_each_alike():
+    objective = objective_of(small_setup(train={"loss_average": "examples"}))
+    examples = objective.task.sample("train", 12, 0)
+    alone = torch.stack([accumulate_gradients(objective, [example]) for example in examples])
+    torch.testing.assert_close(accumulate_gradients(objective, examples), alone.mean())
+
+
+def test_the_step_never_reads_from_the_device():
+    # A meta tensor has no values: reading one, as a wait on the device does, raises.
+    path = CPU.model_copy(update={"device": "meta"})
+    objective = objective_of(small_setup(options={"dropout": 0.1}), path=path)
+    objective.model.to("meta")
+    objective.path = CPU
+    assert accumulate_gradients(objective, objective.task.sample("train", 8, 0)).is_meta
+
+
+def test_the_rate_warms_up_holds_and_decays():
+    settings = TrainSettings(steps=8, learning_rate=1, warmup_steps=2, decay_share=0.5)
+    assert [settings.rate_at(step) for step in range(8)] == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"steps": 7},
+        {"batch_size": 9},
+        {"learning_rate": 0.01},
+        {"warmup_steps": 0},
+        {"decay_share": 1},
+        {"weight_decay": 0.5},
+        {"betas": [0.5, 0.5]},
+        {"clip_norm": 0.01},
+        {"loss_on": "all"},
+        {"loss_average": "examples"},
+        {"precision": "bf16"},
+    ],
+    ids=str,
+)
+def test_each_setting_has_an_effect(tmp_path, change):
+    weights, _ = trained(tmp_path, **change)
+    assert weights.isfinite().all()
+    assert not torch.equal(trained(tmp_path)[0], weights)
+
+
+def test_watching_a_split_never_steers(tmp_path):
+    options = {"dropout": 0.1}
+    weights, history = trained(tmp_path, ["hollow", "far"], options=options)
+    assert torch.equal(weights, trained(tmp_path, options=options)[0])
+    assert [point[:2] for point in history.curves] == [
+        (step, split) for step in (3, 6) for split in ("hollow", "far", "train")
+    ]
+
+
+@pytest.mark.parametrize("stop_at", [1, 3, 5, 6])
+def test_an_interrupted_loop_ends_with_the_same_weights_and_curves(tmp_path, stop_at):
+    options = {"dropout": 0.1, "position": "learned", "random_offset": True}
+    expected, undisturbed = trained(tmp_path, ["id"], options=options)
+
+    def interrupt(history):
+        if history.step == stop_at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(tmp_path, ["id"], interrupt, options, checkpoint_seconds=0)
+    steps = []
+    weights, history = trained(tmp_path, ["id"], lambda now: steps.append(now.step), options)
+    assert steps[0] == stop_at
+    assert torch.equal(weights, expected)
+    assert [tuple(point) for point in history.curves] == undisturbed.curves
+
+
+def test_a_cut_off_checkpoint_starts_over(tmp_path):
+    expected, _ = trained(tmp_path, checkpoint_seconds=0)
+    checkpoint = tmp_path / "checkpoint"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
+    assert torch.equal(trained(tmp_path)[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "width", "precision"),
+    [(True, 896, "bf16"), (True, 64, "fp32"), (False, 896, "fp32")],
+)
+def test_bf16_only_where_the_cpu_gains(monkeypatch, instructions, width, precision):
+    monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: instructions)
+    layer = torch.nn.Linear(width, width)
+    assert hardware.choose_code_path("cpu", "auto", layer).precision == precision
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "device"), [(2, False, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_the_best_device_is_picked(monkeypatch, gpus, mps, device):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert hardware.choose_device("auto") == device
+
+
+@pytest.mark.skipif(hardware.choose_device("auto") == "cpu", reason="there is no accelerator")
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 3e-2)])
+def test_an_accelerator_agrees_with_the_cpu(precision, tolerance):
+    path = CPU.model_copy(update={"device": hardware.choose_device("auto"), "precision": precision})
+    plain, fast = objective_of(small_setup()), objective_of(small_setup(), path=path)
+    fast.model.to(path.device)
+    examples = plain.task.sample("train", 32, 0)
+    losses = [accumulate_gradients(objective, examples).item() for objective in (plain, fast)]
+    assert losses[0] == pytest.approx(losses[1], abs=tolerance)
+    for ours, theirs in zip(fast.model.parameters(), plain.model.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad.cpu(), theirs.grad, atol=tolerance, rtol=0)

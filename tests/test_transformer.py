@@ -1,0 +1,100 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from helpers import USER_CODE, small_setup
+from outrange import TokenBatch
+from outrange.models import positions
+from outrange.models.batch import Layout
+from outrange.models.blocks import Attention, Block, Context
+
+
+def turn_by_hand(vector, t, pairs):
+    """Turn the mth of these channel pairs by t × 10000^(-2m / width)."""
+    turned = vector.clone()
+    for m, (i, j) in enumerate(pairs):
+        angle = t * 10000 ** (-2 * m / len(vector))
+        turned[i] = vector[i] * math.cos(angle) - vector[j] * math.sin(angle)
+        turned[j] = vector[i] * math.sin(angle) + vector[j] * math.cos(angle)
+    return turned
+
+
+def test_the_block_agrees_with_torchs_own_layer():
+    torch.manual_seed(0)
+    ours = Block(Attention(16, 4, 0.0), 16, 24, 0.0)
+    theirs = nn.TransformerEncoderLayer(16, 4, 24, 0.0, batch_first=True, norm_first=True)
+    theirs.self_attn.in_proj_weight = ours.mixer.project.weight
+    theirs.self_attn.in_proj_bias = ours.mixer.project.bias
+    theirs.self_attn.out_proj = ours.mixer.output
+    theirs.linear1, theirs.linear2 = ours.ffn[0], ours.ffn[3]
+    x = torch.randn(3, 7, 16, requires_grad=True)
+    mine = ours(x.flatten(0, 1), Context(Layout.rectangle(3, 7))).view_as(x)
+    expected = theirs(x, nn.Transformer.generate_square_subsequent_mask(7))
+    torch.testing.assert_close(mine, expected)
+    gradients = [torch.autograd.grad(y.square().sum(), x) for y in (mine, expected)]
+    torch.testing.assert_close(*gradients)
+
+
+@torch.no_grad()
+def test_rope_agrees_with_attention_by_hand():
+    torch.manual_seed(0)
+    attention, x = Attention(8, 1, 0.0), torch.randn(5, 8)
+    q, k, v = attention.project(x).chunk(3, dim=-1)
+    pairs = [(2 * m, 2 * m + 1) for m in range(4)]
+    q, k = (torch.stack([turn_by_hand(row, t, pairs) for t, row in enumerate(y)]) for y in (q, k))
+    scores = q @ k.T / math.sqrt(8) + nn.Transformer.generate_square_subsequent_mask(5)
+    expected = attention.output(scores.softmax(-1) @ v)
+    for shift in 0, 17:  # only distances count
+        context = Context(
+            Layout.rectangle(1, 5), positions.Rope(8).rotation(torch.arange(5) + shift)
+        )
+        torch.testing.assert_close(attention(x, context), expected)
+
+
+def test_input_schemes_agree_with_their_formulas():
+    x, t = torch.linspace(-1, 1, 8), 11
+    turned = positions.InputRotary().encode(x[None], torch.tensor([t]))[0]
+    torch.testing.assert_close(turned, turn_by_hand(x, t, [(m, m + 4) for m in range(4)]))
+    waves = [wave(t * 10000 ** (-m / 4)) for m in range(4) for wave in (math.sin, math.cos)]
+    added = positions.Sinusoidal().encode(x[None], torch.tensor([t]))[0]
+    torch.testing.assert_close(added, x + torch.tensor(waves))
+
+
+def test_a_random_offset_reaches_every_row_in_training_only():
+    torch.manual_seed(0)
+    learned, lengths = positions.Learned(4, 10, random_offset=True), torch.full((200,), 4)
+    places = learned.place(Layout.rectangle(200, 4), lengths, 0).view(200, 4)
+    assert places.unique().tolist() == list(range(10))
+    assert (places.diff() == 1).all()
+    assert learned.eval().place(Layout.rectangle(200, 4), lengths, 0).max() == 3
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"width": 32},
+        {"layers": 2},
+        {"heads": 4},
+        {"ffn_width": 8},
+        {"dropout": 0.2},
+        {"max_positions": 50},
+        {"random_offset": True},
+        {"final_norm": False},
+        {"mixer": f"{USER_CODE}:RunningMean"},
+        *({"position": name} for name in ("none", "sinusoidal", "rope", "input-rotary")),
+    ],
+    ids=lambda change: str(change)[-30:],
+)
+def test_each_option_has_an_effect(change):
+    def logits(options):
+        setup = small_setup(options={"position": "learned", **options})
+        torch.manual_seed(0)
+        batch, _ = TokenBatch.collate(setup.task.sample("id", 4, 0), torch.device("cpu"))
+        return setup.new_model(0)(batch)
+
+    assert torch.equal(logits({}), logits({}))
+    assert not torch.allclose(logits({}), logits(change))
+    if "position" in change and change["position"] != "none":
+        assert not torch.allclose(logits({"position": "none"}), logits(change))
