@@ -20,6 +20,14 @@ SMALL_TASK = {
     "train_examples": 256,
 }
 SMALL_TRANSFORMER = {"width": 16, "layers": 1, "heads": 2, "ffn_width": 16}
+SMALL_ORBIT = {
+    "width": 16,
+    "heads": 2,
+    "key_width": 4,
+    "value_width": 8,
+    "ffn_width": 32,
+    "clocks": 4,
+}
 
 
 def small_study(**changes):
@@ -64,7 +72,8 @@ curve_points = 2
 
 
 def small_setup(model="transformer", options=None, task=None, train=None):
-    options = {**(SMALL_TRANSFORMER if model == "transformer" else {}), **(options or {})}
+    small = {"transformer": SMALL_TRANSFORMER, "orbit": SMALL_ORBIT}
+    options = {**small.get(model, {}), **(options or {})}
     return Setup(
         Component.resolve("task", "coper", {**SMALL_TASK, **(task or {})}, Path.cwd()),
         Component.resolve("model", model, options, Path.cwd()),

@@ -18,6 +18,10 @@ MODELS = {
         position: ("transformer", {"position": position, "layers": 2})
         for position in ("none", "learned", "sinusoidal", "rope", "input-rotary")
     },
+    "prompt convolution": ("transformer", {"prompt_convolution": True}),
+    "orbit": ("orbit", {}),
+    "orbit with blocks": ("orbit", {"layers": 2}),
+    "orbit, all ablated": ("orbit", {"jump": False, "convolution": False, "clocks": 0}),
     "own mixer": ("transformer", {"position": "learned", "mixer": f"{USER_CODE}:RunningMean"}),
     "own model": (f"{USER_CODE}:Recurrent", {}),
     "own prompt reader": (f"{USER_CODE}:PromptReader", {}),

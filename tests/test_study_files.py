@@ -142,7 +142,7 @@ def test_shown_options_are_the_defaults(model):
                 "models=[{name='transformer'},{name='user_code:Recurrent'}]",
                 "tune.model.layers=[1,2]",
             ],
-            "some models 1 trials and others 2",
+            "has 2 trials, but only 1 of them train user_code:Recurrent differently",
         ),
         ([f"grid.train.{key}={list(range(1, 400))}" for key in ("steps", "batch_size")], "limit"),
         (["models=[{name='transformr'}]"], "Did you mean 'transformer'?"),

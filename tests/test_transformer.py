@@ -82,6 +82,7 @@ def test_a_random_offset_reaches_every_row_in_training_only():
         {"max_positions": 50},
         {"random_offset": True},
         {"final_norm": False},
+        {"prompt_convolution": True},
         {"mixer": f"{USER_CODE}:RunningMean"},
         *({"position": name} for name in ("none", "sinusoidal", "rope", "input-rotary")),
     ],

@@ -55,6 +55,10 @@ def print_report(report: "Report", as_json: bool) -> None:
             rows.append([group.model, verdict, *scores, size, duration(group.train_seconds)])
         _print_table(["model", "verdict", *splits, "parameters\nexamples", "time"], rows, left=2)
     print()
+    # Variants of one model often share their note, which is then given once.
+    for note, model in {g.built_in: g.model for g in reversed(report.summary.groups)}.items():
+        if note:
+            print(f"Built into {model}: {note}")
     for warning in report.summary.warnings:
         print(f"Note: {warning}")
     print(f"Report: {report.page}")

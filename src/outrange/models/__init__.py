@@ -9,4 +9,9 @@ MODELS = Registry(
         "outrange.models.transformer:Transformer",
         "Causal Transformer with a choice of position scheme and mixer",
     ),
+    Entry(
+        "orbit",
+        "outrange.models.orbit:Orbit",
+        "Orbit attention: pointers that learn how to move along the prompt",
+    ),
 )

@@ -26,6 +26,11 @@ class Model(nn.Module, ABC, Generic[OptionsT]):
         super().__init__()
         self.options = options
 
+    @property
+    def built_in(self) -> str:
+        """What its design gives it for free. The report says this beside its verdict."""
+        return ""
+
     def check_length(self, length: int) -> None:
         """Raise InputError if an input and answer of this total length are beyond the model."""
 
@@ -47,6 +52,13 @@ class TokenModel(Model[OptionsT]):
     @abstractmethod
     def forward(self, batch: TokenBatch) -> Tensor:
         """Logits, examples × time × vocabulary. Those at time t are for token t + 1."""
+
+    def reading(self, batch: TokenBatch) -> Tensor | None:
+        """Where each head reads, for the report: examples × heads × answer steps × places.
+
+        The places are a begin mark and then the prompt.
+        """
+        return None
 
     def new_cache(self, length: int) -> Any:
         """The state for decoding sequences of up to `length` tokens."""

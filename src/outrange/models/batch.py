@@ -49,6 +49,11 @@ class Layout:
         flat = padded.flatten(0, 1)
         return flat if self.index is None else flat.index_select(0, self.index)
 
+    def times(self, start: int, device: torch.device) -> Tensor:
+        """Each token's time within its example, counted from `start`."""
+        time = torch.arange(start, start + self.shape[1], device=device)
+        return self.flatten(time.expand(self.shape))
+
     def restore(self, flat: Tensor) -> Tensor:
         if self.index is not None:
             zeros = flat.new_zeros(self.shape[0] * self.shape[1], *flat.shape[1:])
@@ -78,8 +83,13 @@ class TokenBatch:
     answer_starts: Tensor  # examples
     weights: Tensor  # examples × time
     longest_prompt: int
-    longest_answer: int
     layout: Layout
+    answer_layout: Layout
+    """Packs examples × answer steps, for a model that computes nothing at the prompt's times."""
+
+    @property
+    def longest_answer(self) -> int:
+        return self.answer_layout.shape[1]
 
     @classmethod
     def collate(
@@ -106,7 +116,7 @@ class TokenBatch:
             answer_starts=to_device(starts, device),
             weights=to_device(weights.astype(np.float32), device),
             longest_prompt=int(starts.max()),
-            longest_answer=int((lengths + 1 - starts).max()),
+            answer_layout=Layout.packed(lengths + 1 - starts, device),
             layout=Layout.packed(lengths, device) if pack else Layout.rectangle(*real.shape),
         )
         return batch, to_device(rows[:, 1:].copy(), device)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from outrange.core.errors import InputError
 from outrange.models.batch import Layout
 
 
@@ -99,3 +100,13 @@ class Block(nn.Module):
         x = x + self.drop(self.mixer(self.mixer_norm(x), context))  # tokens × width
         output: Tensor = x + self.drop(self.ffn(self.ffn_norm(x)))
         return output
+
+
+def check_heads(width: int, heads: int, in_pairs: bool) -> None:
+    unit = 2 * heads if in_pairs else heads
+    if width % unit:
+        cause = "do not divide" if width % heads else "cannot each take pairs (for rope) from"
+        raise InputError(
+            f"heads = {heads} {cause} width = {width}. "
+            f"Make width a multiple of {unit}, such as {-(-width // unit) * unit}, or change heads."
+        )

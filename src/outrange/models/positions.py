@@ -20,8 +20,7 @@ class Positions(nn.Module):
 
     def place(self, layout: Layout, lengths: Tensor, start: int) -> Tensor:
         """Each token's position, for a batch whose first token is number `start`."""
-        time = torch.arange(start, start + layout.shape[1], device=lengths.device)
-        return layout.flatten(time.expand(layout.shape))
+        return layout.times(start, lengths.device)
 
     def check_length(self, length: int) -> None:
         pass

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar, Literal, Self
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
@@ -14,7 +15,8 @@ from outrange.core.sources import is_reference, load_reference
 from outrange.models import positions
 from outrange.models.base import TokenModel
 from outrange.models.batch import Layout, TokenBatch
-from outrange.models.blocks import Attention, Block, Cache, Context, PlainMixer
+from outrange.models.blocks import Attention, Block, Cache, Context, PlainMixer, check_heads
+from outrange.models.prompt import PromptConvolution
 
 MAX_PARAMETERS = 2_000_000_000
 
@@ -38,6 +40,8 @@ class TransformerOptions(Options):
     """Start each training example at a random learned position."""
     final_norm: bool = True
     """A LayerNorm before the head. Liu et al. have none."""
+    prompt_convolution: bool = False
+    """Let each prompt token see both neighbors, through the convolution that orbit has."""
     mixer: NameOrReference = "attention"
     """attention, or my_file.py:Layer, built as Layer(width), from batch × time × width to same."""
 
@@ -61,16 +65,6 @@ class TransformerOptions(Options):
         return self
 
 
-def check_heads(width: int, heads: int, in_pairs: bool) -> None:
-    unit = 2 * heads if in_pairs else heads
-    if width % unit:
-        cause = "do not divide" if width % heads else "cannot each take pairs (for rope) from"
-        raise InputError(
-            f"heads = {heads} {cause} width = {width}. "
-            f"Make width a multiple of {unit}, such as {-(-width // unit) * unit}, or change heads."
-        )
-
-
 class Transformer(TokenModel[TransformerOptions]):
     options_class = TransformerOptions
     train_defaults: ClassVar = {"steps": 2500, "batch_size": 64, "learning_rate": 3e-3}
@@ -80,6 +74,8 @@ class Transformer(TokenModel[TransformerOptions]):
         super().__init__(options, vocabulary)
         self.caches = options.mixer == "attention"
         self.embedding = nn.Embedding(len(vocabulary), options.width)
+        self.reads_whole_prompt = options.prompt_convolution
+        self.convolution = PromptConvolution(options.width) if options.prompt_convolution else None
         self.positions = _positions(options)
         self.blocks = nn.ModuleList(
             Block(_mixer(options), options.width, options.ffn_width, options.dropout)
@@ -88,8 +84,17 @@ class Transformer(TokenModel[TransformerOptions]):
         self.norm = nn.LayerNorm(options.width) if options.final_norm else nn.Identity()
         self.head = nn.Linear(options.width, len(vocabulary))
 
+    @property
+    def built_in(self) -> str:
+        told = "It is told where the prompt ends, and each prompt token sees the next one."
+        return told if self.convolution else ""
+
     def forward(self, batch: TokenBatch) -> Tensor:
-        x = self.embedding(batch.layout.flatten(batch.tokens))  # tokens × width
+        x = self.embedding(batch.tokens)  # examples × time × width
+        if self.convolution:
+            places = batch.longest_prompt
+            inside = torch.arange(places, device=x.device) < batch.answer_starts[:, None]
+            x = x + F.pad(self.convolution(x[:, :places], inside), (0, 0, 0, x.shape[1] - places))
         return self._logits(x, batch.layout, batch.lengths, None)
 
     def new_cache(self, length: int) -> Cache:
@@ -98,14 +103,16 @@ class Transformer(TokenModel[TransformerOptions]):
     def extend(self, tokens: Tensor, cache: Cache) -> Tensor:
         examples, new = tokens.shape
         lengths = torch.full((examples,), new, device=tokens.device)
-        x = self.embedding(tokens.flatten())
+        x = self.embedding(tokens)
+        if self.convolution and not cache.filled:
+            x = x + self.convolution(x, torch.ones_like(tokens, dtype=torch.bool))
         logits = self._logits(x, Layout.rectangle(examples, new), lengths, cache)
         cache.filled += new
         return logits[:, -1]
 
     def _logits(self, x: Tensor, layout: Layout, lengths: Tensor, cache: Cache | None) -> Tensor:
         places = self.positions.place(layout, lengths, cache.filled if cache else 0)
-        x = self.positions.encode(x, places)
+        x = self.positions.encode(layout.flatten(x), places)  # tokens × width
         context = Context(layout, self.positions.rotation(places), cache)
         for block in self.blocks:
             x = block(x, context)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from outrange.report.figures.bars import draw_bars
 from outrange.report.figures.heatmaps import draw_heatmaps
 from outrange.report.figures.losses import draw_losses
+from outrange.report.figures.pointers import draw_pointers
 from outrange.report.figures.style import COLORS, STYLE
 from outrange.report.results import StoredGroup
 from outrange.report.summary import GroupSummary
@@ -25,6 +26,9 @@ CAPTIONS = {
     "t intervals, cut off at 0 and 100.",
     "loss": "Loss during training, one line for each seed and split. Outside splits are logged "
     "on a small sample, and never steer training.",
+    "pointers": "Where each head points at each step of the answer. A diagonal that starts over "
+    "is a pointer that walks along a stretch of the prompt and jumps back to its start. Heads "
+    "that the model does not need may do anything.",
 }
 # No dates inside, so that the same results give the same files.
 _METADATA: dict[str, dict[str, str | None]] = {"png": {}, "pdf": {"CreationDate": None}}
@@ -42,23 +46,26 @@ def draw_task(
     number: int, groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], folder: Path
 ) -> list[Picture]:
     stem = "-".join([str(number), *re.findall(r"[a-z0-9]+", groups[0].task.label.lower()[:40])])
-    pictures = []
     with matplotlib.rc_context(STYLE):
-        for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):
-            some = slice(start, start + len(COLORS))
-            for kind, figure in _figures(groups[some], summaries[some]):
-                if figure is not None:
-                    name = f"{stem}-{kind}" + f"-{sheet}" * (sheet > 1)
-                    pictures.append(_save(figure, folder, name, CAPTIONS[kind]))
-    return pictures
+        return [
+            _save(figure, folder, f"{stem}-{kind}" + f"-{sheet}" * (sheet > 1), CAPTIONS[kind])
+            for kind, sheet, figure in _figures(groups, summaries)
+            if figure is not None
+        ]
 
 
 def _figures(
     groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary]
-) -> Iterator[tuple[str, Figure | None]]:
-    yield "heatmap", draw_heatmaps(groups, [summary.verdict for summary in summaries])
-    yield "scores", draw_bars(summaries)
-    yield "loss", draw_losses(groups)
+) -> Iterator[tuple[str, int, Figure | None]]:
+    """Models share a sheet for as long as there are colors to tell them apart."""
+    for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):
+        some = slice(start, start + len(COLORS))
+        verdicts = [summary.verdict for summary in summaries[some]]
+        yield "heatmap", sheet, draw_heatmaps(groups[some], verdicts)
+        yield "scores", sheet, draw_bars(summaries[some])
+        yield "loss", sheet, draw_losses(groups[some])
+    for sheet, figure in enumerate(filter(None, map(draw_pointers, groups)), 1):
+        yield "pointers", sheet, figure
 
 
 def _save(figure: Figure, folder: Path, name: str, caption: str) -> Picture:

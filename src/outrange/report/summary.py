@@ -48,6 +48,8 @@ class GroupSummary(Part):
     examples_seen: int | None
     train_seconds: float | None
     """The mean of one seed."""
+    built_in: str
+    """What the model's design gives it for free."""
     thresholds: dict[str, float]
     runs: list[SeedSummary]
 
@@ -99,6 +101,7 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
         parameters=fits[0].parameters if fits else None,
         examples_seen=max((fit.examples_seen for fit in fits), default=None),
         train_seconds=fmean(fit.seconds for fit in fits) if fits else None,
+        built_in=fits[0].built_in if fits else "",
         thresholds=group.thresholds.model_dump(),
         runs=seeds,
     )

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -19,10 +19,12 @@ class Part(BaseModel):
 
 
 class Record(Part):
+    indent: ClassVar[int | None] = 1
+
     format: int = FORMAT
 
     def write(self, path: Path) -> None:
-        write_file(path, self.model_dump_json(indent=1) + "\n")
+        write_file(path, self.model_dump_json(indent=self.indent) + "\n")
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -77,10 +79,22 @@ class FitRecord(Record):
     examples_seen: int = 0
     seconds: float = 0.0
     val_loss: float | None = None
+    built_in: str = ""
+    """What the model's design gives it for free."""
+
+
+class Reading(Part):
+    """Where a model read on one example."""
+
+    prompt: list[str]
+    weights: list[list[list[float]]]
+    """heads × answer steps × places; the first place is a begin mark before the prompt."""
 
 
 class SplitRecord(Record):
     """Written after the split's per-example scores: with it, the test is finished."""
+
+    indent = None  # a reading would take thousands of lines
 
     split: str
     n: int
@@ -92,6 +106,7 @@ class SplitRecord(Record):
     unseen_tokens: float
     """The share of test answers that hold a token never seen in training."""
     seconds: float
+    reading: Reading | None = None
 
 
 class Failure(Record):

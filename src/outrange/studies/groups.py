@@ -56,7 +56,6 @@ def expand(study: Study, base: Path) -> list[Group]:
             found.setdefault(key, ((t, m), group, task, model))
 
     _, groups, tasks, models = zip(*sorted(found.values(), key=lambda row: row[0]), strict=True)
-    _check_equal_trials(groups)
     return [
         replace(group, task_label=task, model_label=model)
         for group, task, model in zip(
@@ -94,7 +93,15 @@ def _trials(tunings: list[tuple[Table, Study]], t: int, m: int, base: Path) -> t
     for values, study in tunings:
         setup = _setup(study, t, m, base)
         trials.setdefault(setup.run_name(0), Trial(values, setup))
-    return tuple(trials.values()) if setup.train else (Trial({}, setup),)
+    if setup.train is None:
+        return (Trial({}, setup),)
+    if len(trials) < len(tunings):
+        raise InputError(
+            f"[tune] has {len(tunings)} trials, but only {len(trials)} of them train "
+            f"{study.models[m]['name']} differently. So that every model gets equal trials, "
+            "tune only distinct values of keys that change every model's training."
+        )
+    return tuple(trials.values())
 
 
 def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
@@ -136,12 +143,3 @@ def _variant(entry: Table, *tables: Options | None) -> Variant:
             if getattr(table, key) == type(table).model_fields[key].default:
                 defaults[name] = value
     return Variant(entry["name"], str(entry.get("label", "")), values, defaults)
-
-
-def _check_equal_trials(groups: tuple[Group, ...]) -> None:
-    counts = {len(group.trials) for group in groups if group.trials[0].setup.train}
-    if len(counts) > 1:
-        raise InputError(
-            f"[tune] gives some models {min(counts)} trials and others {max(counts)}. "
-            "For a fair comparison, tune only keys that every model has."
-        )

@@ -25,6 +25,7 @@ from outrange.store.files import remove_partial_files, write_file
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath, FitRecord
 from outrange.studies.progress import Reporter
+from outrange.studies.reading import record_reading
 from outrange.studies.setups import Setup, copy_of
 from outrange.studies.testing import EvalSettings, mean_loss, measure_exposure, score_split
 
@@ -102,7 +103,7 @@ class Run:
     def _fit(self, model: Model[Any], path: CodePath, reporter: Reporter) -> FitRecord:
         settings, task = self.setup.train, self.setup.task
         if settings is None:
-            return FitRecord(parameters=count_parameters(model))
+            return FitRecord(parameters=count_parameters(model), built_in=model.built_in)
         watched = {split: self._curve_sample(split) for split in ["val", *self.eval.counts(task)]}
         with reporter.training(self.label, settings.steps) as show:
             objective = make_objective(model, task, settings, path)
@@ -122,6 +123,7 @@ class Run:
             examples_seen=history.step * settings.batch_size,
             seconds=history.seconds,
             val_loss=loss,
+            built_in=model.built_in,
         )
 
     def _curve_sample(self, split: str) -> list[Example]:
@@ -145,4 +147,7 @@ class Run:
                 lambda some: predict_examples(self.setup, model, path, some, self.eval.generate),
                 exposure,
             )
-            self.folder.save_test(names[split], record, table)
+            reading = record_reading(model, task.vocabulary, examples, path.device)
+            self.folder.save_test(
+                names[split], record.model_copy(update={"reading": reading}), table
+            )

@@ -26,6 +26,7 @@ from outrange.tasks.holdout import draw_held_apart
 
 DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 MAX_PERIOD = 256
+MAX_TOKENS = 2**17
 
 
 def _ordered(bounds: tuple[int, int]) -> tuple[int, int]:
@@ -53,7 +54,7 @@ class CoperOptions(TaskOptions):
     """add, alternating, convolution, circular-convolution, or your own as my_file.py:function."""
     modulus: int = Field(10, ge=2, le=len(DIGITS), strict=True)
     """Digits run from 0 to modulus − 1; those above 9 are spelled a to z."""
-    cycles: int = Field(2, ge=1, le=8, strict=True)
+    cycles: int = Field(2, ge=1, le=1000, strict=True)
     """The answer's length, in common periods."""
     train_range: Range = (4, 14)
     """The least and greatest period of `train`, `val` and `id`."""
@@ -130,10 +131,13 @@ class Coper(TokenTask[CoperOptions]):
                 "far": "Make far_range reach past whole_range",
             }.get(split, "Widen train_range, or hold out fewer pairs in hollow")
             raise InputError(f"the split {split!r} is empty: it has no pair of periods. {mend}.")
+        _check_length(self.longest(split), f"the split {split!r} has examples")
 
     def longest(self, split: str) -> int:
-        cycles = self.options.cycles
-        return max(p1 + p2 + 2 + cycles * math.lcm(p1, p2) for p1, p2 in self.cells(split))
+        return max(self._length(*pair) for pair in self.cells(split))
+
+    def _length(self, p1: int, p2: int) -> int:
+        return p1 + p2 + 2 + self.options.cycles * math.lcm(p1, p2)
 
     def split_of(self, example: Example) -> str | None:
         return self._split_by_pair.get(_periods(example))
@@ -159,6 +163,7 @@ class Coper(TokenTask[CoperOptions]):
             )
         if max(map(len, operands)) > MAX_PERIOD:
             raise InputError(f"{shorten(text)!r} has a period above the limit of {MAX_PERIOD}.")
+        _check_length(self._length(*map(len, operands)), f"{shorten(text)!r} is an example")
         a, b = (np.array([[DIGITS.index(digit) for digit in operand]]) for operand in operands)
         return self._combine(a, b)[0]
 
@@ -212,6 +217,14 @@ class Coper(TokenTask[CoperOptions]):
             "copy from gcd back": [_copy_back(e, math.gcd(*_periods(e))) for e in examples],
             "copy the last cycle": [_copy_back(e, math.lcm(*_periods(e))) for e in examples],
         }
+
+
+def _check_length(length: int, subject: str) -> None:
+    if length > MAX_TOKENS:
+        raise InputError(
+            f"{subject} of {length:,} tokens, past the limit of {MAX_TOKENS:,}. "
+            "Use shorter periods or fewer cycles."
+        )
 
 
 def _periods(example: Example) -> tuple[int, int]:
