@@ -78,6 +78,7 @@ def test_files_as_people_save_them(tmp_path, content):
     ("content", "message"),
     [
         ("", "holds no predictions"),
+        ("input,target,pred\n12+34=,4646,\n", "holds no predictions"),
         ("a,b\n1,2\n", "holds no predictions"),
         (CLEAN + '{"input": "1+1=", ', "line 4: not valid JSON"),
         (CLEAN + "[1]", "line 4: it is not a JSON object"),

@@ -23,7 +23,7 @@ def turn_by_hand(vector, t, pairs):
 
 def test_the_block_agrees_with_torchs_own_layer():
     torch.manual_seed(0)
-    ours = Block(Attention(16, 4, 0.0), 16, 24, 0.0)
+    ours = Block(Attention(16, 4, 0.0), 16, 24, nn.ReLU(), 0.0)
     theirs = nn.TransformerEncoderLayer(16, 4, 24, 0.0, batch_first=True, norm_first=True)
     theirs.self_attn.in_proj_weight = ours.mixer.project.weight
     theirs.self_attn.in_proj_bias = ours.mixer.project.bias
@@ -78,6 +78,7 @@ def test_a_random_offset_reaches_every_row_in_training_only():
         {"layers": 2},
         {"heads": 4},
         {"ffn_width": 8},
+        {"activation": "relu"},
         {"dropout": 0.2},
         {"max_positions": 50},
         {"random_offset": True},

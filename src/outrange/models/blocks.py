@@ -83,14 +83,16 @@ class PlainMixer(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, mixer: nn.Module, width: int, ffn_width: int, dropout: float) -> None:
+    def __init__(
+        self, mixer: nn.Module, width: int, ffn_width: int, activation: nn.Module, dropout: float
+    ) -> None:
         super().__init__()
         self.mixer_norm = nn.LayerNorm(width)
         self.mixer = mixer
         self.ffn_norm = nn.LayerNorm(width)
         self.ffn = nn.Sequential(
             nn.Linear(width, ffn_width),
-            nn.ReLU(inplace=True),
+            activation,
             nn.Dropout(dropout),
             nn.Linear(ffn_width, width),
         )

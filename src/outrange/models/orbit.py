@@ -132,7 +132,7 @@ class Orbit(TokenModel[OrbitOptions]):
             Clocks(options.clocks, options.clock_states, read_width) if options.clocks else None
         )
         self.blocks = nn.ModuleList(
-            Block(Attention(width, options.heads, 0.0), width, options.ffn_width, 0.0)
+            Block(Attention(width, options.heads, 0.0), width, options.ffn_width, nn.GELU(), 0.0)
             for _ in range(options.layers)
         )
         if self.blocks:

@@ -30,6 +30,8 @@ class TransformerOptions(Options):
     """Attention heads; they must divide the width."""
     ffn_width: Count = Field(256, le=65_536)
     """The hidden width of each feed-forward layer."""
+    activation: Literal["gelu", "relu"] = "gelu"
+    """gelu or relu, inside the feed-forward layer. Liu et al. have relu."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """On attention weights, inside the feed-forward layer, and on what each adds."""
     position: Literal["none", "learned", "sinusoidal", "rope", "input-rotary"] = "rope"
@@ -77,8 +79,9 @@ class Transformer(TokenModel[TransformerOptions]):
         self.reads_whole_prompt = options.prompt_convolution
         self.convolution = PromptConvolution(options.width) if options.prompt_convolution else None
         self.positions = _positions(options)
+        activation = nn.GELU() if options.activation == "gelu" else nn.ReLU(inplace=True)
         self.blocks = nn.ModuleList(
-            Block(_mixer(options), options.width, options.ffn_width, options.dropout)
+            Block(_mixer(options), options.width, options.ffn_width, activation, options.dropout)
             for _ in range(options.layers)
         )
         self.norm = nn.LayerNorm(options.width) if options.final_norm else nn.Identity()

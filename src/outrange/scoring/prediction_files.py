@@ -37,8 +37,11 @@ def read_predictions(path: Path) -> list[Row]:
         records = _table(lines)
     with located(path):
         rows = [_row(place, fields) for place, fields in records]
-        if not rows:
-            raise InputError(f"it holds no predictions. {_NEEDS}, as JSON Lines or under a header.")
+        if not any(row.pred for row in rows):
+            raise InputError(
+                f"it holds no predictions. {_NEEDS}, "
+                "as JSON Lines or under a header that names all three."
+            )
     return rows
 
 
