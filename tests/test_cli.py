@@ -61,6 +61,7 @@ def test_a_folder_that_cannot_be_written_is_refused(cli, study):
 
 def test_others_files_are_not_replaced(cli, study, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
+    (tmp_path / "runs").mkdir()  # as TensorBoard leaves one
     assert cli("run", study, "--out", tmp_path)[0] == 2
     cli("run", study, "--out", tmp_path / "out")
     assert cli("report", tmp_path / "out", "--out", tmp_path)[0] == 2

@@ -51,7 +51,7 @@ def test_rules_agree_with_plain_loops(rule, modulus, cycles, data):
 
 def test_convolution_is_exact_at_the_largest_size():
     task = make_task("coper", {"rule": "convolution", "modulus": 36, "cycles": 2})
-    answer = task.solve(f"{'z' * 256}+{'z' * 255}=").answer
+    answer = task.solve(f"{'z' * 255}+{'z' * 254}=").answer
     assert np.array_equal(answer, 35 * 35 * np.arange(1, len(answer) + 1) % 36)
 
 

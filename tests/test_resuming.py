@@ -69,6 +69,10 @@ def test_only_what_is_new_is_done(tmp_path):
     run(tmp_path, tasks__whole_range=[1, 7], eval__examples=9, verdict__fit=0.5)
     assert weights_of(tmp_path) == weights
 
+    run(tmp_path)
+    (folder,) = tmp_path.glob("runs/*")
+    assert outrange.predict(folder, "1+1=").split is None  # back to the first whole_range
+
     run(tmp_path, seeds=[0, 1])
     assert len(weights_of(tmp_path)) == 2
     assert weights_of(tmp_path).items() > weights.items()
@@ -136,6 +140,8 @@ def test_a_diverged_run_is_a_result(tmp_path):
     (group,) = result.summary.groups
     assert (group.verdict, group.splits, result.failures) == ("diverged", {}, [])
     assert group.examples_seen < 40 * 8
+    with pytest.raises(outrange.InputError, match="diverged"):
+        outrange.predict(tmp_path / "runs" / group.runs[0].run, "1+1=")
 
 
 def test_tuning_picks_the_lowest_validation_loss_and_runs_it_on_all_seeds(tmp_path):
@@ -148,6 +154,8 @@ def test_tuning_picks_the_lowest_validation_loss_and_runs_it_on_all_seeds(tmp_pa
     tested = {path.parent.name for path in tmp_path.glob("runs/*/tests")}
     assert tested == {seed.run for seed in result.summary.groups[0].runs}
     assert "Tuning of transformer" in result.page.read_text()
+    run(tmp_path, study, train__steps=30, train__warmup_steps=1, seeds=[2, 1, 0])
+    assert len(weights_of(tmp_path)) == 5
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -52,6 +52,10 @@ def test_scores_worked_by_hand(tmp_path):
     }
 
 
+def test_a_lone_answer_is_not_its_own_baseline(tmp_path):
+    assert score(tmp_path, CLEAN).skill["extrapolation"] is not None
+
+
 def test_a_generated_column_is_scored_too(tmp_path):
     scored = score(tmp_path, json.dumps({**ROWS[0], "generated": "01000000"}))
     assert scored.splits["id"]["generated_accuracy"] == 3 / 8

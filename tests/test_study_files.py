@@ -61,6 +61,30 @@ def test_labels_differ_where_options_differ():
     ]
 
 
+def test_labels_differ_under_a_grid_over_training():
+    models = [transformer(), transformer(dropout=0.1), transformer(position="none")]
+    found = groups(small_study(models=models, grid={"train.steps": [6, 7]}))
+    assert len({group.model_label for group in found}) == 6
+
+
+def test_set_is_never_undone_by_a_grid_in_another_spelling():
+    study = small_study(grid={"model.train.steps": [1, 2]})
+    assert steps(groups(study, **{"models.transformer.train.steps": 3})) == [3]
+    assert steps(groups(study, train={"steps": 3})) == [3]
+    study["models"].append(transformer(layers=2))
+    with pytest.raises(outrange.InputError, match="would undo"):
+        groups(study, **{"models.0.train.steps": 3})
+
+
+def test_each_model_can_tune_its_own_values():
+    models = [transformer(), {"name": "user_code:Recurrent"}]
+    tune = {"models.0.layers": [1, 2], "models.1.train.steps": [3, 4]}
+    found = groups(small_study(models=models, tune=tune))
+    assert [[trial.values for trial in group.trials] for group in found] == [
+        [{key: value} for value in values] for key, values in tune.items()
+    ]
+
+
 def test_a_size_is_a_table_of_overrides():
     study = small_study(sizes={"paper": {"train": {"steps": 99}}})
     assert steps(groups(study) + groups(study, "paper")) == [6, 99]
@@ -135,6 +159,13 @@ def test_shown_options_are_the_defaults(model):
         (["verdict.memorized=0.95"], "memorized is above generalizes"),
         (["steps"], "not of the form KEY=VALUE"),
         (["train.steps=" + "[" * 20 + "]" * 20], "nested deeper than the limit"),
+        (["steps=5"], "as in train.steps"),
+        (["tasks.train_examples=20000000"], "train_examples cannot hold 20000000"),
+        (["grid.models.width=[8,16]", "tune.models.0.width=[8,16]"], "overlap. Remove one"),
+        (["tune.models.name=[orbit,transformer]"], "Add a [[models]] for each"),
+        (["models=[{name='orbit'}]", "tune.models.prune=[0,1]"], "does not change training"),
+        (["models=[{name='user_code:NoGradient'}]"], "does not require grad"),
+        (["models.position=none", "models.mixer=user_code:PeekingFromZero"], "it sees the future"),
         (["grid.train.steps=5"], "needs a list of values"),
         (["tune.task.cycles=[1,2]"], "[tune] cannot vary task.cycles"),
         (
@@ -142,7 +173,7 @@ def test_shown_options_are_the_defaults(model):
                 "models=[{name='transformer'},{name='user_code:Recurrent'}]",
                 "tune.model.layers=[1,2]",
             ],
-            "has 2 trials, but only 1 of them train user_code:Recurrent differently",
+            "some models 1 trials and others 2",
         ),
         ([f"grid.train.{key}={list(range(1, 400))}" for key in ("steps", "batch_size")], "limit"),
         (["models=[{name='transformr'}]"], "Did you mean 'transformer'?"),

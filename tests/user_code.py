@@ -106,6 +106,11 @@ class WrongShape(Recurrent):
         return super().forward(batch)[:, -1]
 
 
+class NoGradient(Recurrent):
+    def forward(self, batch):
+        return super().forward(batch).detach()
+
+
 class RunningMean(nn.Module):
     def __init__(self, width):
         super().__init__()
@@ -118,6 +123,20 @@ class RunningMean(nn.Module):
 class Peeking(RunningMean):
     def forward(self, x):
         return self.linear(x.roll(-1, 1))
+
+
+class PeekingFromZero(Peeking):
+    def __init__(self, width):
+        super().__init__(width)
+        nn.init.zeros_(self.linear.weight)
+
+
+class PeekingOnceTrained(Peeking):
+    trained = False
+
+    def forward(self, x):
+        self.trained |= self.training
+        return super().forward(x) if self.trained else x
 
 
 def multiply(a, b, cycle):

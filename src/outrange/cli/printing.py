@@ -96,6 +96,9 @@ def print_scores(scored: "ScoredFile") -> None:
     _print_table(["% [best baseline]", *scored.splits], rows)
     far = f"; on far: {scored.far_verdict}" if scored.far_verdict else ""
     print(f"\nVerdict, by {scored.headline}: {scored.verdict}{far}")
+    for split, skill in scored.skill.items():
+        if skill is None:
+            print(f"{split} is left out of the verdict: a trivial baseline solves it.")
     if scored.verdict == "uninformative":
         print("A verdict needs rows of id and of an outside split that no baseline solves.")
 

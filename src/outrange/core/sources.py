@@ -2,11 +2,15 @@
 
 import hashlib
 import importlib
+import inspect
 import sys
 import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 from outrange.core.errors import InputError, unknown
@@ -40,9 +44,26 @@ def anchor(reference: str, base: Path) -> str:
     return f"{(base / Path(file).expanduser()).resolve()}:{name}"
 
 
+_PINNED: ContextVar[Mapping[str, Source]] = ContextVar("pinned", default=MappingProxyType({}))
+
+
+@contextmanager
+def pinned(sources: Mapping[str, Source]) -> Iterator[None]:
+    """Inside, these references load as they were read, even if their files have changed since."""
+    before = _PINNED.set(sources)
+    try:
+        yield
+    finally:
+        _PINNED.reset(before)
+
+
 def read_source(reference: str) -> Source:
-    place = reference.rpartition(":")[0]
-    path = Path(place if names_a_file(reference) else _import(reference).__file__ or place)
+    if reference in _PINNED.get():
+        return _PINNED.get()[reference]
+    if names_a_file(reference):
+        path = Path(reference.rpartition(":")[0])
+    else:  # the file that defines it, which a package's __init__.py often is not
+        path = Path(inspect.getfile(load_reference(reference)))
     try:
         return Source(path, path.read_bytes())
     except OSError as error:
@@ -61,7 +82,10 @@ def load_reference(reference: str) -> Any:
             if getattr(value, "__module__", None) == module.__name__
         ]
         raise InputError(f"{place}: {unknown('name', name, defined)}")
-    return getattr(module, name)
+    found = getattr(module, name)
+    if not (inspect.isclass(found) or inspect.isfunction(found)):
+        raise InputError(f"{reference} is not a Python class or function. Wrap it in one.")
+    return found
 
 
 def describe_fault(error: BaseException) -> str:

@@ -31,9 +31,10 @@ def save_weights(path: Path, model: nn.Module) -> None:
 def load_weights(path: Path, model: nn.Module) -> None:
     try:
         model.load_state_dict(load_file(path))
-    except (OSError, SafetensorError) as error:
+    except (OSError, RuntimeError, SafetensorError) as error:
         raise InputError(
-            f"{path} is missing or damaged. Delete its folder and run the study again."
+            f"{path} is missing, damaged or not this model's. "
+            "Delete its folder and run the study again."
         ) from error
 
 

@@ -45,7 +45,8 @@ def choose_code_path(device: str, precision: str, model: nn.Module) -> CodePath:
 
 def _gains_from_bf16(device: str, model: nn.Module) -> bool:
     if device.startswith("cuda"):
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        with torch.cuda.device(device):
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     matrices = [part.weight.numel() for part in model.modules() if isinstance(part, nn.Linear)]
     wide = max(matrices, default=0) >= MIN_MATRIX_FOR_CPU_BF16
     return device == "cpu" and wide and cpu_has_bf16()

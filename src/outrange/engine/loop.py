@@ -46,7 +46,7 @@ def take_step(
     loss = accumulate_gradients(objective, examples)
     (group,) = optimizer.param_groups
     if objective.settings.clip_norm:
-        torch.nn.utils.clip_grad_norm_(group["params"], objective.settings.clip_norm, foreach=True)
+        torch.nn.utils.clip_grad_norm_(group["params"], objective.settings.clip_norm)
     group["lr"] = objective.settings.rate_at(step)
     optimizer.step()
     return loss

@@ -17,17 +17,17 @@ class TrainSettings(Options):
     """The number of AdamW steps."""
     batch_size: Count = Field(32, le=65_536)
     """Examples in a step."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(1e-3, gt=0, strict=True)
     """The peak rate."""
     warmup_steps: Natural = 50
     """The rate rises linearly over these first steps."""
     decay_share: Share = 1 / 3
     """The rate falls linearly to zero over this last share of the steps."""
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(0.01, ge=0, strict=True)
     """AdamW's decay, on every parameter."""
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     """AdamW's two averaging factors."""
-    clip_norm: float = Field(1.0, ge=0)
+    clip_norm: float = Field(1.0, ge=0, strict=True)
     """The greatest gradient norm; 0 turns clipping off."""
     loss_on: Literal["answer", "all"] = "answer"
     """answer, or all to train on the prompt's tokens too."""

@@ -69,7 +69,7 @@ class TransformerOptions(Options):
 
 class Transformer(TokenModel[TransformerOptions]):
     options_class = TransformerOptions
-    train_defaults: ClassVar = {"steps": 2500, "batch_size": 64, "learning_rate": 3e-3}
+    train_defaults: ClassVar = {"steps": 3500, "batch_size": 64, "learning_rate": 2e-3}
     packs = True
 
     def __init__(self, options: TransformerOptions, vocabulary: Vocabulary) -> None:

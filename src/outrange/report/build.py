@@ -64,6 +64,8 @@ def _earlier_figures(target: Path, study: Path) -> list[str]:
         earlier = Summary.read(target / "summary.json")
     except InputError:
         earlier = None
+    if (target / "study.json").exists() and target.resolve() != study.resolve():
+        raise InputError(f"{target} holds another study. Choose another folder with --out.")
     taken = [name for name in REPORT_FILES if (target / name).is_file()]
     if taken and earlier is None and target.resolve() != study.resolve():
         raise InputError(

@@ -25,7 +25,7 @@ CAPTIONS = {
     "scores": "The score on each split. Bars are means over seeds, and vertical lines their 95% "
     "t intervals, cut off at 0 and 100.",
     "loss": "Loss during training, one line for each seed and split. Outside splits are logged "
-    "on a small sample, and never steer training.",
+    "on a small sample, as they were set when the run was trained, and never steer training.",
     "pointers": "Where each head points at each step of the answer. A diagonal that starts over "
     "is a pointer that walks along a stretch of the prompt and jumps back to its start. Heads "
     "that the model does not need may do anything.",

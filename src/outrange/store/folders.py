@@ -112,7 +112,7 @@ class StudyFolder:
         if (self.path / "runs").exists():
             check_writable(self.path / "runs")
         taken = [name for name in REPORT_FILES if (self.path / name).exists()]
-        if self.record() is None and taken and not (self.path / "runs").is_dir():
+        if self.record() is None and taken and not any(self.path.glob("runs/*/.lock")):
             raise InputError(
                 f"{self.path} is not a study folder, and its {taken[0]} would be replaced. "
                 "Choose another folder with --out."

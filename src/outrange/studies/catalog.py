@@ -58,7 +58,9 @@ def _describe(name: str, kind: Any) -> str:
     if is_model and kind.objective:
         from outrange.engine.settings import TrainSettings
 
-        lines += ["", "[models.train]", *_option_lines(TrainSettings, kind.train_defaults)]
+        # As comments, since a model's own values would hide the study's [train].
+        train = _option_lines(TrainSettings, kind.train_defaults)
+        lines += ["", *(f"# {line}" for line in ["[models.train]", *train])]
     return "\n".join(lines) + "\n"
 
 
@@ -66,7 +68,7 @@ def _option_lines(options: type[Options], values: Mapping[str, Any]) -> list[str
     lines = []
     for key, field in options.model_fields.items():
         lines += [f"# {line}" for line in textwrap.wrap(field.description or "", 98)]
-        value = values.get(key, field.default)
+        value = values.get(key, field.get_default(call_default_factory=True))
         unset = field.is_required() or value is None
         lines.append(f"# {key} =" if unset else f"{key} = {json.dumps(value)}")
     return lines

@@ -19,8 +19,8 @@ from outrange.store.records import (
     TaskEntry,
     TrialEntry,
 )
-from outrange.studies.groups import Group
-from outrange.studies.plan import CheckedStudy, best_trial, check_study
+from outrange.studies.groups import TUNING_SEED, Group
+from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.progress import Reporter
 from outrange.studies.runs import Run
 from outrange.studies.study_file import StudySource
@@ -54,14 +54,13 @@ def run_study(
         Run(
             f"{group.label}, trial {number}",
             trial.setup,
-            seeds[0],
-            folder.run(trial.setup.run_name(seeds[0])),
+            TUNING_SEED,
+            folder.run(trial.run_name),
             group.eval,
             tested=False,
         )
         for group in checked.groups
-        for number, trial in enumerate(group.trials, 1)
-        if len(group.trials) > 1
+        for number, trial in enumerate(group.competing, 1)
     ]
     finish(trials)
     finish([run for group in checked.groups for run in _seed_runs(group, seeds, folder)])
@@ -70,7 +69,7 @@ def run_study(
 
 
 def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[Run]:
-    setup = group.trials[best_trial(group, seeds[0], folder) or 0].setup
+    setup = group.setup(folder)
     return [
         Run(
             f"{group.label}, seed {seed}", setup, seed, folder.run(setup.run_name(seed)), group.eval
@@ -81,6 +80,8 @@ def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[
 
 def _finish_all(runs: Sequence[Run], device: str, named: bool, reporter: Reporter) -> None:
     """Runs that another command holds are left for last, so two commands share a study."""
+    for run in runs:
+        run.save_config()
     pending = [(run, False) for run in runs if not run.is_done()]
     if len(pending) < len(runs):
         reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
@@ -129,7 +130,7 @@ def _task_entry(group: Group) -> TaskEntry:
 
 
 def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> GroupEntry:
-    runs, best = _seed_runs(group, seeds, folder), best_trial(group, seeds[0], folder)
+    runs, best = _seed_runs(group, seeds, folder), group.best_trial(folder)
     config, tests = runs[0].setup.config(seeds[0]), group.eval.test_names(runs[0].setup)
     return GroupEntry(
         task=group.task_label,
@@ -138,8 +139,7 @@ def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> Gro
         train=config.train,
         runs=[RunEntry(seed=run.seed, run=run.folder.path.name, tests=tests) for run in runs],
         trials=[
-            TrialEntry(values=trial.values, run=trial.setup.run_name(seeds[0]), chosen=n == best)
-            for n, trial in enumerate(group.trials)
-            if len(group.trials) > 1
+            TrialEntry(values=trial.values, run=trial.run_name, chosen=trial is best)
+            for trial in group.competing
         ],
     )

@@ -10,13 +10,15 @@ from typing import Any
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
 from outrange.engine.settings import TrainSettings
-from outrange.store.folders import fingerprint
+from outrange.store.folders import StudyFolder, fingerprint
 from outrange.studies.labels import Variant, label_variants
 from outrange.studies.setups import Component, Setup
-from outrange.studies.study_file import OWN_TABLE, Study, Table, assign, flatten
+from outrange.studies.study_file import OWN_TABLE, Study, Table, assign, flatten, reach
 from outrange.studies.testing import EvalSettings
 
 MAX_RUNS = 100_000
+# Fixed, so that adding or reordering seeds repeats no trial.
+TUNING_SEED = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Trial:
     values: Mapping[str, Any]
     """Its values from [tune]."""
     setup: Setup
+
+    @property
+    def run_name(self) -> str:
+        return self.setup.run_name(TUNING_SEED)
 
 
 @dataclass(frozen=True)
@@ -38,9 +44,28 @@ class Group:
     def label(self) -> str:
         return f"{self.model_label} on {self.task_label}"
 
+    @property
+    def competing(self) -> tuple[Trial, ...]:
+        return self.trials if len(self.trials) > 1 else ()
+
+    def best_trial(self, folder: StudyFolder | None) -> Trial | None:
+        """The finished trial with the lowest in-range validation loss."""
+        fits = [folder and folder.run(trial.run_name).fit() for trial in self.competing]
+        losses = [
+            (fit.val_loss, number)
+            for number, fit in enumerate(fits)
+            if fit and not fit.diverged and fit.val_loss is not None
+        ]
+        return self.trials[min(losses)[1]] if losses else None
+
+    def setup(self, folder: StudyFolder | None) -> Setup:
+        """What runs on every seed: the best trial so far, or else the first."""
+        return (self.best_trial(folder) or self.trials[0]).setup
+
 
 def expand(study: Study, base: Path) -> list[Group]:
     grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
+    _check_axes(study, grid, tune, base)
     sizes = [len(values) for values in (study.tasks, study.models, *grid.values(), *tune.values())]
     if (runs := math.prod(sizes) * len(study.seeds)) > MAX_RUNS:
         raise InputError(f"it has {runs:,} runs, past the limit of {MAX_RUNS:,}. Split the study.")
@@ -51,11 +76,12 @@ def expand(study: Study, base: Path) -> list[Group]:
         tunings = list(_points(point, tune, base))
         for t, m in product(range(len(point.tasks)), range(len(point.models))):
             group = Group("", "", _eval(point, t), _trials(tunings, t, m, base))
-            task, model = _variants(point, t, m, group)
+            task, model = _variants(point, t, m, group, study.train)
             key = fingerprint([[part.name, part.label, part.values] for part in (task, model)])
             found.setdefault(key, ((t, m), group, task, model))
 
     _, groups, tasks, models = zip(*sorted(found.values(), key=lambda row: row[0]), strict=True)
+    _check_equal_trials(groups)
     return [
         replace(group, task_label=task, model_label=model)
         for group, task, model in zip(
@@ -75,6 +101,17 @@ def _axes(table: str, written: Table) -> dict[str, list[Any]]:
     return axes
 
 
+def _check_axes(study: Study, grid: Table, tune: Table, base: Path) -> None:
+    taken: dict[tuple[str, int, str], str] = {}
+    for table, axes in ("grid", grid), ("tune", tune):
+        for key in axes:
+            for place in reach(study, key, base):
+                if place[2] in ("name", "label"):
+                    raise InputError(f"[{table}] cannot vary {key}. Add a [[{place[0]}]] for each.")
+                if taken.setdefault(place, f"[{table}] {key}") != f"[{table}] {key}":
+                    raise InputError(f"{taken[place]} and [{table}] {key} overlap. Remove one.")
+
+
 def _points(study: Study, axes: dict[str, list[Any]], base: Path) -> Iterator[tuple[Table, Study]]:
     for values in product(*axes.values()):
         point, chosen = study, dict(zip(axes, values, strict=True))
@@ -89,19 +126,24 @@ def _eval(study: Study, task: int) -> EvalSettings:
 
 
 def _trials(tunings: list[tuple[Table, Study]], t: int, m: int, base: Path) -> tuple[Trial, ...]:
+    chosen, first = tunings[0]
+    own = [key for key in chosen if any(place[1] == m for place in reach(first, key, base))]
     trials: dict[str, Trial] = {}
     for values, study in tunings:
         setup = _setup(study, t, m, base)
-        trials.setdefault(setup.run_name(0), Trial(values, setup))
-    if setup.train is None:
-        return (Trial({}, setup),)
-    if len(trials) < len(tunings):
+        trial = trials.setdefault(setup.run_name(0), Trial({k: values[k] for k in own}, setup))
+        if trial.setup != setup:
+            raise InputError("[tune] varies an option that does not change training. Use [grid].")
+    return tuple(trials.values()) if setup.train else (Trial({}, setup),)
+
+
+def _check_equal_trials(groups: tuple[Group, ...]) -> None:
+    counts = {len(group.trials) for group in groups if group.trials[0].setup.train}
+    if len(counts) > 1:
         raise InputError(
-            f"[tune] has {len(tunings)} trials, but only {len(trials)} of them train "
-            f"{study.models[m]['name']} differently. So that every model gets equal trials, "
-            "tune only distinct values of keys that change every model's training."
+            f"[tune] gives some models {min(counts)} trials and others {max(counts)}. "
+            "For a fair comparison, give every model as many."
         )
-    return tuple(trials.values())
 
 
 def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
@@ -119,7 +161,9 @@ def _options(kind: str, entry: Table) -> Table:
     return {k: v for k, v in entry.items() if k not in ("name", "label", OWN_TABLE[kind])}
 
 
-def _variants(study: Study, t: int, m: int, group: Group) -> tuple[Variant, Variant]:
+def _variants(
+    study: Study, t: int, m: int, group: Group, shared_train: Table
+) -> tuple[Variant, Variant]:
     setups = [trial.setup for trial in group.trials]
     task = _variant(study.tasks[t], setups[0].task_part.options, group.eval)
     models = [_variant(study.models[m], setup.model_part.options, setup.train) for setup in setups]
@@ -128,7 +172,7 @@ def _variants(study: Study, t: int, m: int, group: Group) -> tuple[Variant, Vari
         key: value if all(other.values[key] == value for other in models) else "tuned"
         for key, value in models[0].values.items()
     }
-    defaults = {**models[0].defaults, **setups[0].model_part.kind.train_defaults, **study.train}
+    defaults = {**models[0].defaults, **setups[0].model_part.kind.train_defaults, **shared_train}
     return task, replace(models[0], values=values, defaults=defaults)
 
 

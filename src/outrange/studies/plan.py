@@ -119,15 +119,16 @@ def plan_study(
 
 
 def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None) -> PlannedGroup:
-    first, *others = checked.study.seeds
-    trials = [trial.setup for trial in group.trials]
-    winner = trials[(folder and best_trial(group, first, folder)) or 0]
-    runs = [(setup, first) for setup in trials] + [(winner, seed) for seed in others]
-    left = [
-        setup
-        for setup, seed in runs
-        if setup.train and not (folder and folder.run(setup.run_name(seed)).fit())
-    ]
+    winner = group.setup(folder)
+    runs = {trial.run_name: trial.setup for trial in group.competing}
+    runs |= {winner.run_name(seed): winner for seed in checked.study.seeds}
+    left = [s for name, s in runs.items() if s.train and not (folder and folder.run(name).fit())]
+    with located(group.label), _faults_as_input_errors():
+        seconds = sum(
+            left.count(trial.setup) * _training_seconds(trial.setup, checked.device)
+            for trial in group.trials
+            if trial.setup in left
+        )
     steps, batch_size = (winner.train.steps, winner.train.batch_size) if winner.train else (0, 0)
     return PlannedGroup(
         task=group.task_label,
@@ -138,22 +139,11 @@ def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None)
         parameters=count_parameters(winner.new_model(0)),
         steps=steps,
         examples=steps * batch_size,
-        seconds=len(left) * steps * _seconds_per_step(winner, checked.device) if left else 0.0,
+        seconds=seconds,
     )
 
 
-def best_trial(group: Group, seed: int, folder: StudyFolder) -> int | None:
-    """The finished trial with the lowest in-range validation loss."""
-    fits = [folder.run(trial.setup.run_name(seed)).fit() for trial in group.trials]
-    losses = [
-        (fit.val_loss, number)
-        for number, fit in enumerate(fits)
-        if fit and not fit.diverged and fit.val_loss is not None
-    ]
-    return min(losses)[1] if losses else None
-
-
-def _seconds_per_step(setup: Setup, device: str) -> float:
+def _training_seconds(setup: Setup, device: str) -> float:
     assert setup.train is not None
     model = setup.new_model(0).to(device)
     path = choose_code_path(device, setup.train.precision, model)
@@ -168,4 +158,4 @@ def _seconds_per_step(setup: Setup, device: str) -> float:
                 objective, optimizer, list(islice(examples, setup.train.batch_size)), 0
             ).item()
             times.append(time.monotonic() - started)
-    return sum(times[1:]) / len(times[1:])
+    return setup.train.steps * sum(times[1:]) / len(times[1:])

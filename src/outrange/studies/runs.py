@@ -11,6 +11,7 @@ import torch
 from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import load_weights, save_weights
+from outrange.engine.checks import check_causal
 from outrange.engine.data import examples_trained_on
 from outrange.engine.hardware import (
     available_devices,
@@ -64,13 +65,18 @@ class Run:
         fit = self.folder.fit()
         return fit is not None and (fit.diverged or not self.missing_tests())
 
+    def save_config(self) -> None:
+        """Also for a finished run: options outside its name may have changed since."""
+        if self.folder.config() != (config := self.setup.config(self.seed)):
+            with self.folder.lock():
+                for part in self.setup.task_part, self.setup.model_part:
+                    for source in part.sources.values():
+                        write_file(self.folder.path / copy_of(source), source.code)
+                self.folder.save(config)
+
     def finish(self, device: str, device_is_named: bool, reporter: Reporter) -> None:
         """Do what is left. The caller holds the folder's lock."""
         remove_partial_files(self.folder.path)
-        self.folder.save(self.setup.config(self.seed))
-        for part in self.setup.task_part, self.setup.model_part:
-            for source in part.sources.values():
-                write_file(self.folder.path / copy_of(source), source.code)
         model = self.setup.new_model(self.seed)
         path = self._code_path(model, device, device_is_named, reporter)
         model.to(path.device)
@@ -134,6 +140,7 @@ class Run:
     def _test(self, model: Model[Any], path: CodePath, fit: FitRecord, reporter: Reporter) -> None:
         task, names = self.setup.task, self.missing_tests()
         counts = self.eval.counts(task)
+        check_causal(model, task, torch.device(path.device))  # training can open a leak
         tests = {split: task.sample(split, counts[split], self.seed) for split in names}
         trained_on = examples_trained_on(task, self.seed, fit.examples_seen)
         exposure = measure_exposure(task, trained_on, tests)

@@ -11,7 +11,7 @@ import torch
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
 from outrange.core.randomness import derive_seed
-from outrange.core.sources import Source, anchor, is_reference, names_a_file, read_source
+from outrange.core.sources import Source, anchor, is_reference, names_a_file, pinned, read_source
 from outrange.engine import settings
 from outrange.engine.settings import TrainSettings
 from outrange.models import MODELS
@@ -99,7 +99,8 @@ class Setup:
 
     @cached_property
     def task(self) -> Task[Any]:
-        task: Task[Any] = self.task_part.kind(self.task_part.options)
+        with pinned(self.task_part.sources):
+            task: Task[Any] = self.task_part.kind(self.task_part.options)
         return task
 
     @cached_property
@@ -122,7 +123,7 @@ class Setup:
 
     def new_model(self, seed: int) -> Model[Any]:
         """Made on the CPU, so that a seed starts from the same weights on every device."""
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), pinned(self.model_part.sources):
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             model: Model[Any] = self.model_part.kind(self.model_part.options, self.task.vocabulary)
         return model

@@ -95,8 +95,8 @@ def load_study(source: StudySource, size: str, overrides: Mapping[str, Any]) -> 
         sizes = {"small": {}, **study.sizes}
         if size not in sizes:
             raise InputError(f"{unknown('size', size, sizes)} A study adds one as [sizes.NAME].")
-        for key, value in [*flatten(sizes[size]), *overrides.items()]:
-            study = _without_axis(assign(study, key, value, base), key)
+        for key, value in [*flatten(sizes[size]), *_by_key(overrides)]:
+            study = _without_axis(assign(study, key, value, base), key, base)
     return StudyFile(study, origin, base)
 
 
@@ -133,12 +133,36 @@ def _parts(path: str) -> list[str]:
     return [{"task": "tasks", "model": "models"}.get(head, head), *rest]
 
 
-def _without_axis(study: Study, path: str) -> Study:
+def _by_key(overrides: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """`train={steps=3}` is `train.steps=3`."""
+    for key, value in overrides.items():
+        is_table = key in OWN_TABLE.values() and isinstance(value, Mapping)
+        yield from flatten({key: value}) if is_table else [(key, value)]
+
+
+def reach(study: Study, path: str, base: Path) -> set[tuple[str, int, str]]:
+    """What a path sets, however it is spelled: ("models" or "tasks", which one, its key)."""
+    head, *rest = _parts(path)
+    for kind, table in OWN_TABLE.items():
+        if rest and head in (kind, table):
+            with located(path):
+                parts = rest if head == kind else [table, *rest]
+                numbers, keys = _select(kind, getattr(study, kind), parts, base)
+            return {(kind, number, ".".join(keys)) for number in numbers}
+    return set()
+
+
+def _without_axis(study: Study, path: str, base: Path) -> Study:
     """A value that is set outright is no longer searched."""
-    kept = {
-        table: {key: values for key, values in flatten(axes) if _parts(key) != _parts(path)}
-        for table, axes in (("grid", study.grid), ("tune", study.tune))
-    }
+    fixed = reach(study, path, base)
+    kept = {table: dict(flatten(getattr(study, table))) for table in ("grid", "tune") if fixed}
+    for table, axes in kept.items():
+        for key in list(axes):
+            searched = reach(study, key, base)
+            if searched and searched <= fixed:
+                del axes[key]
+            elif searched & fixed:
+                raise InputError(f"[{table}] {key} would undo {path}. Set {key} itself.")
     return study.model_copy(update=kept)
 
 
@@ -152,11 +176,14 @@ def assign(study: Study, path: str, value: Any, base: Path) -> Study:
     head, *rest = _parts(path)
     with located(path):
         if head in OWN_TABLE and rest:
-            entries, keys = _select(head, document[head], rest, base)
-            for entry in entries:
-                _put(entry, keys, value)
+            numbers, keys = _select(head, document[head], rest, base)
+            for number in numbers:
+                _put(document[head][number], keys, value)
         elif head in ("grid", "tune") and rest:
             document[head] = {**dict(flatten(document[head])), ".".join(rest): value}
+        elif head not in document:
+            hint = " A nested key takes its table's name, as in train.steps or models.width."
+            raise InputError(unknown("key", head, document) + hint)
         else:
             _put(document, [head, *rest], value)
             for kind, table in OWN_TABLE.items():
@@ -168,20 +195,21 @@ def assign(study: Study, path: str, value: Any, base: Path) -> Study:
 
 def _select(
     kind: str, entries: list[Table], parts: list[str], base: Path
-) -> tuple[list[Table], list[str]]:
+) -> tuple[list[int], list[str]]:
+    """The numbers of the entries that a path reaches, and the rest of the path."""
     first, *rest = parts
     chosen = [
-        entry
+        number
         for number, entry in enumerate(entries)
         if first in (str(number), entry["name"], entry.get("label"))
     ]
     if chosen and rest:
         return chosen, rest
     if first in ("name", "label", OWN_TABLE[kind]):
-        return entries, parts
+        return list(range(len(entries))), parts
     classes = [_REGISTRIES[kind].load(anchor(entry["name"], base)) for entry in entries]
     fields = [getattr(found, "options_class", Options).model_fields for found in classes]
-    having = [entry for entry, keys in zip(entries, fields, strict=True) if first in keys]
+    having = [number for number, keys in enumerate(fields) if first in keys]
     if not having and rest:
         names = [*map(str, range(len(entries))), *(entry["name"] for entry in entries)]
         raise InputError(unknown(kind[:-1], first, dict.fromkeys(names)))

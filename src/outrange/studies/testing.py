@@ -30,7 +30,7 @@ class EvalSettings(Options):
     splits: tuple[str, ...] | None = None
     """A list of the splits to test, such as ["id", "hollow", "far"]. By default, all but far."""
     examples_by_split: dict[str, Examples] = {}
-    """Other counts for some splits, as in {far = 100}."""
+    """Other counts for some splits, as in {far = 100}, which also adds far to the default."""
     generate: bool = True
     """Also decode greedily, for generated_accuracy. On long answers it takes most of the time."""
     curve_points: Count = 20
@@ -39,6 +39,7 @@ class EvalSettings(Options):
     def counts(self, task: Task[Any]) -> dict[str, int]:
         """The splits to test, `id` first, and how many examples each gets."""
         default = [split for split in task.outside_splits if split != "far"]
+        default += list(self.examples_by_split)
         wanted = ["id", *(default if self.splits is None else self.splits)]
         for split in [*wanted, *self.examples_by_split]:
             if split in ("train", "val"):

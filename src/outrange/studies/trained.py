@@ -32,10 +32,18 @@ def predict(run: str | PathLike[str], text: str, *, device: str = "auto") -> Ans
     config = folder.config()
     if config is None:
         raise InputError(_not_a_run(folder.path))
-    if folder.fit() is None:
+    fit = folder.fit()
+    if fit is None:
         raise InputError(f"{run} has not finished training. Run its study again first.")
+    if fit.diverged:
+        raise InputError(f"{run} diverged, so it has no answers. Try a lower learning rate.")
     with located(run):
         setup = Setup.from_config(config, folder.path)
+    if setup.model_part.kind.revision != config.model.revision:
+        raise InputError(
+            f"{run} was trained with revision {config.model.revision} of {config.model.name}, "
+            "which has changed since. Run its study again."
+        )
     example, model = setup.task.solve(text), setup.new_model(config.seed)
     with located("the input is too long for this model"):
         model.check_length(example.length)

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from operator import eq
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from outrange.core.errors import InputError, unknown
 from outrange.core.examples import Example, Prediction, Vocabulary, split_tokens
@@ -21,7 +22,7 @@ BLOCK = 1024
 
 
 class TaskOptions(Options):
-    train_examples: Count | Literal["fresh"] = 50_000
+    train_examples: Annotated[Count, Field(le=MAX_SAMPLE)] | Literal["fresh"] = 50_000
     """The size of a fixed training set, or "fresh" for new examples at every step."""
 
 
@@ -101,6 +102,12 @@ class Task(ABC, Generic[OptionsT]):
         self.check_split(split)
         if not 0 < count <= MAX_SAMPLE:
             raise InputError(f"cannot draw {count:,} examples. Ask for 1 to {MAX_SAMPLE:,}.")
+        size = self.options.train_examples
+        if split == "train" and size != "fresh" and count > size:
+            raise InputError(
+                f"the training set has only {size:,} examples. Ask for fewer, or set "
+                "train_examples to more or to fresh."
+            )
         blocks = (self.block(split, index, seed) for index in range(-(-count // BLOCK)))
         return [example for block in blocks for example in block][:count]
 
@@ -145,13 +152,13 @@ class TokenTask(Task[OptionsT]):
         }
 
     def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
-        answer = Counter(example.target for example in examples).most_common(1)[0][0]
         token = np.bincount(np.concatenate([example.answer for example in examples])).argmax()
         repeated = [self.spell(np.full(len(example.answer), token)) for example in examples]
-        return {
-            "commonest answer": [Prediction(answer, answer)] * len(examples),
-            "commonest token": [Prediction(text, text) for text in repeated],
-        }
+        baselines = {"commonest token": [Prediction(text, text) for text in repeated]}
+        ((answer, times),) = Counter(example.target for example in examples).most_common(1)
+        if times > 1:  # an answer that occurs once would only be scored against itself
+            baselines["commonest answer"] = [Prediction(answer, answer)] * len(examples)
+        return baselines
 
 
 def share_right(answer: Sequence[str], target: Sequence[str]) -> float:
