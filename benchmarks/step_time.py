@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import outrange
-from outrange.engine.hardware import choose_code_path, choose_device
+from outrange.engine.hardware import choose_code_path, choose_device, cpu_has_bf16
 from outrange.engine.loop import make_optimizer, take_step
 from outrange.engine.objectives import make_objective
 from outrange.engine.settings import TrainSettings
@@ -42,8 +42,9 @@ def main() -> None:
         started = time.perf_counter()
         outrange.sample("coper", "train", 50_000, options={"rule": rule})
         print(f"50,000 examples of {rule}: {time.perf_counter() - started:.2f} s")
-    for width in 64, 128, 256, 896:
-        for precision, packed in ("fp32", False), ("fp32", True), ("bf16", True):
+    has_bf16 = cpu_has_bf16() or choose_device("auto") == "cuda"
+    for width in 64, 256, 896:
+        for precision, packed in [("fp32", False), ("fp32", True)] + [("bf16", True)] * has_bf16:
             milliseconds = 1000 * seconds_per_step(width, precision, packed)
             layout = "packed" if packed else "padded by length"
             print(f"width {width}, {precision}, {layout}: {milliseconds:.0f} ms a step")

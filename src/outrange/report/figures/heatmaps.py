@@ -29,7 +29,7 @@ def draw_heatmaps(groups: Sequence[StoredGroup], verdicts: Sequence[str]) -> Fig
     ]
     if len(task.axes) != 2 or not scored or not task.cells["id"]:
         return None
-    figure, axes_list = panels(len(scored), height=3.05)
+    figure, axes_list = panels(len(scored), height=3.3)
     for axes, (group, verdict) in zip(axes_list, scored, strict=True):
         image = _draw_one(axes, group)
         axes.set_title(f"{wrap(group.model)}\n{verdict}")

@@ -18,6 +18,7 @@ STYLE: Any = {
     "text.parse_math": False,  # a label with dollar signs stays text
     "text.usetex": False,
     "savefig.dpi": 200,
+    "savefig.bbox": "tight",  # the layout alone can cut off the titles of square panels
 }
 
 # Okabe and Ito's palette, and one more.
