@@ -1,6 +1,6 @@
 """The time to make examples, and of a training step: packed or padded, in fp32 or bf16.
 
-    python benchmarks/step_time.py
+python benchmarks/step_time.py
 """
 
 import time

@@ -4,12 +4,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 from outrange.engine.objectives import make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.store.records import CodePath
 from outrange.studies.setups import Component, Setup
 
 USER_CODE = Path(__file__).with_name("user_code.py")
+EXAMPLES = Path(__file__).parents[1] / "examples"
 CPU = CodePath(device="cpu", precision="fp32", threads=1)
 SMALL_TASK = {
     "cycles": 1,
@@ -27,6 +30,11 @@ SMALL_ORBIT = {
     "value_width": 8,
     "ffn_width": 32,
     "clocks": 4,
+}
+SMALL_MODELS = {
+    **dict.fromkeys(["transformer", "fanformer", "tfkan"], SMALL_TRANSFORMER),
+    **{name: {"width": 16, "layers": 1} for name in ("mamba", "rwkv", "lstm")},
+    "orbit": SMALL_ORBIT,
 }
 
 
@@ -72,13 +80,20 @@ curve_points = 2
 
 
 def small_setup(model="transformer", options=None, task=None, train=None):
-    small = {"transformer": SMALL_TRANSFORMER, "orbit": SMALL_ORBIT}
-    options = {**small.get(model, {}), **(options or {})}
+    options = {**SMALL_MODELS.get(model, {}), **(options or {})}
     return Setup(
         Component.resolve("task", "coper", {**SMALL_TASK, **(task or {})}, Path.cwd()),
         Component.resolve("model", model, options, Path.cwd()),
         TrainSettings.parse({"steps": 6, "batch_size": 8, **(train or {})}),
     )
+
+
+def shaken(model):
+    """Some layers start at zero, which would hide whatever goes through them."""
+    noise = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter.detach().add_(0.1 * torch.randn(parameter.shape, generator=noise))
+    return model
 
 
 def objective_of(setup, seed=0, path=CPU):

@@ -1,23 +1,33 @@
 """One table of properties for every model."""
 
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
 
-from helpers import USER_CODE, objective_of, small_setup
+import helpers
+from helpers import EXAMPLES, USER_CODE, objective_of, shaken, small_setup
 from outrange import TokenBatch, catalog
 from outrange.engine.checkpoints import load_weights, save_weights
 from outrange.engine.decoding import generate
 from outrange.engine.loop import accumulate_gradients, make_optimizer, take_step
+from outrange.models.transformer import TransformerOptions
 
 CPU = torch.device("cpu")
+POSITIONS = get_args(TransformerOptions.model_fields["position"].annotation)
 MODELS = {
-    **{
-        position: ("transformer", {"position": position, "layers": 2})
-        for position in ("none", "learned", "sinusoidal", "rope", "input-rotary")
-    },
+    **{position: ("transformer", {"position": position, "layers": 2}) for position in POSITIONS},
+    "randomized rope": ("transformer", {"randomized_positions": True, "max_positions": 32}),
+    "randomized fire": ("transformer", {"position": "fire", "randomized_positions": True}),
+    "short convolution": ("transformer", {"short_convolution": 4}),
+    "frozen embedding": ("transformer", {"embedding": "frozen-random"}),
+    **{name: (name, {}) for name in ("transformer", "fanformer", "tfkan", "mamba", "rwkv", "lstm")},
+    **{f"deep {name}": (name, {"layers": 2}) for name in ("tfkan", "mamba", "lstm")},
+    "deep rwkv": ("rwkv", {"layers": 2, "head_width": 8}),
+    "tfkan A": ("tfkan", {"construction": "A"}),
+    "stick-breaking": ("transformer", {"mixer": f"{EXAMPLES}/stick_breaking.py:StickBreaking"}),
     "prompt convolution": ("transformer", {"prompt_convolution": True}),
     "orbit": ("orbit", {}),
     "orbit with blocks": ("orbit", {"layers": 2}),
@@ -48,7 +58,7 @@ def test_the_table_has_every_registered_model():
 
 
 def test_no_position_sees_a_later_token(setup, examples):
-    model = setup.new_model(0).eval()
+    model = shaken(setup.new_model(0)).eval()
     batch, _ = TokenBatch.collate(examples[:1], CPU)
     before = model(batch)
     first = len(examples[0].prompt) if model.reads_whole_prompt else 1
@@ -61,7 +71,7 @@ def test_no_position_sees_a_later_token(setup, examples):
 
 
 def test_padding_and_batch_mates_change_nothing(setup, examples):
-    model = setup.new_model(0).eval()
+    model = shaken(setup.new_model(0)).eval()
     for pack in {False, model.packs}:
         batch, _ = TokenBatch.collate(examples, CPU, pack=pack)
         padding = torch.arange(batch.tokens.shape[1]) >= batch.lengths[:, None]
@@ -72,7 +82,7 @@ def test_padding_and_batch_mates_change_nothing(setup, examples):
 
 
 def test_packed_padded_and_lone_examples_give_one_loss_and_gradient(setup, examples):
-    plain = setup.new_model(0)
+    plain = shaken(setup.new_model(0)).eval()
     answers = [(logits_alone(plain, e)[len(e.prompt) - 1 :], e.answer) for e in examples]
     logits, targets = zip(*answers, strict=True)
     expected = torch.nn.functional.cross_entropy(
@@ -81,7 +91,7 @@ def test_packed_padded_and_lone_examples_give_one_loss_and_gradient(setup, examp
     expected.backward()
     for packed in {False, plain.packs}:
         objective = objective_of(setup)
-        objective.packed = packed
+        objective.model, objective.packed = shaken(objective.model).eval(), packed
         torch.testing.assert_close(accumulate_gradients(objective, examples), expected.detach())
         for ours, theirs in zip(objective.model.parameters(), plain.parameters(), strict=True):
             torch.testing.assert_close(ours.grad, theirs.grad)
@@ -89,13 +99,15 @@ def test_packed_padded_and_lone_examples_give_one_loss_and_gradient(setup, examp
 
 @torch.no_grad()
 def test_cached_and_uncached_decoding_agree_with_a_plain_loop(setup, examples):
-    model = setup.new_model(0).eval()
+    model = shaken(setup.new_model(0)).eval()
     expected = []
     for example in examples:
         answer = []
         for _ in example.answer:
-            so_far = replace(example, answer=np.array([*answer, 0]))
-            answer.append(int(logits_alone(model, so_far)[-1].argmax()))
+            so_far = replace(example, answer=np.resize([*answer, 0], len(example.answer)))
+            answer.append(
+                int(logits_alone(model, so_far)[len(example.prompt) - 1 + len(answer)].argmax())
+            )
         expected.append(answer)
     for caches in {model.caches, False}:
         model.caches = caches
@@ -104,7 +116,7 @@ def test_cached_and_uncached_decoding_agree_with_a_plain_loop(setup, examples):
 
 @torch.no_grad()
 def test_cached_logits_equal_uncached_ones(setup, examples):
-    model, example = setup.new_model(0).eval(), examples[0]
+    model, example = shaken(setup.new_model(0)).eval(), examples[0]
     if not model.caches:
         pytest.skip("it has no cache")
     tokens, start = TokenBatch.collate([example], CPU)[0].tokens, len(example.prompt)
@@ -126,3 +138,15 @@ def test_it_overfits_one_batch_then_saves_and_loads(setup, tmp_path):
     with torch.no_grad():
         answers = [prediction.generated for prediction in loaded.predict(examples, True)]
     assert answers == [example.target for example in examples]
+
+
+def test_it_trains_in_bf16(setup, examples):
+    losses = []
+    for precision in "fp32", "bf16":
+        objective = objective_of(
+            setup, path=helpers.CPU.model_copy(update={"precision": precision})
+        )
+        torch.manual_seed(0)
+        losses.append(accumulate_gradients(objective, examples))
+        assert all(parameter.grad.isfinite().all() for parameter in objective.model.parameters())
+    torch.testing.assert_close(*losses, rtol=0.02, atol=0)

@@ -1,14 +1,13 @@
 import math
 
-import pytest
 import torch
 from torch import nn
 
-from helpers import USER_CODE, small_setup
-from outrange import TokenBatch
 from outrange.models import positions
+from outrange.models.attention import Attention
 from outrange.models.batch import Layout
-from outrange.models.blocks import Attention, Block, Context
+from outrange.models.blocks import Block, CausalConvolution, FeedForward
+from outrange.models.context import Context
 
 
 def turn_by_hand(vector, t, pairs):
@@ -23,12 +22,12 @@ def turn_by_hand(vector, t, pairs):
 
 def test_the_block_agrees_with_torchs_own_layer():
     torch.manual_seed(0)
-    ours = Block(Attention(16, 4, 0.0), 16, 24, nn.ReLU(), 0.0)
+    ours = Block(Attention(16, 4, 0.0), FeedForward(16, 24, nn.ReLU(), 0.0), 16, 0.0)
     theirs = nn.TransformerEncoderLayer(16, 4, 24, 0.0, batch_first=True, norm_first=True)
     theirs.self_attn.in_proj_weight = ours.mixer.project.weight
     theirs.self_attn.in_proj_bias = ours.mixer.project.bias
     theirs.self_attn.out_proj = ours.mixer.output
-    theirs.linear1, theirs.linear2 = ours.ffn[0], ours.ffn[3]
+    theirs.linear1, theirs.linear2 = ours.ffn.layers[0], ours.ffn.layers[3]
     x = torch.randn(3, 7, 16, requires_grad=True)
     mine = ours(x.flatten(0, 1), Context(Layout.rectangle(3, 7))).view_as(x)
     expected = theirs(x, nn.Transformer.generate_square_subsequent_mask(7))
@@ -71,32 +70,19 @@ def test_a_random_offset_reaches_every_row_in_training_only():
     assert learned.eval().place(Layout.rectangle(200, 4), lengths, 0).max() == 3
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"width": 32},
-        {"layers": 2},
-        {"heads": 4},
-        {"ffn_width": 8},
-        {"activation": "relu"},
-        {"dropout": 0.2},
-        {"max_positions": 50},
-        {"random_offset": True},
-        {"final_norm": False},
-        {"prompt_convolution": True},
-        {"mixer": f"{USER_CODE}:RunningMean"},
-        *({"position": name} for name in ("none", "sinusoidal", "rope", "input-rotary")),
-    ],
-    ids=lambda change: str(change)[-30:],
-)
-def test_each_option_has_an_effect(change):
-    def logits(options):
-        setup = small_setup(options={"position": "learned", **options})
-        torch.manual_seed(0)
-        batch, _ = TokenBatch.collate(setup.task.sample("id", 4, 0), torch.device("cpu"))
-        return setup.new_model(0)(batch)
+def test_randomized_positions_are_sorted_distinct_and_reach_every_place():
+    torch.manual_seed(0)
+    scheme, lengths = positions.Randomized(positions.Positions(), 12), torch.full((200,), 4)
+    places = scheme.place(Layout.rectangle(200, 4), lengths, 0).view(200, 4)
+    assert places.unique().tolist() == list(range(12))
+    assert (places.diff() > 0).all()
+    tested = scheme.eval().place(Layout.rectangle(200, 4), lengths, 0).view(200, 4)
+    assert len(tested.unique(dim=0)) == 1
 
-    assert torch.equal(logits({}), logits({}))
-    assert not torch.allclose(logits({}), logits(change))
-    if "position" in change and change["position"] != "none":
-        assert not torch.allclose(logits({"position": "none"}), logits(change))
+
+def test_the_short_convolution_agrees_with_conv1d():
+    layer, x = CausalConvolution(5, 4), torch.randn(2, 9, 5)
+    kernel = layer.weight.flip(0).T[:, None]
+    expected = nn.functional.conv1d(x.mT, kernel, padding=3, groups=5)[..., :9].mT
+    ours = layer(x.flatten(0, 1), Context(Layout.rectangle(2, 9)))
+    torch.testing.assert_close(ours.view_as(x), expected)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from outrange.core.formatting import count, duration, metric_name, percent, seed_count
+from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
 
 if TYPE_CHECKING:
     from outrange import Answer, Listed, Plan, Report, ScoredFile
@@ -76,6 +76,8 @@ def print_plan(plan: "Plan") -> None:
     ]
     header = ["task", "model", "tests", "runs", "to train", "parameters", "examples", "time"]
     _print_table(header, rows, left=3)
+    if plan.checkpoints:
+        print(f"Checkpoints needed, not checked here: {', '.join(plan.checkpoints)}")
     total = duration(sum(group.seconds for group in plan.groups))
     print(f"Training will take about {total} on this machine; testing comes on top.")
 
@@ -89,7 +91,8 @@ def print_scores(scored: "ScoredFile") -> None:
     rows = [["examples", *(count(int(split["n"])) for split in scored.splits.values())]]
     for metric in metrics:
         cells = [
-            f"{percent(scores.get(metric))} [{percent(scored.baselines[split].get(metric))}]"
+            f"{score(scores.get(metric), metric)} "
+            f"[{score(scored.baselines[split].get(metric), metric)}]"
             for split, scores in scored.splits.items()
         ]
         rows.append([metric, *cells])

@@ -1,11 +1,22 @@
 """Numbers and names as people read them."""
 
+from outrange.core.metrics import is_share
+
 
 def percent(share: float | None) -> str:
     """Only a perfect score reads as 100."""
     if share is None:
         return "–"
     return f"{100 * (min(share, 0.999) if share < 1 else share):.1f}"
+
+
+def score(value: float | None, metric: str) -> str:
+    """A share in percent; an error as it is."""
+    return percent(value) if value is None or is_share(metric) else f"{value:.3g}"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+z.1f}"
 
 
 def count(number: int | None) -> str:
@@ -22,6 +33,10 @@ def duration(seconds: float | None) -> str:
 
 def metric_name(metric: str) -> str:
     return metric.replace("first_cycle", "first-cycle").replace("_", " ")
+
+
+def metric_heading(metric: str) -> str:
+    return metric_name(metric) + ", %" * is_share(metric)
 
 
 def seed_count(agreeing: int, seeds: int) -> str:

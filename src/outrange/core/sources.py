@@ -98,6 +98,16 @@ def describe_fault(error: BaseException) -> str:
     return f"{places[-1] if places else ''}{type(error).__name__}: {error}"
 
 
+@contextmanager
+def faults_as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"it cannot run. {describe_fault(error)}") from error
+
+
 _MODULE_PREFIX = "_outrange_user_"
 
 

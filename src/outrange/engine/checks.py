@@ -1,9 +1,11 @@
 """What a model must pass before it is trained, and before its scores are believed."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from outrange.core.errors import InputError
 from outrange.engine.objectives import Objective
@@ -39,25 +41,43 @@ def check_network(objective: Objective) -> None:
         for parameter in model.parameters():
             parameter += SHAKE * torch.randn(parameter.shape, generator=noise)
     check_causal(model, task, objective.device)
+    # Batch normalization leaks in training alone.
+    check_causal(model, task, objective.device, training=True)
 
 
 @torch.no_grad()
-def check_causal(model: Model[Any], task: Task[Any], device: torch.device) -> None:
-    """Change every token from some time on: the logits before that time must stay as they are."""
+def check_causal(
+    model: Model[Any], task: Task[Any], device: torch.device, training: bool = False
+) -> None:
+    """Change tokens that a position must not see: its logits must stay as they are."""
     if not isinstance(model, TokenModel):
         return
     examples = sorted(task.sample("val", 64, 0), key=lambda example: len(example.answer))
     example = next((e for e in examples if len(e.answer) >= 8), examples[-1])
-    batch, _ = TokenBatch.collate([example], device, pack=model.packs)
-    before = model.eval()(batch)
+    batch, _ = TokenBatch.collate([example, example], device, pack=model.packs)
+    model.train(training)
+
+    def logits_after_changing(rows: int | slice, times: slice) -> Tensor:
+        tokens = batch.tokens.clone()
+        tokens[rows, times] = (tokens[rows, times] + 1) % len(task.vocabulary)
+        torch.manual_seed(0)  # the same dropout every time
+        logits: Tensor = model(replace(batch, tokens=tokens))
+        return logits
+
+    before = logits_after_changing(0, slice(0))
     rounding = 1e-5 * max(1.0, before.nan_to_num().abs().max().item())
+    same = partial(torch.allclose, atol=rounding, equal_nan=True)
     first, length = len(example.prompt) if model.reads_whole_prompt else 1, batch.tokens.shape[1]
     for time in range(first, length, max(1, (length - first) // 8)):
-        tokens = batch.tokens.clone()
-        tokens[:, time:] = (tokens[:, time:] + 1) % len(task.vocabulary)
-        after = model(replace(batch, tokens=tokens))
-        if not torch.allclose(before[:, :time], after[:, :time], atol=rounding, equal_nan=True):
+        if not same(before[:, :time], logits_after_changing(slice(2), slice(time, None))[:, :time]):
             raise InputError(
-                f"it sees the future: changing the tokens from position {time} on changed its "
-                "output before that position. Let each position use only itself and earlier ones."
+                f"it sees the future{' in training' * training}: changing the tokens from position "
+                f"{time} on changed its output before that position. "
+                "Let each position use only itself and earlier ones."
+            )
+    for row in 0, 1:
+        if not same(before[row], logits_after_changing(1 - row, slice(None))[row]):
+            raise InputError(
+                "it mixes examples: changing one changed its output for another in the batch. "
+                "Tensors are batch × time × width; torch's own layers need batch_first=True."
             )

@@ -10,6 +10,19 @@ MODELS = Registry(
         "Causal Transformer with a choice of position scheme and mixer",
     ),
     Entry(
+        "fanformer",
+        "outrange.models.fanformer:Fanformer",
+        "Transformer whose attention reads sines and cosines of its input",
+    ),
+    Entry(
+        "tfkan",
+        "outrange.models.tfkan:Tfkan",
+        "Transformer with spline (KAN) layers over a causal window's spectrum and time",
+    ),
+    Entry("mamba", "outrange.models.mamba:Mamba", "Selective state-space model (Mamba-1)"),
+    Entry("rwkv", "outrange.models.rwkv:Rwkv", "RWKV-7: recurrent, with a matrix as its state"),
+    Entry("lstm", "outrange.models.lstm:Lstm", "Stacked LSTM"),
+    Entry(
         "orbit",
         "outrange.models.orbit:Orbit",
         "Orbit attention: pointers that learn how to move along the prompt",

@@ -21,6 +21,8 @@ class Model(nn.Module, ABC, Generic[OptionsT]):
     """What it is trained on; None for a model that is not trained."""
     train_defaults: ClassVar[Mapping[str, Any]] = {}
     """Values for [train] that suit this model."""
+    size_option: ClassVar[str | None] = None
+    """The whole-number option that `match_parameters` may change."""
 
     def __init__(self, options: OptionsT, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -30,6 +32,14 @@ class Model(nn.Module, ABC, Generic[OptionsT]):
     def built_in(self) -> str:
         """What its design gives it for free. The report says this beside its verdict."""
         return ""
+
+    @property
+    def checkpoints(self) -> list[str]:
+        """The pretrained checkpoints that it needs."""
+        return []
+
+    def load_pretrained(self) -> None:
+        """Read them, before training. Building a model reads nothing, so a dry run is offline."""
 
     def check_length(self, length: int) -> None:
         """Raise InputError if an input and answer of this total length are beyond the model."""

@@ -1,114 +1,91 @@
-"""The residual block, and the mixers that move information along time inside it."""
-
-from dataclasses import dataclass, field
+"""The residual block and its parts. Each takes tokens × width and a context, and gives the same."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
-from outrange.models.batch import Layout
+from outrange.models.context import Context
 
 
-@dataclass
-class Cache:
-    """Each attention layer's keys and values for the tokens decoded so far."""
-
-    capacity: int
-    filled: int = 0
-    stored: dict[nn.Module, Tensor] = field(default_factory=dict)
-
-    def append(self, layer: nn.Module, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        examples, heads, new, head_width = keys.shape
-        if layer not in self.stored:
-            self.stored[layer] = keys.new_empty(2, examples, heads, self.capacity, head_width)
-        all_keys, all_values = self.stored[layer][:, :, :, : self.filled + new]
-        all_keys[:, :, self.filled :] = keys
-        all_values[:, :, self.filled :] = values
-        return all_keys, all_values
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a mixer needs to know about the flat run of tokens that it is given."""
-
-    layout: Layout
-    rotation: Tensor | None = None
-    cache: Cache | None = None
-
-
-class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+class Block(nn.Module):
+    def __init__(
+        self, mixer: nn.Module, ffn: nn.Module, width: int, dropout: float, convolution: int = 0
+    ) -> None:
         super().__init__()
-        self.heads = heads
-        self.dropout = dropout
-        self.project = nn.Linear(width, 3 * width)
-        self.output = nn.Linear(width, width)
+        self.mixer_norm = nn.LayerNorm(width)
+        self.mixer = _after_convolution(mixer, width, convolution)
+        self.ffn_norm = nn.LayerNorm(width)
+        self.ffn = _after_convolution(ffn, width, convolution)
+        self.drop = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width
-        q, k, v = qkv.unbind(1)
-        if context.rotation is not None:
-            q, k = _turn(q, context.rotation), _turn(k, context.rotation)
-        split = context.layout.split
-        groups = zip(split(q), split(k), split(v), strict=True)
-        mixed = context.layout.join([self._attend(*group, context.cache) for group in groups])
-        output: Tensor = self.output(mixed.flatten(1))
+        x = x + self.drop(self.mixer(self.mixer_norm(x), context))
+        output: Tensor = x + self.drop(self.ffn(self.ffn_norm(x), context))
         return output
 
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, cache: Cache | None) -> Tensor:
-        q, k, v = (part.transpose(1, 2) for part in (q, k, v))  # examples × heads × time × width
-        if cache is not None:
-            k, v = cache.append(self, k, v)
-        dropout = self.dropout if self.training else 0.0
-        # A lone query is the newest token, which sees everything.
-        mixed = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=q.shape[2] > 1)
-        return mixed.transpose(1, 2)
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, hidden: int, activation: nn.Module, dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(width, hidden), activation, nn.Dropout(dropout), nn.Linear(hidden, width)
+        )
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        output: Tensor = self.layers(x)
+        return output
 
 
-def _turn(x: Tensor, rotation: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(x.to(rotation.real.dtype).unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotation[:, None]).flatten(-2).to(x.dtype)
+class CausalConvolution(nn.Module):
+    """Each channel's own weighted sum of its last `size` values."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(size, width).uniform_(-1, 1) / size**0.5)  # by lag
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        now, *before = self.weight.unbind()
+        output = now * x
+        for weight, earlier in zip(before, context.earlier(self, x, len(before)), strict=True):
+            output = output.addcmul(weight, earlier)
+        return output
+
+
+class Convolved(nn.Module):
+    """A layer whose input first has a short causal convolution of itself added: a canon layer."""
+
+    def __init__(self, layer: nn.Module, width: int, size: int) -> None:
+        super().__init__()
+        self.convolution = CausalConvolution(width, size)
+        self.layer = layer
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        output: Tensor = self.layer(x + self.convolution(x, context), context)
+        return output
+
+
+def _after_convolution(layer: nn.Module, width: int, size: int) -> nn.Module:
+    return Convolved(layer, width, size) if size else layer
 
 
 class PlainMixer(nn.Module):
     """Lets any module from examples × time × width to the same serve as a mixer."""
 
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: object) -> None:
         super().__init__()
+        if not isinstance(layer, nn.Module):
+            raise InputError("the mixer is not a torch module. Derive it from torch.nn.Module.")
         self.layer = layer
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return context.layout.join([self.layer(group) for group in context.layout.split(x)])
+        return context.layout.join([self._mix(group) for group in context.layout.split(x)])
 
-
-class Block(nn.Module):
-    def __init__(
-        self, mixer: nn.Module, width: int, ffn_width: int, activation: nn.Module, dropout: float
-    ) -> None:
-        super().__init__()
-        self.mixer_norm = nn.LayerNorm(width)
-        self.mixer = mixer
-        self.ffn_norm = nn.LayerNorm(width)
-        self.ffn = nn.Sequential(
-            nn.Linear(width, ffn_width),
-            activation,
-            nn.Dropout(dropout),
-            nn.Linear(ffn_width, width),
-        )
-        self.drop = nn.Dropout(dropout)
-
-    def forward(self, x: Tensor, context: Context) -> Tensor:
-        x = x + self.drop(self.mixer(self.mixer_norm(x), context))  # tokens × width
-        output: Tensor = x + self.drop(self.ffn(self.ffn_norm(x)))
-        return output
-
-
-def check_heads(width: int, heads: int, in_pairs: bool) -> None:
-    unit = 2 * heads if in_pairs else heads
-    if width % unit:
-        cause = "do not divide" if width % heads else "cannot each take pairs (for rope) from"
+    def _mix(self, x: Tensor) -> Tensor:
+        mixed = self.layer(x)
+        if isinstance(mixed, Tensor) and mixed.shape == x.shape:
+            return mixed
+        given = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
         raise InputError(
-            f"heads = {heads} {cause} width = {width}. "
-            f"Make width a multiple of {unit}, such as {-(-width // unit) * unit}, or change heads."
+            f"the mixer was given a tensor of shape {tuple(x.shape)} and returned {given}. "
+            "Return one tensor of the same shape: batch × time × width."
         )

@@ -14,10 +14,12 @@ from torch import Tensor, nn
 
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count, Natural, NotInRunName, Options, Share
+from outrange.models.attention import Attention, check_heads
 from outrange.models.base import TokenModel
 from outrange.models.batch import Layout, TokenBatch
-from outrange.models.blocks import Attention, Block, Cache, Context, check_heads
+from outrange.models.blocks import Block, FeedForward
 from outrange.models.chains import FLOOR, Chain, prune
+from outrange.models.context import Cache, Context
 from outrange.models.positions import Rope
 from outrange.models.prompt import PromptConvolution
 
@@ -117,6 +119,7 @@ class Decoding:
 class Orbit(TokenModel[OrbitOptions]):
     options_class = OrbitOptions
     train_defaults: ClassVar = {"steps": 1100, "batch_size": 32, "learning_rate": 3e-3}
+    size_option = "ffn_width"
     reads_whole_prompt = True
     caches = True
 
@@ -132,7 +135,12 @@ class Orbit(TokenModel[OrbitOptions]):
             Clocks(options.clocks, options.clock_states, read_width) if options.clocks else None
         )
         self.blocks = nn.ModuleList(
-            Block(Attention(width, options.heads, 0.0), width, options.ffn_width, nn.GELU(), 0.0)
+            Block(
+                Attention(width, options.heads, 0.0),
+                FeedForward(width, options.ffn_width, nn.GELU(), 0.0),
+                width,
+                0.0,
+            )
             for _ in range(options.layers)
         )
         if self.blocks:

@@ -47,12 +47,7 @@ class Learned(Positions):
         return shifted.clamp(max=count - 1)  # padding can run off the end
 
     def check_length(self, length: int) -> None:
-        needed, count = length - 1, self.table.num_embeddings  # the last token is never read
-        if needed > count:
-            raise InputError(
-                f"it needs {needed} positions, and only {count} are learned. "
-                f"Set max_positions to {needed} or more, or choose another position scheme."
-            )
+        _check_count(length, self.table.num_embeddings, "learned")
 
 
 class Sinusoidal(Positions):
@@ -81,6 +76,45 @@ class Rope(Positions):
     def rotation(self, positions: Tensor) -> Tensor:
         angles = _angles(positions, self.head_width)
         return torch.complex(angles.cos(), angles.sin())
+
+
+class Randomized(Positions):
+    """Another scheme at a sorted random choice of positions, so that far ones are trained too."""
+
+    test_draw: Tensor
+
+    def __init__(self, scheme: Positions, count: int) -> None:
+        super().__init__()
+        self.scheme = scheme
+        # Outside training the choice depends on the length alone, so that a test repeats.
+        self.register_buffer("test_draw", torch.rand(1, count))
+
+    def encode(self, x: Tensor, positions: Tensor) -> Tensor:
+        return self.scheme.encode(x, positions)
+
+    def rotation(self, positions: Tensor) -> Tensor | None:
+        return self.scheme.rotation(positions)
+
+    def place(self, layout: Layout, lengths: Tensor, start: int) -> Tensor:
+        (examples, time), count = layout.shape, self.test_draw.shape[1]
+        draw = self.test_draw
+        if self.training:
+            draw = torch.rand(examples, count, device=draw.device)
+        chosen = draw.topk(time).indices
+        real = torch.arange(time, device=lengths.device) < lengths[:, None]
+        return layout.flatten(torch.where(real, chosen, count - 1).sort().values)
+
+    def check_length(self, length: int) -> None:
+        _check_count(length, self.test_draw.shape[1], "there to draw from")
+
+
+def _check_count(length: int, count: int, kind: str) -> None:
+    needed = length - 1  # the last token is never read
+    if needed > count:
+        raise InputError(
+            f"it needs {needed} positions, and only {count} are {kind}. "
+            f"Set max_positions to {needed} or more, or choose another position scheme."
+        )
 
 
 def _angles(positions: Tensor, width: int) -> Tensor:

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from outrange.core.errors import InputError
+from outrange.report.comparisons import differences
 from outrange.report.gallery import draw_task
 from outrange.report.page import Section, render_page
 from outrange.report.results import Results, load_results
@@ -46,6 +47,7 @@ def build_report(*folders: str | PathLike[str], out: str | PathLike[str] | None 
     summary = Summary(
         name=" and ".join(dict.fromkeys(study.name for study in results.studies)),
         groups=groups,
+        differences=differences(groups),
         warnings=warnings_for(groups),
         figures=[picture.name for section in sections for picture in section.pictures],
     )

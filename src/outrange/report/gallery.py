@@ -11,10 +11,13 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from outrange.report.figures.bars import draw_bars
+from outrange.report.figures.curves import draw_curves
 from outrange.report.figures.heatmaps import draw_heatmaps
 from outrange.report.figures.losses import draw_losses
 from outrange.report.figures.pointers import draw_pointers
+from outrange.report.figures.profiles import draw_profile
 from outrange.report.figures.style import COLORS, STYLE
+from outrange.report.figures.trends import draw_trends
 from outrange.report.results import StoredGroup
 from outrange.report.summary import GroupSummary
 from outrange.store.files import write_file
@@ -22,6 +25,10 @@ from outrange.store.files import write_file
 CAPTIONS = {
     "heatmap": "The score at each place in the range, pooled over seeds. Cells outside both "
     "outlines are extrapolation; a gray cell had no test example.",
+    "trend": "The score against a value of the grid. Lines join the means, and dots are seeds.",
+    "profile": "The score at each place in the range. Bars are means, and dots are seeds.",
+    "curve": "The model's own answers (dots) and the right ones (line), with the training range "
+    "shaded. Answers that are not numbers, or lie off the scale, are left out.",
     "scores": "The score on each split. Bars are means over seeds, and vertical lines their 95% "
     "t intervals, cut off at 0 and 100.",
     "loss": "Loss during training, one line for each seed and split. Outside splits are logged "
@@ -58,10 +65,14 @@ def _figures(
     groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary]
 ) -> Iterator[tuple[str, int, Figure | None]]:
     """Models share a sheet for as long as there are colors to tell them apart."""
+    for sheet, figure in enumerate(draw_trends(groups, summaries), 1):
+        yield "trend", sheet, figure
     for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):
         some = slice(start, start + len(COLORS))
         verdicts = [summary.verdict for summary in summaries[some]]
         yield "heatmap", sheet, draw_heatmaps(groups[some], verdicts)
+        yield "profile", sheet, draw_profile(groups[some])
+        yield "curve", sheet, draw_curves(groups[some])
         yield "scores", sheet, draw_bars(summaries[some])
         yield "loss", sheet, draw_losses(groups[some])
     for sheet, figure in enumerate(filter(None, map(draw_pointers, groups)), 1):

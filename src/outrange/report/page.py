@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from outrange.core import formatting
 from outrange.report import wording
+from outrange.report.comparisons import published_rows
 from outrange.report.gallery import Picture
 from outrange.report.results import Results, StoredGroup
 from outrange.report.samples import samples_of
@@ -47,6 +48,9 @@ def render_page(results: Results, summary: Summary, sections: Sequence[Section])
     )
     templates.filters.update(
         percent=formatting.percent,
+        score=formatting.score,
+        points=formatting.points,
+        metric_heading=formatting.metric_heading,
         thousands=formatting.count,
         duration=formatting.duration,
         metric_name=formatting.metric_name,
@@ -60,6 +64,7 @@ def render_page(results: Results, summary: Summary, sections: Sequence[Section])
         seed_count=formatting.seed_count,
         splits_of=splits_of,
         samples_of=samples_of,
+        published_rows=published_rows,
         machines_of=_machines_of,
     )
 

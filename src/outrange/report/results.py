@@ -40,6 +40,10 @@ class StoredGroup:
     thresholds: Thresholds
     runs: list[StoredRun]
 
+    @property
+    def family(self) -> str:
+        return self.entry.family + self.model.removeprefix(self.entry.model)
+
 
 @dataclass(frozen=True)
 class Results:

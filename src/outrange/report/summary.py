@@ -54,9 +54,23 @@ class GroupSummary(Part):
     runs: list[SeedSummary]
 
 
+class Difference(Part):
+    """A model's headline score less the reference's, paired by seed."""
+
+    task: str
+    model: str
+    reference: str
+    split: str
+    metric: str
+    seeds: int
+    mean: float
+    interval: tuple[float, float] | None
+
+
 class Summary(Record):
     name: str
     groups: list[GroupSummary]
+    differences: list[Difference] = []
     warnings: list[str]
     figures: list[str]
 

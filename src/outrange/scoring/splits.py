@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from outrange.core.examples import Example, Prediction
+from outrange.core.metrics import lower_is_better
 from outrange.tasks.base import Task
 
 Scores = dict[str, float]
@@ -32,4 +33,5 @@ def score_baselines(task: Task[Any], examples: Sequence[Example]) -> dict[str, S
 def best_baseline(baselines: Mapping[str, Scores], metric: str) -> tuple[str, float]:
     """The name and score of the baseline that is hardest to beat."""
     found = [(name, scores[metric]) for name, scores in baselines.items() if metric in scores]
-    return max(found, key=lambda pair: pair[1], default=("none", 0.0))
+    sign = -1 if lower_is_better(metric) else 1
+    return max(found, key=lambda pair: sign * pair[1], default=("none", 0.0))

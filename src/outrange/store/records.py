@@ -127,6 +127,16 @@ class TrialEntry(Part):
     chosen: bool
 
 
+class Published(Part):
+    """Others' figures, to show beside ours."""
+
+    source: str
+    metric: str
+    note: str
+    scores: dict[str, dict[str, float]]
+    """By model label and split."""
+
+
 class TaskEntry(Part):
     """What a report needs to know of a task, so that it needs none of the task's code."""
 
@@ -135,12 +145,18 @@ class TaskEntry(Part):
     headline: str
     separator: str
     axes: dict[str, str]
-    cells: dict[str, list[tuple[int, int]]]
+    cells: dict[str, list[tuple[int, ...]]]
+    draws_curve: bool
+    published: list[Published]
 
 
 class GroupEntry(Part):
     task: str
     model: str
+    family: str
+    """The model's name, with the user's label if it has one."""
+    grid: dict[str, Any]
+    """The model's values from [grid], by the last part of their keys."""
     model_options: dict[str, Any]
     train: dict[str, Any] | None
     runs: list[RunEntry]

@@ -8,7 +8,8 @@ from typing import Any
 
 from filelock import Timeout
 
-from outrange.core.sources import describe_fault
+from outrange.core.errors import located
+from outrange.core.sources import describe_fault, faults_as_input_errors
 from outrange.report.build import Report, build_report
 from outrange.store.folders import StudyFolder
 from outrange.store.records import (
@@ -22,6 +23,7 @@ from outrange.store.records import (
 from outrange.studies.groups import TUNING_SEED, Group
 from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.progress import Reporter
+from outrange.studies.published import published_for
 from outrange.studies.runs import Run
 from outrange.studies.study_file import StudySource
 
@@ -44,6 +46,7 @@ def run_study(
     folder.check_usable()
     checked = check_study(study, size, overrides, device)
     reporter, seeds = Reporter(progress), checked.study.seeds
+    _read_checkpoints(checked, folder)
 
     def finish(runs: Sequence[Run]) -> None:
         # Saved first, so that `outrange report` can show a study that is still running.
@@ -66,6 +69,17 @@ def run_study(
     finish([run for group in checked.groups for run in _seed_runs(group, seeds, folder)])
     reporter.note("building the report")
     return build_report(folder.path)
+
+
+def _read_checkpoints(checked: CheckedStudy, folder: StudyFolder) -> None:
+    """One that cannot be had stops the study before any training. A trained run needs none."""
+    for group in checked.groups:
+        names = [trial.run_name for trial in group.competing]
+        names += map(group.setup(folder).run_name, checked.study.seeds)
+        for trial in group.trials:
+            if checked.checkpoints[trial.run_name] and not all(folder.run(n).fit() for n in names):
+                with located(group.label), faults_as_input_errors():
+                    trial.setup.new_model(0).load_pretrained()
 
 
 def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[Run]:
@@ -112,12 +126,12 @@ def _record(checked: CheckedStudy, folder: StudyFolder) -> StudyRecord:
         name=checked.study.name,
         description=checked.study.description,
         thresholds=checked.thresholds.model_dump(),
-        tasks=[_task_entry(group) for group in tasks.values()],
+        tasks=[_task_entry(group, checked) for group in tasks.values()],
         groups=[_group_entry(group, checked.study.seeds, folder) for group in checked.groups],
     )
 
 
-def _task_entry(group: Group) -> TaskEntry:
+def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
     setup = group.trials[0].setup
     return TaskEntry(
         label=group.task_label,
@@ -125,7 +139,9 @@ def _task_entry(group: Group) -> TaskEntry:
         headline=setup.task.headline,
         separator=setup.task.vocabulary.separator if len(setup.task.vocabulary) else " ",
         axes=setup.task.axes,
-        cells={split: setup.task.cells(split) for split in group.eval.counts(setup.task)},
+        cells={split: list(setup.task.cells(split)) for split in group.eval.counts(setup.task)},
+        draws_curve=setup.task.draws_curve,
+        published=published_for(group, checked.published),
     )
 
 
@@ -135,6 +151,8 @@ def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> Gro
     return GroupEntry(
         task=group.task_label,
         model=group.model_label,
+        family=group.family,
+        grid=dict(group.grid),
         model_options=config.model.options,
         train=config.train,
         runs=[RunEntry(seed=run.seed, run=run.folder.path.name, tests=tests) for run in runs],

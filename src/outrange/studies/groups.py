@@ -9,10 +9,12 @@ from typing import Any
 
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
+from outrange.core.sources import anchor, faults_as_input_errors
 from outrange.engine.settings import TrainSettings
 from outrange.store.folders import StudyFolder, fingerprint
 from outrange.studies.labels import Variant, label_variants
-from outrange.studies.setups import Component, Setup
+from outrange.studies.matching import Matcher
+from outrange.studies.setups import Component, Setup, model_class
 from outrange.studies.study_file import OWN_TABLE, Study, Table, assign, flatten, reach
 from outrange.studies.testing import EvalSettings
 
@@ -39,6 +41,9 @@ class Group:
     eval: EvalSettings
     trials: tuple[Trial, ...]
     """More than one where the study tunes."""
+    family: str
+    grid: Mapping[str, Any]
+    """The grid's values that reach this model, by the last part of their keys."""
 
     @property
     def label(self) -> str:
@@ -72,10 +77,14 @@ def expand(study: Study, base: Path) -> list[Group]:
 
     # A key that reaches only some models makes the others come up again and again.
     found: dict[str, tuple[tuple[int, int], Group, Variant, Variant]] = {}
-    for _, point in _points(study, grid, base):
+    matcher = Matcher()
+    for chosen, point in _points(study, grid, base):
         tunings = list(_points(point, tune, base))
         for t, m in product(range(len(point.tasks)), range(len(point.models))):
-            group = Group("", "", _eval(point, t), _trials(tunings, t, m, base))
+            entry, trials = point.models[m], _trials(tunings, t, m, base, matcher)
+            family = entry["name"] + f" ({entry.get('label')})" * ("label" in entry)
+            own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, point, m, base)}
+            group = Group("", "", _eval(point, t), trials, family, own)
             task, model = _variants(point, t, m, group, study.train)
             key = fingerprint([[part.name, part.label, part.values] for part in (task, model)])
             found.setdefault(key, ((t, m), group, task, model))
@@ -106,10 +115,18 @@ def _check_axes(study: Study, grid: Table, tune: Table, base: Path) -> None:
     for table, axes in ("grid", grid), ("tune", tune):
         for key in axes:
             for place in reach(study, key, base):
+                if study.match_parameters and _is_matched(study, *place, base):
+                    raise InputError(f"[{table}] {key} and match_parameters overlap. Remove one.")
                 if place[2] in ("name", "label"):
                     raise InputError(f"[{table}] cannot vary {key}. Add a [[{place[0]}]] for each.")
                 if taken.setdefault(place, f"[{table}] {key}") != f"[{table}] {key}":
                     raise InputError(f"{taken[place]} and [{table}] {key} overlap. Remove one.")
+
+
+def _is_matched(study: Study, kind: str, number: int, key: str, base: Path) -> bool:
+    if kind != "models" or (number == 0 and study.match_parameters is True):
+        return False
+    return key == model_class(anchor(study.models[number]["name"], base)).size_option
 
 
 def _points(study: Study, axes: dict[str, list[Any]], base: Path) -> Iterator[tuple[Table, Study]]:
@@ -125,12 +142,24 @@ def _eval(study: Study, task: int) -> EvalSettings:
         return EvalSettings.parse(study.eval | study.tasks[task].get("eval", {}))
 
 
-def _trials(tunings: list[tuple[Table, Study]], t: int, m: int, base: Path) -> tuple[Trial, ...]:
-    chosen, first = tunings[0]
-    own = [key for key in chosen if any(place[1] == m for place in reach(first, key, base))]
+def _own(axes: Table, study: Study, m: int, base: Path) -> list[str]:
+    """The keys that reach this model."""
+    return [k for k in axes if any(place[:2] == ("models", m) for place in reach(study, k, base))]
+
+
+def _trials(
+    tunings: list[tuple[Table, Study]], t: int, m: int, base: Path, matcher: Matcher
+) -> tuple[Trial, ...]:
+    own = _own(*tunings[0], m, base)
     trials: dict[str, Trial] = {}
     for values, study in tunings:
         setup = _setup(study, t, m, base)
+        if study.match_parameters and setup.train:
+            with located("match_parameters"), faults_as_input_errors():
+                target: int = study.match_parameters
+                if target is True:
+                    target = matcher.count(_setup(study, t, 0, base))
+                setup = matcher.match(setup, target)
         trial = trials.setdefault(setup.run_name(0), Trial({k: values[k] for k in own}, setup))
         if trial.setup != setup:
             raise InputError("[tune] varies an option that does not change training. Use [grid].")

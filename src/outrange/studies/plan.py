@@ -1,38 +1,36 @@
 """Checks every run of a study before any training, and says what it will cost."""
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from outrange.core.errors import InputError, located
-from outrange.core.sources import describe_fault
+from outrange.core.sources import faults_as_input_errors
 from outrange.engine.checks import check_network
-from outrange.engine.data import training_examples
-from outrange.engine.hardware import choose_code_path, choose_device, running_on
-from outrange.engine.loop import make_optimizer, take_step
+from outrange.engine.hardware import choose_device, running_on
 from outrange.engine.objectives import make_objective
 from outrange.models.base import count_parameters
 from outrange.scoring.verdicts import Thresholds
 from outrange.store.folders import StudyFolder
 from outrange.store.records import CodePath
+from outrange.studies.costs import training_seconds
 from outrange.studies.groups import Group, expand
+from outrange.studies.published import PublishedTable, parse_published
 from outrange.studies.setups import Setup
 from outrange.studies.study_file import Study, StudySource, load_study
-
-TIMING_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class CheckedStudy:
     study: Study
     thresholds: Thresholds
+    published: list[PublishedTable]
     groups: list[Group]
     device: str
+    checkpoints: dict[str, list[str]]
+    """What each trial's model reads before training, by the trial's run name."""
 
 
 def check_study(
@@ -42,25 +40,17 @@ def check_study(
     with located(file.origin):
         with located("[verdict]"):
             thresholds = Thresholds.parse(file.study.verdict)
-        groups = expand(file.study, file.base)
+        published, groups = parse_published(file.study.published), expand(file.study, file.base)
+        needs: dict[str, list[str]] = {}
         for group in groups:
             for trial in group.trials:
-                with located(group.label), _faults_as_input_errors():
-                    _check_setup(trial.setup, group)
-    return CheckedStudy(file.study, thresholds, groups, device)
+                with located(group.label), faults_as_input_errors():
+                    needs[trial.run_name] = _check_setup(trial.setup, group)
+    return CheckedStudy(file.study, thresholds, published, groups, device, needs)
 
 
-@contextmanager
-def _faults_as_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"it cannot run. {describe_fault(error)}") from error
-
-
-def _check_setup(setup: Setup, group: Group) -> None:
+def _check_setup(setup: Setup, group: Group) -> list[str]:
+    """Gives the checkpoints that its model needs."""
     task, splits = setup.task, group.eval.counts(setup.task)
     model = setup.new_model(0)
     if model.objective not in (None, task.objective):
@@ -75,6 +65,7 @@ def _check_setup(setup: Setup, group: Group) -> None:
         path = CodePath(device="cpu", precision="fp32", threads=1)
         with running_on(path):
             check_network(make_objective(model, task, setup.train, path))
+    return model.checkpoints
 
 
 @dataclass(frozen=True)
@@ -99,6 +90,8 @@ class Plan:
     device: str
     seeds: tuple[int, ...]
     groups: list[PlannedGroup]
+    checkpoints: list[str]
+    """The pretrained checkpoints that the study needs. Planning downloads none of them."""
 
 
 def plan_study(
@@ -115,7 +108,8 @@ def plan_study(
         folder.check_usable()
     checked = check_study(study, size, overrides, device)
     groups = [_plan_group(group, checked, folder) for group in checked.groups]
-    return Plan(checked.study.name, checked.device, checked.study.seeds, groups)
+    needed = sorted({name for names in checked.checkpoints.values() for name in names})
+    return Plan(checked.study.name, checked.device, checked.study.seeds, groups, needed)
 
 
 def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None) -> PlannedGroup:
@@ -123,9 +117,9 @@ def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None)
     runs = {trial.run_name: trial.setup for trial in group.competing}
     runs |= {winner.run_name(seed): winner for seed in checked.study.seeds}
     left = [s for name, s in runs.items() if s.train and not (folder and folder.run(name).fit())]
-    with located(group.label), _faults_as_input_errors():
+    with located(group.label), faults_as_input_errors():
         seconds = sum(
-            left.count(trial.setup) * _training_seconds(trial.setup, checked.device)
+            left.count(trial.setup) * training_seconds(trial.setup, checked.device)
             for trial in group.trials
             if trial.setup in left
         )
@@ -141,21 +135,3 @@ def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None)
         examples=steps * batch_size,
         seconds=seconds,
     )
-
-
-def _training_seconds(setup: Setup, device: str) -> float:
-    assert setup.train is not None
-    model = setup.new_model(0).to(device)
-    path = choose_code_path(device, setup.train.precision, model)
-    objective = make_objective(model, setup.task, setup.train, path)
-    optimizer, examples = make_optimizer(objective), training_examples(setup.task, 0)
-    times: list[float] = []
-    with running_on(path):
-        # The first step also pays for starting up, so it is not counted.
-        while len(times) <= setup.train.steps and sum(times[1:]) < TIMING_SECONDS:
-            started = time.monotonic()
-            take_step(
-                objective, optimizer, list(islice(examples, setup.train.batch_size)), 0
-            ).item()
-            times.append(time.monotonic() - started)
-    return setup.train.steps * sum(times[1:]) / len(times[1:])

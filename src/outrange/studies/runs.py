@@ -88,6 +88,8 @@ class Run:
                 self.folder.save(fit)
             elif self.setup.train:
                 load_weights(self.folder.weights, model)
+            else:
+                model.load_pretrained()
             self.folder.checkpoint.unlink(missing_ok=True)
             if not fit.diverged and self.tested:
                 self._test(model, path, fit, reporter)
@@ -108,6 +110,7 @@ class Run:
 
     def _fit(self, model: Model[Any], path: CodePath, reporter: Reporter) -> FitRecord:
         settings, task = self.setup.train, self.setup.task
+        model.load_pretrained()
         if settings is None:
             return FitRecord(parameters=count_parameters(model), built_in=model.built_in)
         watched = {split: self._curve_sample(split) for split in ["val", *self.eval.counts(task)]}

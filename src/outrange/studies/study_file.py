@@ -9,10 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, StrictBool, field_validator
 
 from outrange.core.errors import InputError, located, unknown
-from outrange.core.options import Natural, Options
+from outrange.core.options import Count, Natural, Options
 from outrange.core.sources import anchor
 from outrange.core.text_files import read_text
 from outrange.models import MODELS
@@ -41,6 +41,9 @@ class Study(Options):
     """One [[tasks]] table for each task, with its name and options."""
     models: list[Table] = Field(min_length=1)
     """One [[models]] table for each model, with its name and options."""
+    match_parameters: StrictBool | Count = False
+    """true gives every model as many parameters as the first; a number gives each that many."""
+    published: list[Table] = []
     train: Table = {}
     eval: Table = {}
     verdict: Table = {}

@@ -38,6 +38,8 @@ class EvalSettings(Options):
 
     def counts(self, task: Task[Any]) -> dict[str, int]:
         """The splits to test, `id` first, and how many examples each gets."""
+        if task.needs_generation and not self.generate:
+            raise InputError("it is judged on the model's own answers. Set eval.generate = true.")
         default = [split for split in task.outside_splits if split != "far"]
         default += list(self.examples_by_split)
         wanted = ["id", *(default if self.splits is None else self.splits)]

@@ -49,6 +49,8 @@ def predict(run: str | PathLike[str], text: str, *, device: str = "auto") -> Ans
         model.check_length(example.length)
     if setup.train:
         load_weights(folder.weights, model)
+    else:
+        model.load_pretrained()
     precision = setup.train.precision if setup.train else "fp32"
     path = choose_code_path(choose_device(device), precision, model)
     (prediction,) = predict_examples(setup, model.to(path.device), path, [example], True)

@@ -12,6 +12,9 @@ from outrange.tasks.base import Task
 TASKS = Registry(
     "task",
     Entry("coper", "outrange.tasks.coper:Coper", "Combine two periodic digit strings by a rule"),
+    Entry("periodic", "outrange.tasks.periodic:Periodic", "Continue a periodic digit string"),
+    Entry("doubling", "outrange.tasks.periodic:Doubling", "Continue cycles that double, mod 10"),
+    Entry("sine", "outrange.tasks.sine:Sine", "Spell sin x, digit by digit"),
 )
 
 

@@ -21,8 +21,11 @@ MAX_SAMPLE = 10_000_000
 BLOCK = 1024
 
 
+TrainExamples = Annotated[Count, Field(le=MAX_SAMPLE)] | Literal["fresh"]
+
+
 class TaskOptions(Options):
-    train_examples: Annotated[Count, Field(le=MAX_SAMPLE)] | Literal["fresh"] = 50_000
+    train_examples: TrainExamples = 50_000
     """The size of a fixed training set, or "fresh" for new examples at every step."""
 
 
@@ -41,7 +44,11 @@ class Task(ABC, Generic[OptionsT]):
     outside_splits: ClassVar[tuple[str, ...]]
     """Besides train, val and id. One named `far` is tested only when asked for."""
     axes: ClassVar[dict[str, str]] = {}
-    """Two integer coordinates and their labels, to get a heatmap in the report."""
+    """Integer coordinates and their labels: the report draws bars over one, a heatmap over two."""
+    draws_curve: ClassVar[bool] = False
+    """Inputs and answers spell numbers, and the report draws one against the other."""
+    needs_generation: ClassVar[bool] = False
+    """Its headline rests on the model's own greedy answer."""
 
     def __init__(self, options: OptionsT) -> None:
         self.options = options
@@ -60,7 +67,7 @@ class Task(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
-        """Each metric, from 0 to 1."""
+        """Each metric, from 0 to 1; one whose name ends in `_error` can have any size."""
 
     @abstractmethod
     def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
@@ -78,7 +85,7 @@ class Task(ABC, Generic[OptionsT]):
         """Each metric's expected value for a random guess, where that is defined."""
         return {}
 
-    def cells(self, split: str) -> list[tuple[int, int]]:
+    def cells(self, split: str) -> Sequence[tuple[int, ...]]:
         """The places on `axes` that a split covers."""
         return []
 

@@ -19,13 +19,20 @@ def draw_held_apart(
     strings = rng.integers(symbols, size=(len(lengths), lengths.max()))
     if split not in _BUCKETS:
         return strings
-    low, high = _BUCKETS[split]
     rows = np.flatnonzero(lengths * np.log(symbols) >= np.log(MIN_INPUTS_TO_DIVIDE - 0.5))
     while len(rows):
-        bucket = _bucket(strings[rows], lengths[rows])
-        rows = rows[(bucket < low) | (bucket >= high)]
+        rows = rows[~in_share(split, strings[rows], lengths[rows])]
         strings[rows] = rng.integers(symbols, size=(len(rows), strings.shape[1]))
     return strings
+
+
+def in_share(
+    split: str, strings: NDArray[np.int64], lengths: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """Whether each row may be in the split. An outside split has its whole range to itself."""
+    low, high = _BUCKETS.get(split, (0, 16))
+    bucket = _bucket(strings, lengths)
+    return (low <= bucket) & (bucket < high)
 
 
 def _bucket(strings: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.uint64]:

@@ -81,7 +81,7 @@ def _draw_one(axes: Axes, group: StoredGroup) -> AxesImage:
     return image
 
 
-def outline(cells: Sequence[tuple[int, int]]) -> list[list[tuple[float, float]]]:
+def outline(cells: Sequence[tuple[int, ...]]) -> list[list[tuple[float, float]]]:
     """The edges between these cells and all others."""
     inside = set(cells)
     return [

@@ -1,0 +1,37 @@
+"""A task of your own: count up from a digit, mod 10, once for each mark.
+
+7***=  ->  890
+"""
+
+import re
+
+import numpy as np
+
+import outrange
+
+SYMBOLS = "0123456789*="
+MARKS = {"id": range(1, 11), "extrapolation": range(11, 21)}
+
+
+class CountUp(outrange.TokenTask):
+    outside_splits = ("extrapolation",)
+    axes = {"marks": "marks"}  # with `cells`, it gives the report bars by length
+    vocabulary = outrange.Vocabulary(tuple(SYMBOLS))
+
+    def cells(self, split):
+        return [(marks,) for marks in MARKS.get(split, MARKS["id"])]
+
+    def draw(self, split, count, rng):
+        starts, marks = rng.integers(10, size=count), rng.choice(self.cells(split), count)
+        return [self.solve(f"{start}{'*' * n}=") for start, (n,) in zip(starts, marks, strict=True)]
+
+    def solve(self, text):
+        if not re.fullmatch(r"[0-9]\*+=", text):
+            raise outrange.InputError(f"{text!r} is not an input. Write one like 7***=.")
+        marks = text.count("*")
+        prompt = np.array([SYMBOLS.index(symbol) for symbol in text])
+        answer = (prompt[0] + 1 + np.arange(marks)) % 10
+        return outrange.Example(text, self.spell(answer), {"marks": marks}, prompt, answer)
+
+    def split_of(self, example):
+        return next((name for name in MARKS if example.coordinates["marks"] in MARKS[name]), None)

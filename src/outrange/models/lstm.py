@@ -1,0 +1,50 @@
+"""A stacked LSTM, with orthogonal recurrent weights and forget gates that start open."""
+
+from typing import Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from outrange.core.examples import Vocabulary
+from outrange.core.options import Count
+from outrange.models.context import Context
+from outrange.models.stack import Stack, StackOptions
+
+
+class LstmOptions(StackOptions):
+    layers: Count = Field(2, le=256)
+    """The number of LSTM layers."""
+    hidden_width: Count | None = Field(None, le=16_384)
+    """The width of each layer's state. By default, that of the embedding."""
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        self.check_size(8 * (self.hidden_width or self.width) ** 2 // self.width)
+        return self
+
+
+class Lstm(Stack[LstmOptions]):
+    options_class = LstmOptions
+    size_option = "hidden_width"
+
+    def __init__(self, options: LstmOptions, vocabulary: Vocabulary) -> None:
+        super().__init__(options, vocabulary)
+        hidden = options.hidden_width or options.width
+        self.lstm = nn.LSTM(options.width, hidden, options.layers, batch_first=True)
+        self.head = nn.Linear(hidden, len(vocabulary))
+        for name, parameter in self.lstm.named_parameters():
+            gates = parameter.detach().chunk(4)  # input, forget, cell, output
+            if name.startswith("weight_hh"):
+                for gate in gates:
+                    nn.init.orthogonal_(gate)
+            elif name.startswith("bias"):
+                nn.init.zeros_(parameter)
+                gates[1].fill_(0.5)  # a layer adds two biases
+
+    def logits(self, x: Tensor, context: Context, lengths: Tensor) -> Tensor:
+        state = context.state(self)
+        y, last = self.lstm(context.layout.restore(x), None if state is None else state.unbind())
+        context.keep(self, torch.stack(last))
+        logits: Tensor = self.head(context.layout.flatten(y))
+        return logits

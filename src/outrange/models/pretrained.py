@@ -1,0 +1,97 @@
+"""Reads embedding rows from a checkpoint on the Hugging Face hub or in a folder."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from outrange.core.errors import InputError, import_extra
+
+TOKENIZER, WEIGHTS, INDEX = "tokenizer.json", "model.safetensors", "model.safetensors.index.json"
+_TABLE_NAMES = (
+    *("embed_tokens.weight", "wte.weight", "word_embeddings.weight", "embed_in.weight"),
+    *("tok_embeddings.weight", "embeddings.weight", "shared.weight"),
+)
+FindFile = Callable[[str], Path]
+
+
+def pretrained_rows(checkpoint: str, symbols: tuple[str, ...]) -> Tensor:
+    """One row for each symbol. Only those rows are read from the file."""
+    tokenizers = import_extra("tokenizers", "hf")
+    find = _in_folder(checkpoint) if Path(checkpoint).is_absolute() else _on_hub(checkpoint)
+    with _explained(checkpoint):
+        tokenizer = tokenizers.Tokenizer.from_file(str(find(TOKENIZER)))
+        # One symbol at a time: in a string, neighbors such as "=-" can merge into one token.
+        ids = [tokenizer.token_to_id(symbol) for symbol in symbols]
+        if None in ids:
+            raise InputError(f"it has no single token for {symbols[ids.index(None)]!r}")
+        with safe_open(_file_with_table(find), "pt") as file:
+            table = file.get_slice(_table_name(file.keys()))
+            return torch.stack([table[row].float() for row in ids])
+
+
+def digest_of(folder: str) -> str:
+    find = _in_folder(folder)
+    with _explained(folder):
+        files = find(TOKENIZER), _file_with_table(find)
+        return "".join(_file_digest(file, file.stat().st_mtime_ns) for file in files)
+
+
+@lru_cache
+def _file_digest(path: Path, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def _file_with_table(find: FindFile) -> Path:
+    try:
+        return find(WEIGHTS)
+    except FileNotFoundError as missing:
+        try:
+            files = json.loads(find(INDEX).read_bytes())["weight_map"]
+        except FileNotFoundError:
+            raise missing from None
+    return find(files[_table_name(files)])
+
+
+def _table_name(names: Iterable[str]) -> str:
+    tables = (name for end in _TABLE_NAMES for name in names if f".{name}".endswith(f".{end}"))
+    if (name := next(tables, None)) is None:
+        raise InputError(f"none of its tensors has a name that ends in {', '.join(_TABLE_NAMES)}")
+    return name
+
+
+def _in_folder(folder: str) -> FindFile:
+    return lambda name: Path(folder, name).resolve(strict=True)
+
+
+def _on_hub(checkpoint: str) -> FindFile:
+    hub = import_extra("huggingface_hub", "hf")
+    repository, _, revision = checkpoint.partition("@")
+
+    def find(name: str) -> Path:
+        try:
+            return Path(hub.hf_hub_download(repository, name, revision=revision or None))
+        except hub.errors.EntryNotFoundError as error:
+            raise FileNotFoundError(f"{name}: {error}") from error
+
+    return find
+
+
+@contextmanager
+def _explained(checkpoint: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the three libraries share no kind of error
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise InputError(
+            f"cannot take embedding rows from {checkpoint}: {cause}. Set embedding to learned, "
+            f"to frozen-random, or to another checkpoint or folder with {TOKENIZER} and "
+            "safetensors weights."
+        ) from error

@@ -1,0 +1,86 @@
+"""Mamba's recurrence, a step at a time over the examples that have not ended.
+
+    h[t] = exp(step[t] · rates) ⊙ h[t − 1] + write[t] inputs[t]ᵀ        y[t] = read[t]ᵀ h[t]
+
+The backward pass is written out, so that it keeps only the states and works in place.
+"""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from outrange.models.batch import Layout, to_device
+
+
+def selective_scan(
+    steps: Tensor,  # tokens × channels
+    inputs: Tensor,  # tokens × channels
+    write: Tensor,  # tokens × states
+    read: Tensor,  # tokens × states
+    rates: Tensor,  # states × channels
+    layout: Layout,
+    state: Tensor | None,  # examples × states × channels
+) -> tuple[Tensor, Tensor]:
+    """The outputs, and the last state, which is only for decoding: all lengths are then equal."""
+    order, counts = _by_time(layout)
+    index = to_device(order, steps.device)
+    parts = [part.index_select(0, index).to(rates.dtype) for part in (steps, inputs, write, read)]
+    if state is None:
+        state = rates.new_zeros(counts[0], *rates.shape)
+    with torch.autocast(steps.device.type, enabled=False):
+        outputs, state = _Scan.apply(rates, state, counts, *parts)  # type: ignore[no-untyped-call]
+    return torch.empty_like(outputs).index_copy(0, index, outputs), state
+
+
+def _by_time(layout: Layout) -> tuple[np.typing.NDArray[np.int64], list[int]]:
+    """The tokens in order of time, longest example first; and how many there are at each time."""
+    examples, lengths = np.array(layout.groups).T
+    lengths = lengths.repeat(examples)
+    longest_first = np.argsort(-lengths, kind="stable")
+    time = np.arange(lengths.max())[:, None]
+    running = time < lengths[longest_first]
+    return ((lengths.cumsum() - lengths)[longest_first] + time)[running], running.sum(1).tolist()
+
+
+def _spans(counts: list[int]) -> list[slice]:
+    return [slice(end - n, end) for n, end in zip(counts, accumulate(counts), strict=True)]
+
+
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rates: Tensor, state: Tensor, counts: list[int], *parts: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        steps, inputs, write, read = (part[:, None] for part in parts)  # tokens × 1 × …
+        ctx.counts, states, outputs = counts, [state], []
+        for count, now in zip(counts, _spans(counts), strict=True):
+            state = (steps[now] * rates).exp_().mul_(state[:count])
+            outputs.append(read[now] @ state.addcmul_(write[now].mT, inputs[now]))
+            if any(ctx.needs_input_grad):
+                states.append(state)
+        ctx.save_for_backward(rates, steps, inputs, write, read, *states)
+        ctx.mark_non_differentiable(state)
+        return torch.cat(outputs)[:, 0], state
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_outputs: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+        rates, steps, inputs, write, read, *states = ctx.saved_tensors
+        d_outputs = d_outputs[:, None]
+        d_parts = [torch.empty_like(part) for part in (steps, inputs, write, read)]
+        d_steps, d_inputs, d_write, d_read = d_parts
+        d_state, d_rates = torch.zeros_like(states[0]), torch.zeros_like(states[0])
+        for time, now in reversed(list(enumerate(_spans(ctx.counts)))):
+            count = ctx.counts[time]
+            carried = d_state[:count].addcmul_(read[now].mT, d_outputs[now])
+            d_read[now] = d_outputs[now] @ states[time + 1].mT
+            d_write[now] = inputs[now] @ carried.mT
+            d_inputs[now] = write[now] @ carried
+            d_exponent = carried.mul_((steps[now] * rates).exp_()) * states[time][:count]
+            d_rates[:count].addcmul_(d_exponent, steps[now])
+            d_steps[now] = d_exponent.mul_(rates).sum(1, keepdim=True)
+        return d_rates.sum(0), None, None, *(part[:, 0] for part in d_parts)

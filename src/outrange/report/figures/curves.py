@@ -1,0 +1,38 @@
+"""A model's answers against its inputs, where both spell numbers."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from outrange.report.figures.style import COLORS, SHADE, wrap
+from outrange.report.results import StoredGroup
+
+MAX_POINTS = 1000
+
+
+def draw_curves(groups: Sequence[StoredGroup]) -> Figure | None:
+    runs = {g.model: run for g in groups if (run := next((r for r in g.runs if r.tests), None))}
+    if not (groups[0].task.draws_curve and runs):
+        return None
+    figure = Figure(figsize=(7.2, 0.6 + 1.6 * len(runs)), layout="constrained")
+    column = figure.subplots(len(runs), sharex=True, squeeze=False)[:, 0]
+    for axes, (model, run), color in zip(column, runs.items(), COLORS, strict=False):
+        tables = {split: _numbers(run.examples(split).head(MAX_POINTS)) for split in run.tests}
+        points = pd.concat(tables.values()).sort_values("x")
+        if "id" in tables:
+            axes.axvspan(*tables["id"]["x"].agg(["min", "max"]), color=SHADE, linewidth=0)
+        axes.plot(points["x"], points["right"], color="black", linewidth=0.7)
+        axes.plot(points["x"], points["given"], ".", color=color, markersize=2)
+        low, high = points["right"].agg(["min", "max"])
+        margin = 0.15 * (high - low) or 1
+        axes.set(ylim=(low - margin, high + margin), xmargin=0, ylabel="answer")
+        axes.set_title(f"{wrap(model, 70)}, seed {run.entry.seed}")
+    column[-1].set_xlabel("input")
+    return figure
+
+
+def _numbers(examples: pd.DataFrame) -> pd.DataFrame:
+    answers = examples["generated"].fillna(examples["pred"])
+    texts = {"x": examples["input"].str.rstrip("="), "right": examples["target"], "given": answers}
+    return pd.DataFrame({key: pd.to_numeric(text, errors="coerce") for key, text in texts.items()})

@@ -1,0 +1,51 @@
+"""The headline metric against a number that a study's grid varies, such as the depth."""
+
+from collections.abc import Iterator, Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from outrange.core.formatting import metric_name
+from outrange.report.figures.style import COLORS, panels, wrap
+from outrange.report.results import StoredGroup
+from outrange.report.summary import GroupSummary, splits_of
+
+Series = dict[str, dict[float, GroupSummary]]
+
+
+def draw_trends(
+    groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary]
+) -> Iterator[Figure]:
+    for key in dict.fromkeys(key for group in groups for key in group.entry.grid):
+        series: Series = {}
+        for group, summary in zip(groups, summaries, strict=True):
+            value = group.entry.grid.get(key)
+            if isinstance(value, int | float) and not isinstance(value, bool) and summary.splits:
+                rest = [f"{k}={v}" for k, v in group.entry.grid.items() if k != key]
+                series.setdefault(", ".join([group.family, *rest]), {})[value] = summary
+        if len(series) <= len(COLORS) and any(len(line) > 1 for line in series.values()):
+            yield _draw(key, series, splits_of(summaries), summaries[0].headline)
+
+
+def _draw(key: str, series: Series, splits: Sequence[str], metric: str) -> Figure:
+    figure, axes_list = panels(len(splits), height=2.7)
+    values = sorted({value for line in series.values() for value in line})
+    for axes, split in zip(axes_list, splits, strict=True):
+        for line, color in zip(series.values(), COLORS, strict=False):
+            points = [(values.index(v), line[v]) for v in sorted(line) if split in line[v].splits]
+            places = [place for place, _ in points]
+            axes.plot(places, [100 * g.splits[split][metric] for _, g in points], color=color)
+            axes.plot(places, [100 * g.baselines[split][metric] for _, g in points], "k--", lw=0.8)
+            for place, group in points:
+                seeds = [
+                    100 * run.splits[split][metric] for run in group.runs if split in run.splits
+                ]
+                axes.plot([place] * len(seeds), seeds, "o", color=color, ms=3, clip_on=False)
+        axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
+        axes.set(title=split, xlabel=key, ylim=(0, 103), ylabel=f"{metric_name(metric)} (%)")
+    handles = [Line2D([], [], color=color) for color in COLORS[: len(series)]]
+    handles.append(Line2D([], [], color="black", linestyle="dashed", linewidth=0.8))
+    figure.legend(
+        handles, [*map(wrap, series), "best baseline"], loc="outside lower center", ncols=3
+    )
+    return figure
