@@ -94,9 +94,14 @@ class UndeclaredPromptReader(PromptReader):
     reads_whole_prompt = False
 
 
+def is_training(module):
+    """The checks before training use training mode too, but without gradients."""
+    return module.training and torch.is_grad_enabled()
+
+
 class FailsInTraining(Recurrent):
     def forward(self, batch):
-        if self.training:
+        if is_training(self):
             raise RuntimeError("out of luck")
         return super().forward(batch)
 
@@ -135,7 +140,7 @@ class PeekingOnceTrained(Peeking):
     trained = False
 
     def forward(self, x):
-        self.trained |= self.training
+        self.trained |= is_training(self)
         return super().forward(x) if self.trained else x
 
 

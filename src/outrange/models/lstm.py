@@ -44,7 +44,9 @@ class Lstm(Stack[LstmOptions]):
 
     def logits(self, x: Tensor, context: Context, lengths: Tensor) -> Tensor:
         state = context.state(self)
-        y, last = self.lstm(context.layout.restore(x), None if state is None else state.unbind())
+        inputs = context.layout.restore(x).float()
+        with torch.autocast("cpu", enabled=False):  # many CPUs have no LSTM kernel for bf16
+            y, last = self.lstm(inputs, None if state is None else state.unbind())
         context.keep(self, torch.stack(last))
         logits: Tensor = self.head(context.layout.flatten(y))
         return logits
