@@ -31,11 +31,22 @@ class Prediction:
     """A model's answer as text, so that a model with its own tokenizer is scored like any other.
 
     `forced` is made with the true earlier tokens given, `generated` from the model's own.
+    `unended` is `forced` with the end token forbidden, where the task has one.
     """
 
     forced: str
     generated: str | None = None
     loss: float | None = None
+    unended: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """Why an answer is wrong."""
+
+    cause: str
+    first_wrong: int
+    """The place of the first wrong token in the answer, from 0."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +55,21 @@ class Vocabulary:
 
     symbols: tuple[str, ...] = ()
     separator: str = ""
+    end: int | None = None
+    """The token that ends an answer, if there is one."""
 
     def __len__(self) -> int:
         return len(self.symbols)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.separator.join([self.symbols[i] for i in ids])
+
+    def up_to_end(self, text: str) -> str:
+        """Without whatever follows the first end token."""
+        if self.end is None:
+            return text
+        tokens, end = split_tokens(text, self.separator), self.symbols[self.end]
+        return self.separator.join(tokens[: tokens.index(end) + 1]) if end in tokens else text
 
 
 def split_tokens(text: str, separator: str) -> Sequence[str]:

@@ -16,12 +16,20 @@ from outrange.models.batch import TokenBatch
 
 # A cached step computes one token per example, so a pass can hold far more than in training.
 MAX_CACHED_TOKENS = 65_536
+# Asking whether every answer has ended waits on the device.
+STEPS_BETWEEN_CHECKS = 8
 
 
 def generate(
-    model: TokenModel[Any], examples: Sequence[Example], device: torch.device
+    model: TokenModel[Any],
+    examples: Sequence[Example],
+    device: torch.device,
+    end: int | None = None,
 ) -> list[NDArray[np.int64]]:
-    """Each example's greedy answer. Of the target, only its length is used."""
+    """Each example's greedy answer, as long as its target. Of that, only the length is used.
+
+    What follows the `end` token in an answer means nothing.
+    """
     alike = defaultdict(list)
     for row, example in enumerate(examples):
         alike[len(example.prompt) if model.reads_whole_prompt else 0].append(row)
@@ -30,19 +38,19 @@ def generate(
         blanked = [replace(examples[row], answer=0 * examples[row].answer) for row in rows]
         plan = plan_passes(blanked, False, MAX_CACHED_TOKENS)
         for places in plan if model.caches else plan_passes(blanked, False):
-            decoded = _decode(model, [blanked[place] for place in places], device)
+            decoded = _decode(model, [blanked[place] for place in places], device, end)
             answers.update(zip([rows[place] for place in places], decoded, strict=True))
     return [answers[row] for row in range(len(examples))]
 
 
 def _decode(
-    model: TokenModel[Any], examples: Sequence[Example], device: torch.device
+    model: TokenModel[Any], examples: Sequence[Example], device: torch.device, end: int | None
 ) -> list[NDArray[np.int64]]:
     """All examples step together; one that is still in its prompt keeps the prompt's token."""
     batch, _ = TokenBatch.collate(examples, device)
     tokens = torch.nn.functional.pad(batch.tokens, (0, 1))
     cache = model.new_cache(tokens.shape[1]) if model.caches else None
-    fed = 0
+    fed, done = 0, torch.zeros_like(batch.lengths, dtype=torch.bool)
     for time in range(min(len(example.prompt) for example in examples), tokens.shape[1]):
         if model.caches:
             logits, fed = model.extend(tokens[:, fed:time], cache), time
@@ -50,5 +58,9 @@ def _decode(
             logits = model(replace(batch, tokens=tokens[:, :-1]))[:, time - 1]
         answering = time >= batch.answer_starts
         tokens[:, time] = torch.where(answering, logits.argmax(-1), tokens[:, time])
+        if end is not None:
+            done |= (answering & (tokens[:, time] == end)) | (time >= batch.lengths)
+            if time % STEPS_BETWEEN_CHECKS == 0 and done.all():
+                break
     rows = tokens.cpu().numpy()
     return [row[len(e.prompt) : e.length] for row, e in zip(rows, examples, strict=True)]

@@ -57,6 +57,10 @@ class Objective(ABC):
         """The model's choice at each place, examples × time."""
         return outputs
 
+    def best_unended(self, outputs: Tensor) -> Tensor | None:
+        """The same with the end token forbidden, where the task has one."""
+        return None
+
     def outputs(self, batch: Any) -> Tensor:
         with autocast(self.path):
             outputs: Tensor = self.model(batch)
@@ -80,10 +84,15 @@ class Objective(ABC):
             outputs = self.outputs(one.batch)
             best = self.best(outputs).cpu().numpy()
             losses = self.losses(outputs, one.targets).cpu().numpy()
+            others = self.best_unended(outputs)
+            unended = None if others is None else others.cpu().numpy()
             for place, row in enumerate(rows):
                 span = self.answer_span(examples[row])
-                answer = self.task.spell(best[place, span])
-                predictions[row] = Prediction(answer, loss=float(losses[place, span].mean()))
+                predictions[row] = Prediction(
+                    self.task.spell(best[place, span]),
+                    loss=float(losses[place, span].mean()),
+                    unended=None if unended is None else self.task.spell(unended[place, span]),
+                )
         return [predictions[row] for row in range(len(examples))]
 
 
@@ -104,6 +113,12 @@ class NextToken(Objective):
     def best(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(-1)
 
+    def best_unended(self, outputs: Tensor) -> Tensor | None:
+        if (end := self.task.vocabulary.end) is None:
+            return None
+        forbidden = torch.arange(outputs.shape[-1], device=outputs.device) == end
+        return outputs.masked_fill(forbidden, -torch.inf).argmax(-1)
+
     def predict(self, examples: Sequence[Example], generated: bool) -> list[Prediction]:
         predictions = super().predict(examples, generated)
         if not generated:
@@ -111,11 +126,14 @@ class NextToken(Objective):
         # Where every forced step is right, greedy decoding would take the very same steps.
         answers = [prediction.forced for prediction in predictions]
         wrong = [row for row, example in enumerate(examples) if answers[row] != example.target]
+        vocabulary = self.task.vocabulary
         if self.model.sees_answer:
             with autocast(self.path):
-                decoded = generate(self.model, [examples[row] for row in wrong], self.device)
+                asked = [examples[row] for row in wrong]
+                decoded = generate(self.model, asked, self.device, vocabulary.end)
             for row, answer in zip(wrong, decoded, strict=True):
                 answers[row] = self.task.spell(answer)
+        answers = [vocabulary.up_to_end(answer) for answer in answers]
         return [replace(p, generated=text) for p, text in zip(predictions, answers, strict=True)]
 
 

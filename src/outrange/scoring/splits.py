@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from outrange.core.examples import Example, Prediction
+from outrange.core.examples import Diagnosis, Example, Prediction
 from outrange.core.metrics import lower_is_better
 from outrange.tasks.base import Task
 
@@ -21,6 +21,12 @@ def average(scores: Sequence[Scores]) -> Scores:
     """The mean of each metric that every example has."""
     shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
     return {metric: fmean(each[metric] for each in scores) for metric in shared}
+
+
+def cause_shares(task: Task[Any], diagnoses: Sequence[Diagnosis | None]) -> Scores:
+    """For each cause, the share of all answers that are wrong by it."""
+    causes = [diagnosis.cause for diagnosis in diagnoses if diagnosis]
+    return {cause: causes.count(cause) / len(diagnoses) for cause in task.causes}
 
 
 def score_baselines(task: Task[Any], examples: Sequence[Example]) -> dict[str, Scores]:

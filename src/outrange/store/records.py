@@ -107,6 +107,8 @@ class SplitRecord(Record):
     """The share of test answers that hold a token never seen in training."""
     seconds: float
     reading: Reading | None = None
+    causes: dict[str, float] = {}
+    """For each cause that the task tells apart, the share of all answers that are wrong by it."""
 
 
 class Failure(Record):

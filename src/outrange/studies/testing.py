@@ -12,7 +12,7 @@ from pydantic import Field
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example, Prediction
 from outrange.core.options import Count, Options
-from outrange.scoring.splits import average, score_baselines, score_each
+from outrange.scoring.splits import average, cause_shares, score_baselines, score_each
 from outrange.store.folders import fingerprint
 from outrange.store.records import SplitRecord
 from outrange.studies.setups import Setup
@@ -113,6 +113,11 @@ def score_split(
         }
         for example, prediction, metrics in zip(examples, predictions, scores, strict=True)
     )
+    pairs = zip(examples, predictions, strict=True)
+    diagnoses = [task.diagnose(*pair, exposure.tokens) for pair in pairs]
+    if task.causes:
+        table["cause"] = pd.array([d and d.cause for d in diagnoses], dtype="string")
+        table["first_wrong"] = pd.array([d and d.first_wrong for d in diagnoses], dtype="Int64")
     record = SplitRecord(
         split=split,
         n=len(examples),
@@ -121,6 +126,7 @@ def score_split(
         baselines=score_baselines(task, examples),
         overlap=fmean(example.input in exposure.inputs for example in examples),
         unseen_tokens=fmean(_needs_unseen(task, example, exposure) for example in examples),
+        causes=cause_shares(task, diagnoses),
         seconds=time.monotonic() - started,
     )
     return record, table

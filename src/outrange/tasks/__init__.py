@@ -15,6 +15,14 @@ TASKS = Registry(
     Entry("periodic", "outrange.tasks.periodic:Periodic", "Continue a periodic digit string"),
     Entry("doubling", "outrange.tasks.periodic:Doubling", "Continue cycles that double, mod 10"),
     Entry("sine", "outrange.tasks.sine:Sine", "Spell sin x, digit by digit"),
+    Entry("copy", "outrange.tasks.rearranging:Copy", "Repeat a string"),
+    Entry("reverse", "outrange.tasks.rearranging:Reverse", "Repeat a string backward"),
+    Entry("sort", "outrange.tasks.rearranging:Sort", "Sort a string"),
+    Entry("majority", "outrange.tasks.tallies:Majority", "Name the commonest symbol"),
+    Entry("mode", "outrange.tasks.tallies:Mode", "Name the commonest symbol, once or repeated"),
+    Entry("count", "outrange.tasks.counting:Counting", "Count from one integer to another"),
+    Entry("parity", "outrange.tasks.tallies:Parity", "Say whether the count of ones is odd"),
+    Entry("addition", "outrange.tasks.addition:Addition", "Add two numbers, digit by digit"),
 )
 
 

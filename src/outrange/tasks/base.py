@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import eq
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from outrange.core.errors import InputError, unknown
-from outrange.core.examples import Example, Prediction, Vocabulary, split_tokens
+from outrange.core.examples import Diagnosis, Example, Prediction, Vocabulary, split_tokens
 from outrange.core.options import Count, Options
 from outrange.core.randomness import derive_rng
 
@@ -39,9 +39,9 @@ class Task(ABC, Generic[OptionsT]):
     revision: ClassVar[int] = 1
     """Raise it when the same options give other examples or scores: old runs are not reused."""
     objective: ClassVar[str]
-    headline: ClassVar[str]
+    headline: str
     """The metric that the verdict rests on: a share from 0 to 1."""
-    outside_splits: ClassVar[tuple[str, ...]]
+    outside_splits: tuple[str, ...]
     """Besides train, val and id. One named `far` is tested only when asked for."""
     axes: ClassVar[dict[str, str]] = {}
     """Integer coordinates and their labels: the report draws bars over one, a heatmap over two."""
@@ -49,6 +49,8 @@ class Task(ABC, Generic[OptionsT]):
     """Inputs and answers spell numbers, and the report draws one against the other."""
     needs_generation: ClassVar[bool] = False
     """Its headline rests on the model's own greedy answer."""
+    causes: ClassVar[tuple[str, ...]] = ()
+    """Every cause that `diagnose` can give."""
 
     def __init__(self, options: OptionsT) -> None:
         self.options = options
@@ -84,6 +86,19 @@ class Task(ABC, Generic[OptionsT]):
     def chance(self, example: Example) -> dict[str, float]:
         """Each metric's expected value for a random guess, where that is defined."""
         return {}
+
+    def diagnose(
+        self, example: Example, prediction: Prediction, seen: Collection[str] | None
+    ) -> Diagnosis | None:
+        """Why the answer is wrong, if it is. `seen` are the tokens of training, where known."""
+        return None
+
+    def alignment(self, example: Example) -> dict[int, list[int]] | None:
+        """For the answer tokens that have them, the aligned places in the prompt.
+
+        Attention is scored and stored for a task that gives this.
+        """
+        return None
 
     def cells(self, split: str) -> Sequence[tuple[int, ...]]:
         """The places on `axes` that a split covers."""

@@ -4,12 +4,16 @@ A hash gives every possible input to one of the three. So even an endless traini
 holds a test input, and the training data do not depend on how many tests are drawn.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 _BUCKETS = {"id": (0, 1), "val": (1, 2), "train": (2, 16)}  # sixteenths of the inputs
 # A sixteenth of fewer inputs would be a skewed sample. They are shared, and the report says so.
 MIN_INPUTS_TO_DIVIDE = 1000
+# A share can be empty where nearly every input is likely. The report then gives the overlap.
+MAX_REDRAWS = 100
 
 
 def draw_held_apart(
@@ -23,6 +27,37 @@ def draw_held_apart(
     while len(rows):
         rows = rows[~in_share(split, strings[rows], lengths[rows])]
         strings[rows] = rng.integers(symbols, size=(len(rows), strings.shape[1]))
+    return strings
+
+
+def hold_apart(
+    split: str,
+    count: int,
+    draw: Callable[[int], NDArray[np.int64]],
+    log_chance: Callable[[NDArray[np.int64]], NDArray[np.float64] | float],
+) -> NDArray[np.int64]:
+    """`count` rows from any distribution, with its unlikely rows kept to the split's share.
+
+    A likely row is shared: given to one split, it would make up too much of that one.
+    """
+
+    def unlikely(rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return np.broadcast_to(log_chance(rows) <= -np.log(MIN_INPUTS_TO_DIVIDE - 0.5), len(rows))
+
+    def allowed(rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return in_share(split, rows, np.full(len(rows), rows.shape[1]))
+
+    strings = draw(count)
+    if split not in _BUCKETS:
+        return strings
+    low, high = _BUCKETS[split]
+    places = np.flatnonzero(unlikely(strings) & ~allowed(strings))
+    for _ in range(MAX_REDRAWS):
+        if not len(places):
+            break
+        more = draw((len(places) + 4) * 24 // (high - low))
+        more = more[unlikely(more) & allowed(more)][: len(places)]
+        strings[places[: len(more)]], places = more, places[len(more) :]
     return strings
 
 
