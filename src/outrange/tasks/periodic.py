@@ -127,7 +127,13 @@ class Periodic(TokenTask[PeriodicOptions]):
             f"always period {period}": [self._from_back(example, period) for example in examples]
             for period in self.options.train_periods
         }
-        return {**super().baselines(examples), **fixed}
+        repeated = [self._commonest_digit(example) for example in examples]
+        return {**super().baselines(examples), "the input's commonest digit": repeated, **fixed}
+
+    def _commonest_digit(self, example: Example) -> Prediction:
+        """A short cycle has few different digits, so counting them beats chance at any period."""
+        text = self.spell(np.full(len(example.answer), np.bincount(example.prompt).argmax()))
+        return Prediction(text, text)
 
     def _from_back(self, example: Example, distance: int) -> Prediction:
         """The rule at one fixed distance, applied to the true earlier digits."""
