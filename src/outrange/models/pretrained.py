@@ -23,9 +23,9 @@ FindFile = Callable[[str], Path]
 
 def pretrained_rows(checkpoint: str, symbols: tuple[str, ...]) -> Tensor:
     """One row for each symbol. Only those rows are read from the file."""
-    tokenizers = import_extra("tokenizers", "hf")
-    find = _in_folder(checkpoint) if Path(checkpoint).is_absolute() else _on_hub(checkpoint)
     with _explained(checkpoint):
+        tokenizers = import_extra("tokenizers", "hf")
+        find = _in_folder(checkpoint) if Path(checkpoint).is_absolute() else _on_hub(checkpoint)
         tokenizer = tokenizers.Tokenizer.from_file(str(find(TOKENIZER)))
         # One symbol at a time: in a string, neighbors such as "=-" can merge into one token.
         ids = [tokenizer.token_to_id(symbol) for symbol in symbols]
@@ -68,7 +68,13 @@ def _table_name(names: Iterable[str]) -> str:
 
 
 def _in_folder(folder: str) -> FindFile:
-    return lambda name: Path(folder, name).resolve(strict=True)
+    def find(name: str) -> Path:
+        if not Path(folder, name).is_file():
+            is_folder = Path(folder).is_dir()
+            raise FileNotFoundError(f"it has no {name}" if is_folder else "there is no such folder")
+        return Path(folder, name)
+
+    return find
 
 
 def _on_hub(checkpoint: str) -> FindFile:
