@@ -32,7 +32,11 @@ def check_network(objective: Objective) -> None:
     expected = tuple(one.targets.shape)
     if isinstance(model, TokenModel):
         expected += (len(task.vocabulary),)
-    outputs = objective.outputs(one.batch)
+    outputs = model(one.batch)
+    if not isinstance(outputs, Tensor):
+        raise InputError(
+            f"its output is a {type(outputs).__name__}. Return one tensor of the shape {expected}."
+        )
     if (shape := tuple(outputs.shape)) != expected:
         raise InputError(f"its output has the shape {shape}. It should be {expected}.")
     outputs.sum().backward()
@@ -67,17 +71,24 @@ def check_causal(
     before = logits_after_changing(0, slice(0))
     rounding = 1e-5 * max(1.0, before.nan_to_num().abs().max().item())
     same = partial(torch.allclose, atol=rounding, equal_nan=True)
+    when = " in training" * training
+    if not same(before, logits_after_changing(0, slice(0))):
+        raise InputError(
+            f"it gives two outputs for one input{when}, so it cannot be checked for seeing the "
+            "future. Draw random numbers with torch, and keep no state from one call to the next."
+        )
     first, length = len(example.prompt) if model.reads_whole_prompt else 1, batch.tokens.shape[1]
-    for time in range(first, length, max(1, (length - first) // 8)):
+    # An odd stride meets both halves of a pair, for a layer that leaks within pairs of tokens.
+    for time in range(first, length, (length - first) // 8 | 1):
         if not same(before[:, :time], logits_after_changing(slice(2), slice(time, None))[:, :time]):
             raise InputError(
-                f"it sees the future{' in training' * training}: changing the tokens from position "
+                f"it sees the future{when}: changing the tokens from position "
                 f"{time} on changed its output before that position. "
                 "Let each position use only itself and earlier ones."
             )
     for row in 0, 1:
         if not same(before[row], logits_after_changing(1 - row, slice(None))[row]):
             raise InputError(
-                "it mixes examples: changing one changed its output for another in the batch. "
-                "Tensors are batch × time × width; torch's own layers need batch_first=True."
+                f"it mixes examples{when}: changing one changed its output for another in the "
+                "batch. Tensors are batch × time × width; torch's own layers need batch_first=True."
             )
