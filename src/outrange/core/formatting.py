@@ -32,7 +32,8 @@ def duration(seconds: float | None) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return metric.replace("first_cycle", "first-cycle").replace("_", " ")
+    name = metric.replace("first_cycle", "first-cycle").replace("_", " ")
+    return f"share {name}" if name.startswith("within ") else name
 
 
 def metric_heading(metric: str) -> str:

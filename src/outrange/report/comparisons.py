@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from outrange.report.results import StoredGroup
 from outrange.report.summary import Difference, GroupSummary, by_task
 from outrange.scoring.intervals import t_interval
 from outrange.scoring.splits import Scores
-from outrange.store.records import Published
+from outrange.store.records import GroupEntry, Published
 
 
 def differences(groups: Sequence[GroupSummary]) -> list[Difference]:
@@ -41,20 +42,48 @@ def _by_seed(group: GroupSummary, split: str) -> dict[int, float]:
 
 
 @dataclass(frozen=True)
-class PublishedRow:
+class Ours:
     model: str
-    theirs: Scores
-    ours: Scores
+    scores: Scores
     baseline: Scores
 
 
-def published_rows(published: Published, groups: Sequence[GroupSummary]) -> list[PublishedRow]:
+@dataclass(frozen=True)
+class PublishedRow:
+    model: str
+    theirs: Scores
+    ours: list[Ours]
+    """None where the study lacks the model; several where it has variants or several folders."""
+
+
+def published_rows(
+    published: Published, stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]
+) -> list[PublishedRow]:
     def of(table: dict[str, Scores]) -> Scores:
         metric = published.metric
         return {split: scores[metric] for split, scores in table.items() if metric in scores}
 
-    ours = {group.model: (of(group.splits), of(group.baselines)) for group in groups}
+    ours = [
+        (kept.entry, Ours(group.model, of(group.splits), of(group.baselines)))
+        for kept, group in zip(stored, groups, strict=True)
+    ]
     return [
-        PublishedRow(model, theirs, *ours.get(model, ({}, {})))
+        PublishedRow(
+            model,
+            theirs,
+            [row for entry, row in ours if entry.model == model]
+            or [row for entry, row in ours if _describes(model, entry)],
+        )
         for model, theirs in published.scores.items()
     ]
+
+
+def _describes(label: str, entry: GroupEntry) -> bool:
+    """Whether all that a label says is true of a model, whose own label may say more or less."""
+
+    def words(text: str) -> set[str]:
+        name, _, rest = text.partition(" (")
+        return {name, *filter(None, rest.removesuffix(")").split(", "))}
+
+    options = {f"{key}={value}" for key, value in entry.model_options.items()}
+    return words(label) <= words(entry.model) | options

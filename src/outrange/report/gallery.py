@@ -26,9 +26,9 @@ CAPTIONS = {
     "heatmap": "The score at each place in the range, pooled over seeds. Cells outside both "
     "outlines are extrapolation; a gray cell had no test example.",
     "trend": "The score against a value of the grid. Lines join the means, and dots are seeds.",
-    "profile": "The score at each place in the range. Bars are means, and dots are seeds.",
-    "curve": "The model's own answers (dots) and the right ones (line), with the training range "
-    "shaded. Answers that are not numbers, or lie off the scale, are left out.",
+    "profile": "The score at each place in the range: the mean, and a dot for each seed.",
+    "curve": "The first seed's own answers and the right ones, with the training range shaded. "
+    "Answers that are not numbers, or lie off the scale, are left out.",
     "scores": "The score on each split. Bars are means over seeds, and vertical lines their 95% "
     "t intervals, cut off at 0 and 100.",
     "loss": "Loss during training, one line for each seed and split. Outside splits are logged "

@@ -15,6 +15,7 @@ from outrange.report.results import Results, StoredGroup
 from outrange.report.samples import samples_of
 from outrange.report.summary import GroupSummary, Summary, splits_of
 from outrange.scoring.splits import Scores, average
+from outrange.store.records import Published
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Section:
     stored: Sequence[StoredGroup]
     groups: Sequence[GroupSummary]
     pictures: Sequence[Picture]
+
+    def published(self) -> list[Published]:
+        """Those of every folder, each once."""
+        tables = (table for group in self.stored for table in group.task.published)
+        return list({table.model_dump_json(): table for table in tables}.values())
 
     def baselines(self) -> dict[str, dict[str, Scores]]:
         """Every baseline, by name and split, averaged over the runs."""

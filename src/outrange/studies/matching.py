@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from outrange.core.errors import InputError
+from outrange.core.errors import InputError, located
 from outrange.models.base import count_parameters
 from outrange.store.folders import fingerprint
 from outrange.studies.setups import Setup
@@ -46,7 +46,8 @@ class Matcher:
 
         @cache
         def at(value: int) -> Setup:
-            options = type(part.options).parse({**dict(part.options), option: value})
+            with located(f"with {option} = {value}"):
+                options = type(part.options).parse({**dict(part.options), option: value})
             return replace(setup, model_part=replace(part, options=options))
 
         tried = [64, 128]

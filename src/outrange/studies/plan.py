@@ -17,7 +17,7 @@ from outrange.store.folders import StudyFolder
 from outrange.store.records import CodePath
 from outrange.studies.costs import training_seconds
 from outrange.studies.groups import Group, expand
-from outrange.studies.published import PublishedTable, parse_published
+from outrange.studies.published import PublishedTable, check_published, parse_published
 from outrange.studies.setups import Setup
 from outrange.studies.study_file import Study, StudySource, load_study
 
@@ -46,6 +46,10 @@ def check_study(
             for trial in group.trials:
                 with located(group.label), faults_as_input_errors():
                     needs[trial.run_name] = _check_setup(trial.setup, group)
+        # An override can take away the task that a table names, and the table then goes with it.
+        kept = [t for t in published if not overrides or any(map(t.is_for, groups))]
+        with faults_as_input_errors():
+            check_published(kept, groups)
     return CheckedStudy(file.study, thresholds, published, groups, device, needs)
 
 

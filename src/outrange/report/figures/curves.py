@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
+from outrange.core.formatting import percent
 from outrange.report.figures.style import COLORS, SHADE, wrap
 from outrange.report.results import StoredGroup
 
@@ -15,7 +18,7 @@ def draw_curves(groups: Sequence[StoredGroup]) -> Figure | None:
     runs = {g.model: run for g in groups if (run := next((r for r in g.runs if r.tests), None))}
     if not (groups[0].task.draws_curve and runs):
         return None
-    figure = Figure(figsize=(7.2, 0.6 + 1.6 * len(runs)), layout="constrained")
+    figure = Figure(figsize=(7.2, 1.1 + 1.4 * len(runs)), layout="constrained")
     column = figure.subplots(len(runs), sharex=True, squeeze=False)[:, 0]
     for axes, (model, run), color in zip(column, runs.items(), COLORS, strict=False):
         tables = {split: _numbers(run.examples(split).head(MAX_POINTS)) for split in run.tests}
@@ -27,8 +30,18 @@ def draw_curves(groups: Sequence[StoredGroup]) -> Figure | None:
         low, high = points["right"].agg(["min", "max"])
         margin = 0.15 * (high - low) or 1
         axes.set(ylim=(low - margin, high + margin), xmargin=0, ylabel="answer")
-        axes.set_title(f"{wrap(model, 70)}, seed {run.entry.seed}")
+        axes.set_title(f"{wrap(model, 50)}, seed {run.entry.seed}", loc="left")
+        if hidden := 1 - points["given"].between(low - margin, high + margin).mean():
+            axes.set_title(f"{percent(hidden)}% of answers left out", loc="right", fontsize=8)
     column[-1].set_xlabel("input")
+    figure.suptitle(wrap(groups[0].task.label, 80))
+    handles = [
+        Line2D([], [], color="black", linewidth=0.7),
+        Line2D([], [], color="#555555", marker=".", markersize=3, linestyle=""),
+        Patch(color=SHADE),
+    ]
+    labels = ["right answer", "model's answer", "training range"]
+    figure.legend(handles, labels, loc="outside lower center", ncols=3)
     return figure
 
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
+    "figure.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,

@@ -6,11 +6,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from outrange.core.formatting import metric_name
-from outrange.report.figures.style import COLORS, panels, wrap
+from outrange.report.figures.style import COLORS, wrap
 from outrange.report.results import StoredGroup
 from outrange.report.summary import GroupSummary, splits_of
 
 Series = dict[str, dict[float, GroupSummary]]
+# Lines stay apart in gray print too.
+MARKERS = "osD^vPX<>"
 
 
 def draw_trends(
@@ -24,14 +26,16 @@ def draw_trends(
                 rest = [f"{k}={v}" for k, v in group.entry.grid.items() if k != key]
                 series.setdefault(", ".join([group.family, *rest]), {})[value] = summary
         if len(series) <= len(COLORS) and any(len(line) > 1 for line in series.values()):
-            yield _draw(key, series, splits_of(summaries), summaries[0].headline)
+            yield _draw(key, series, splits_of(summaries), summaries[0])
 
 
-def _draw(key: str, series: Series, splits: Sequence[str], metric: str) -> Figure:
-    figure, axes_list = panels(len(splits), height=2.7)
+def _draw(key: str, series: Series, splits: Sequence[str], first: GroupSummary) -> Figure:
+    metric = first.headline
+    figure = Figure(figsize=(7.2, 2.9 + 0.07 * len(series)), layout="constrained")
+    axes_list = figure.subplots(1, len(splits), sharey=True, squeeze=False)[0]
     values = sorted({value for line in series.values() for value in line})
     for axes, split in zip(axes_list, splits, strict=True):
-        for line, color in zip(series.values(), COLORS, strict=False):
+        for line, color, marker in zip(series.values(), COLORS, MARKERS, strict=False):
             points = [(values.index(v), line[v]) for v in sorted(line) if split in line[v].splits]
             places = [place for place, _ in points]
             axes.plot(places, [100 * g.splits[split][metric] for _, g in points], color=color)
@@ -40,10 +44,12 @@ def _draw(key: str, series: Series, splits: Sequence[str], metric: str) -> Figur
                 seeds = [
                     100 * run.splits[split][metric] for run in group.runs if split in run.splits
                 ]
-                axes.plot([place] * len(seeds), seeds, "o", color=color, ms=3, clip_on=False)
+                axes.plot([place] * len(seeds), seeds, marker, color=color, ms=3, clip_on=False)
         axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
-        axes.set(title=split, xlabel=key, ylim=(0, 103), ylabel=f"{metric_name(metric)} (%)")
-    handles = [Line2D([], [], color=color) for color in COLORS[: len(series)]]
+        axes.set(title=split, xlabel=key, ylim=(0, 103), xmargin=0.1)
+    axes_list[0].set_ylabel(f"{metric_name(metric)} (%)")
+    figure.suptitle(wrap(first.task, 80))
+    handles = [Line2D([], [], color=COLORS[n], marker=MARKERS[n], ms=3) for n in range(len(series))]
     handles.append(Line2D([], [], color="black", linestyle="dashed", linewidth=0.8))
     figure.legend(
         handles, [*map(wrap, series), "best baseline"], loc="outside lower center", ncols=3
