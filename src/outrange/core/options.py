@@ -57,15 +57,20 @@ class Options(BaseModel):
             first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
             raise InputError(_explain(first, cls)) from None
 
-    def deciding_values(self) -> dict[str, Any]:
-        """The values that can change a run's weights, defaults included."""
+    def naming_values(self) -> dict[str, Any]:
+        """Every value but those of later options that keep the old behavior."""
         fields = type(self).model_fields
         return {
             key: value
             for key, value in self.model_dump(mode="json").items()
-            if NotInRunName not in fields[key].metadata
-            and AddedLater(getattr(self, key)) not in fields[key].metadata
+            if AddedLater(getattr(self, key)) not in fields[key].metadata
         }
+
+    def deciding_values(self) -> dict[str, Any]:
+        """The values that can change a run's weights, defaults included."""
+        fields = type(self).model_fields
+        values = self.naming_values().items()
+        return {key: value for key, value in values if NotInRunName not in fields[key].metadata}
 
     def references(self) -> dict[str, str]:
         """The options that name a user's own code."""

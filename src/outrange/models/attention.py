@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
-from outrange.models.context import Cache, Context
+from outrange.models.context import Context
 from outrange.models.score_biases import ScoreBias
 
 
@@ -27,24 +27,35 @@ class Attention(nn.Module):
             q, k = _turn(q, context.rotation), _turn(k, context.rotation)
         parts = [q, k, v, *([self.bias.marks(x, context)] if self.bias else [])]
         groups = zip(*map(context.layout.split, parts), strict=True)
-        mixed = context.layout.join([self._attend(context.cache, *group) for group in groups])
+        mixed = context.layout.join([self._attend(context, *group) for group in groups])
         output: Tensor = self.output(mixed.flatten(1))
         return output
 
     def _attend(
-        self, cache: Cache | None, q: Tensor, k: Tensor, v: Tensor, marks: Tensor | None = None
+        self, context: Context, q: Tensor, k: Tensor, v: Tensor, marks: Tensor | None = None
     ) -> Tensor:
         q, k, v = (part.transpose(1, 2) for part in (q, k, v))  # examples × heads × time × width
-        if cache is not None:
+        if (cache := context.cache) is not None:
             k, v = cache.append(self, "keys", k), cache.append(self, "values", v)
         queries, mask = q.shape[2], None
         if self.bias and marks is not None:
             marks = marks if cache is None else cache.append(self, "marks", marks)
             later = torch.full((queries, k.shape[2]), -torch.inf, device=q.device)
             mask = (self.bias(marks, queries) + later.triu(1 + k.shape[2] - queries)).to(q.dtype)
+        if context.maps is not None:
+            context.maps.append(_weights(q, k, mask))
         dropout = self.dropout if self.training else 0.0
         causal = mask is None and queries > 1  # a lone query is the newest token: it sees all
         return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal).transpose(1, 2)
+
+
+def _weights(q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
+    """What the fused kernel uses and does not give back."""
+    scores = q @ k.mT / q.shape[-1] ** 0.5
+    if mask is None:
+        mask = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
+    weights: Tensor = (scores + mask).softmax(-1)
+    return weights
 
 
 def _turn(x: Tensor, rotation: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from outrange.core.options import Count, NameOrReference, Natural
 from outrange.core.sources import is_reference, load_reference
 from outrange.models import positions, score_biases
 from outrange.models.attention import Attention, check_heads
+from outrange.models.batch import Layout, TokenBatch
 from outrange.models.blocks import Block, PlainMixer
 from outrange.models.context import Context
 from outrange.models.prompt import PromptConvolution
@@ -110,10 +111,14 @@ class AttentionStack(Stack[OptionsT]):
         self.norm = nn.LayerNorm(width) if options.final_norm else nn.Identity()
         self.head = nn.Linear(width, len(vocabulary))
 
+    @property
+    def attention_dropout(self) -> float:
+        return self.options.dropout
+
     def new_mixer(self, bias: score_biases.ScoreBias | None) -> nn.Module:
         options = self.options
         if options.mixer == "attention":
-            return Attention(options.width, options.heads, options.dropout, bias)
+            return Attention(options.width, options.heads, self.attention_dropout, bias)
         return PlainMixer(load_reference(options.mixer)(options.width, **options.mixer_options))
 
     @abstractmethod
@@ -148,6 +153,15 @@ class AttentionStack(Stack[OptionsT]):
             x = block(x, context)
         logits: Tensor = self.head(self.norm(x))
         return logits
+
+    def attention_maps(self, batch: TokenBatch) -> Tensor | None:
+        if self.options.mixer != "attention":
+            return None
+        maps: list[Tensor] = []
+        layout = Layout.rectangle(*batch.layout.shape)
+        x = self.embed(batch.tokens, batch.answer_starts, batch.longest_prompt)
+        self.logits(layout.flatten(x), Context(layout, maps=maps), batch.lengths)
+        return torch.stack(maps, dim=1)
 
     def check_length(self, length: int) -> None:
         self.positions.check_length(length)

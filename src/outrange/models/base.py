@@ -70,6 +70,10 @@ class TokenModel(Model[OptionsT]):
         """
         return None
 
+    def attention_maps(self, batch: TokenBatch) -> Tensor | None:
+        """Attention weights, for scoring its heads: examples × layers × heads × time × time."""
+        return None
+
     def new_cache(self, length: int) -> Any:
         """The state for decoding sequences of up to `length` tokens."""
         raise NotImplementedError

@@ -34,6 +34,8 @@ class Context:
     positions: Tensor | None = None
     shared: dict[str, Tensor] = field(default_factory=dict)
     """What one layer leaves for later layers of the same pass."""
+    maps: list[Tensor] | None = None
+    """If given, each attention layer adds its weights to it: examples × heads × time × time."""
 
     def state(self, layer: nn.Module, name: str = "state") -> Tensor | None:
         """What the layer kept at the last decoding step, if there was one."""

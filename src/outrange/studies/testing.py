@@ -57,7 +57,7 @@ class EvalSettings(Options):
     def test_names(self, setup: Setup) -> dict[str, str]:
         """Tests are named apart from the run, so a new test trains nothing."""
         task, model = (
-            part.identity(part.options.model_dump(mode="json"))
+            part.identity(part.options.naming_values())
             for part in (setup.task_part, setup.model_part)
         )
         with located(f"task {setup.task_part.name}"):
@@ -116,8 +116,8 @@ def score_split(
     pairs = zip(examples, predictions, strict=True)
     diagnoses = [task.diagnose(*pair, exposure.tokens) for pair in pairs]
     if task.causes:
-        table["cause"] = pd.array([d and d.cause for d in diagnoses], dtype="string")
-        table["first_wrong"] = pd.array([d and d.first_wrong for d in diagnoses], dtype="Int64")
+        table["cause"] = pd.array([d.cause if d else None for d in diagnoses], "string")
+        table["first_wrong"] = pd.array([d.first_wrong if d else None for d in diagnoses], "Int64")
     record = SplitRecord(
         split=split,
         n=len(examples),
