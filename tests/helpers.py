@@ -79,10 +79,11 @@ curve_points = 2
 """
 
 
-def small_setup(model="transformer", options=None, task=None, train=None):
+def small_setup(model="transformer", options=None, task=None, train=None, task_name="coper"):
+    task = {**(SMALL_TASK if task_name == "coper" else {}), **(task or {})}
     options = {**SMALL_MODELS.get(model, {}), **(options or {})}
     return Setup(
-        Component.resolve("task", "coper", {**SMALL_TASK, **(task or {})}, Path.cwd()),
+        Component.resolve("task", task_name, task, Path.cwd()),
         Component.resolve("model", model, options, Path.cwd()),
         TrainSettings.parse({"steps": 6, "batch_size": 8, **(train or {})}),
     )

@@ -10,7 +10,14 @@ from typing import Any
 from outrange.core.errors import InputError, located, shorten
 from outrange.core.examples import Example, Prediction
 from outrange.scoring.prediction_files import Row, read_predictions
-from outrange.scoring.splits import Scores, average, best_baseline, score_baselines, score_each
+from outrange.scoring.splits import (
+    Scores,
+    average,
+    best_baseline,
+    cause_shares,
+    score_baselines,
+    score_each,
+)
 from outrange.scoring.verdicts import Evidence, Thresholds, judge, judge_far
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
@@ -26,6 +33,8 @@ class ScoredFile:
     baselines: dict[str, Scores]
     """For each split, the best baseline's score on each metric."""
     skill: dict[str, float | None]
+    causes: dict[str, Scores]
+    """For each split, the share of answers that are wrong by each cause that the task knows."""
 
 
 def score(
@@ -43,13 +52,15 @@ def score(
         examples[split].append(example)
         predictions[split].append(Prediction(row.pred, row.generated))
 
-    splits, baselines, evidence = {}, {}, {}
+    splits, baselines, evidence, causes = {}, {}, {}, {}
     for name in filter(examples.__contains__, rule.splits):
         means = average(score_each(rule, examples[name], predictions[name]))
         trivial = score_baselines(rule, examples[name])
         splits[name] = {"n": len(examples[name]), **means}
         baselines[name] = {metric: best_baseline(trivial, metric)[1] for metric in means}
         evidence[name] = Evidence(means[rule.headline], baselines[name][rule.headline])
+        pairs = zip(examples[name], predictions[name], strict=True)
+        causes[name] = cause_shares(rule, [rule.diagnose(*pair, None) for pair in pairs])
     return ScoredFile(
         headline=rule.headline,
         verdict=judge(evidence, thresholds),
@@ -57,6 +68,7 @@ def score(
         splits=splits,
         baselines=baselines,
         skill={name: split.skill(thresholds) for name, split in evidence.items()},
+        causes=causes,
     )
 
 
@@ -67,7 +79,7 @@ def _check(task: Task[Any], row: Row) -> tuple[str, Example]:
             f"the target {shorten(row.target, 24)!r} ({len(row.target)} characters) disagrees "
             f"with the task's rule, which gives {shorten(example.target, 24)!r} "
             f"({len(example.target)}). Give the options that the file was made with, "
-            "as in --set rule=NAME or cycles=N, and keep targets as text."
+            "as in --set KEY=VALUE, and keep targets as text."
         )
     split = task.split_of(example)
     if split is None:

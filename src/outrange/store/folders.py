@@ -9,6 +9,7 @@ import pandas as pd
 from filelock import FileLock
 
 from outrange.core.errors import InputError
+from outrange.store.attention import HeadAttention
 from outrange.store.files import check_writable, replacing, write_file
 from outrange.store.records import (
     Environment,
@@ -86,6 +87,12 @@ class RunFolder:
                 f"{path} is missing or damaged. Delete {name}.json beside it, "
                 "and run the study again."
             ) from error
+
+    def attention(self, name: str) -> HeadAttention | None:
+        return HeadAttention.read(self.path / "tests" / f"{name}.attention.npz")
+
+    def save_attention(self, name: str, attention: HeadAttention) -> None:
+        attention.write(self.path / "tests" / f"{name}.attention.npz")
 
     def save_test(self, name: str, record: SplitRecord, examples: pd.DataFrame) -> None:
         with replacing(self.path / "tests" / f"{name}.parquet") as partial:

@@ -25,6 +25,7 @@ from outrange.models.base import Model, Predictor, count_parameters
 from outrange.store.files import remove_partial_files, write_file
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath, FitRecord
+from outrange.studies.heads import record_attention
 from outrange.studies.progress import Reporter
 from outrange.studies.reading import record_reading
 from outrange.studies.setups import Setup, copy_of
@@ -149,6 +150,8 @@ class Run:
         exposure = measure_exposure(task, trained_on, tests)
         reporter.note(f"{self.label}: testing on {', '.join(names)}")
         for split, examples in tests.items():
+            # A task may only have estimated its longest example.
+            model.check_length(max(example.length for example in examples))
             torch.manual_seed(derive_seed(self.seed, f"test/{split}"))
             record, table = score_split(
                 task,
@@ -157,6 +160,8 @@ class Run:
                 lambda some: predict_examples(self.setup, model, path, some, self.eval.generate),
                 exposure,
             )
+            if attention := record_attention(model, task, examples, path.device):
+                self.folder.save_attention(names[split], attention)
             reading = record_reading(model, task.vocabulary, examples, path.device)
             self.folder.save_test(
                 names[split], record.model_copy(update={"reading": reading}), table

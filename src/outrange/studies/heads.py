@@ -1,0 +1,89 @@
+"""Scores each attention head on a few test examples, and keeps the maps of the first."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from outrange.core.examples import Example
+from outrange.models.base import Model, TokenModel
+from outrange.models.batch import TokenBatch
+from outrange.store.attention import HeadAttention
+from outrange.tasks.base import Task
+
+EXAMPLES = 8
+MAX_TOKENS = 1024  # maps grow with the square of it
+
+
+def record_attention(
+    model: Model[Any], task: Task[Any], examples: Sequence[Example], device: str
+) -> HeadAttention | None:
+    """With the true earlier tokens given. The examples are the first, whatever their scores."""
+    chosen = [example for example in examples if example.length <= MAX_TOKENS][:EXAMPLES]
+    if not (chosen and isinstance(model, TokenModel)):
+        return None
+    induction, aligned, maps = _Mass(), _Mass(), []
+    for example in chosen:
+        if (alignment := task.alignment(example)) is None:
+            return None
+        with torch.no_grad():
+            found = model.eval().attention_maps(
+                TokenBatch.collate([example], torch.device(device))[0]
+            )
+        if found is None:
+            return None
+        maps.append(found[0, :, :, len(example.prompt) - 1 :].float().cpu().numpy())
+        induction.add(maps[-1], _induction_places(example))
+        aligned.add(maps[-1], _aligned_places(example, alignment))
+        del maps[1:]
+    first = chosen[0]
+    symbols = task.vocabulary.symbols
+    return HeadAttention(
+        induction=induction.by_head,
+        aligned=aligned.by_head,
+        induction_chance=induction.chance,
+        aligned_chance=aligned.chance,
+        tokens=[symbols[token] for token in (*first.prompt, *first.answer)],
+        answer_start=len(first.prompt),
+        maps=maps[0].astype(np.float16),
+    )
+
+
+class _Mass:
+    """The mean attention on some places, over the steps that have any."""
+
+    def __init__(self) -> None:
+        self._sums: list[NDArray[np.float32]] = []
+        self._even: list[float] = []
+
+    def add(self, maps: NDArray[np.float32], places: NDArray[np.bool_]) -> None:
+        steps, time = places.shape
+        visible = np.arange(time - steps, time) + 1
+        self._sums.append((maps * places).sum(axis=(2, 3)))
+        self._even += (places.sum(axis=1) / visible)[places.any(axis=1)].tolist()
+
+    @property
+    def by_head(self) -> NDArray[np.float32]:
+        means: NDArray[np.float32] = np.sum(self._sums, axis=0) / (len(self._even) or np.nan)
+        return means
+
+    @property
+    def chance(self) -> float:
+        return sum(self._even) / (len(self._even) or np.nan)
+
+
+def _induction_places(example: Example) -> NDArray[np.bool_]:
+    """answer steps × places: those just after an earlier copy of the step's own token."""
+    tokens = np.concatenate([example.prompt, example.answer[:-1]])
+    follows = np.zeros((len(tokens), len(tokens)), bool)
+    follows[:, 1:] = tokens[:, None] == tokens[:-1]
+    return np.tril(follows)[len(example.prompt) - 1 :]
+
+
+def _aligned_places(example: Example, alignment: Mapping[int, list[int]]) -> NDArray[np.bool_]:
+    places = np.zeros((len(example.answer), example.length - 1), bool)
+    for step, aligned in alignment.items():
+        places[step, aligned] = True
+    return places
