@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from outrange.models.base import TokenModel as TokenModel
     from outrange.models.batch import NumberBatch as NumberBatch
     from outrange.models.batch import TokenBatch as TokenBatch
+    from outrange.rasp.catalog import CatalogEntry as CatalogEntry
+    from outrange.rasp.catalog import program_catalog as program_catalog
+    from outrange.rasp.catalog import select_programs as select_programs
+    from outrange.rasp.enumerator import Enumeration as Enumeration
+    from outrange.rasp.enumerator import enumerate_programs as enumerate_programs
+    from outrange.rasp.interpreter import run_program as run_program
+    from outrange.rasp.interpreter import run_program_batch as run_program_batch
+    from outrange.rasp.language import Program as Program
+    from outrange.rasp.parser import parse_program as parse_program
     from outrange.report.build import Report as Report
     from outrange.report.build import build_report as build_report
     from outrange.scoring.external import ScoredFile as ScoredFile
@@ -44,6 +53,11 @@ _EXPORTS = {
     "core.options": ("Options",),
     "models.base": ("Predictor", "Regressor", "TokenModel"),
     "models.batch": ("NumberBatch", "TokenBatch"),
+    "rasp.catalog": ("CatalogEntry", "program_catalog", "select_programs"),
+    "rasp.enumerator": ("Enumeration", "enumerate_programs"),
+    "rasp.interpreter": ("run_program", "run_program_batch"),
+    "rasp.language": ("Program",),
+    "rasp.parser": ("parse_program",),
     "report.build": ("Report", "build_report"),
     "scoring.external": ("ScoredFile", "score"),
     "scoring.verdicts": ("Thresholds",),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import outrange
-from outrange.cli import printing
+from outrange.cli import printing, rasp
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
 
@@ -26,6 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(rasp.app, name="rasp")
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 Device = Annotated[str, typer.Option(help="auto (CUDA, else MPS, else the CPU), cpu, cuda:1, ...")]

@@ -1,5 +1,6 @@
 """Results as they appear in a terminal."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
 
 if TYPE_CHECKING:
-    from outrange import Answer, Listed, Plan, Report, ScoredFile
+    from outrange import Answer, CatalogEntry, Enumeration, Listed, Plan, Report, ScoredFile
 
 _TONES = {"generalizes": "green", "partial": "yellow", "unstable": "yellow", "memorized": "red"}
 
@@ -104,6 +105,30 @@ def print_scores(scored: "ScoredFile") -> None:
             print(f"{split} is left out of the verdict: a trivial baseline solves it.")
     if scored.verdict == "uninformative":
         print("A verdict needs rows of id and of an outside split that no baseline solves.")
+
+
+def print_enumeration(found: "Enumeration", with_programs: bool, as_json: bool) -> None:
+    if as_json:
+        keys = ("by", "semantics", "probe_length", "long_probes", "seed", "counts")
+        programs = {"programs": list(map(str, found.programs))} if with_programs else {}
+        print(json.dumps({key: getattr(found, key) for key in keys} | programs))
+    elif with_programs:
+        print(*found.programs, sep="\n")
+    else:
+        rows = [[str(level), count(new)] for level, new in enumerate(found.counts, 1)]
+        _print_table([found.by, "new programs"], [*rows, ["all", count(sum(found.counts))]])
+
+
+def print_selection(entries: Sequence["CatalogEntry"]) -> None:
+    rows = [
+        [
+            *(e.program, str(e.depth), str(e.size), f"{e.entropy:.2f}"),
+            *("yes" if holds else "no" for holds in (e.needs_unseen, e.distinct, e.length_only)),
+        ]
+        for e in entries
+    ]
+    header = ["program", "depth", "size", "entropy", "needs unseen", "distinct", "length only"]
+    _print_table(header, rows)
 
 
 def print_answer(answer: "Answer") -> None:

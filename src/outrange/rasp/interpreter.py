@@ -24,11 +24,11 @@ def run_program(
     for value in row:
         if not (isinstance(value, int | np.integer) and _INT64.min <= value <= _INT64.max):
             raise InputError(f"the input holds {shorten(repr(value))}. Give 64-bit integers.")
-    output: list[int] = run_batch(program, np.array([row], np.int64), semantics)[0].tolist()
+    output: list[int] = run_program_batch(program, np.array([row], np.int64), semantics)[0].tolist()
     return output
 
 
-def run_batch(
+def run_program_batch(
     program: Program | str, inputs: NDArray[np.integer], semantics: str = "causal"
 ) -> NDArray[np.int64]:
     """The outputs on inputs of one length, both as examples × positions."""
@@ -48,14 +48,17 @@ class Interpreter:
     def __init__(self, inputs: Values, semantics: Semantics) -> None:
         self.inputs = inputs
         self.semantics = semantics
+        self._shallow: dict[Program, Values] = {}
 
     def run(self, program: Program) -> Values:
         return self._sequence(program, {})
 
     def _sequence(self, program: Program, known: dict[Program, Values]) -> Values:
-        if program not in known:
-            known[program] = self._compute(program, known)
-        return known[program]
+        # Only a few dozen programs are this shallow, and most others are built on them.
+        store = self._shallow if program.depth <= 2 else known
+        if (values := store.get(program)) is None:
+            values = store[program] = self._compute(program, known)
+        return values
 
     def _compute(self, program: Program, known: dict[Program, Values]) -> Values:
         def run(part: Program) -> Values:
