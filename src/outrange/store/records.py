@@ -163,6 +163,8 @@ class GroupEntry(Part):
     train: dict[str, Any] | None
     runs: list[RunEntry]
     trials: list[TrialEntry]
+    facts: dict[str, Any] = {}
+    """What the task says of itself, such as a program's depth and entropy."""
 
 
 class StudyRecord(Record):

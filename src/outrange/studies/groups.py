@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
@@ -21,6 +21,14 @@ from outrange.studies.testing import EvalSettings
 MAX_RUNS = 100_000
 # Fixed, so that adding or reordering seeds repeats no trial.
 TUNING_SEED = 0
+
+
+@runtime_checkable
+class TaskFamily(Protocol):
+    """A task class of which one [[tasks]] table can stand for several tasks."""
+
+    def members(self, options: Any) -> Mapping[str, Options]:
+        """A class method: each task's options by its label, or nothing if the table is one task."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,11 @@ class Group:
         return f"{self.model_label} on {self.task_label}"
 
     @property
+    def facts(self) -> dict[str, Any]:
+        """The task's `facts`, if it has any: JSON values that are stored for the report."""
+        return dict(getattr(self.trials[0].setup.task, "facts", {}))
+
+    @property
     def competing(self) -> tuple[Trial, ...]:
         return self.trials if len(self.trials) > 1 else ()
 
@@ -71,19 +84,19 @@ class Group:
 def expand(study: Study, base: Path) -> list[Group]:
     grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
     _check_axes(study, grid, tune, base)
-    sizes = [len(values) for values in (study.tasks, study.models, *grid.values(), *tune.values())]
-    if (runs := math.prod(sizes) * len(study.seeds)) > MAX_RUNS:
-        raise InputError(f"it has {runs:,} runs, past the limit of {MAX_RUNS:,}. Split the study.")
+    _check_run_count(study, grid, tune)
 
     # A key that reaches only some models makes the others come up again and again.
     found: dict[str, tuple[tuple[int, int], Group, Variant, Variant]] = {}
     matcher = Matcher()
-    for chosen, point in _points(study, grid, base):
+    for chosen, written in _points(study, grid, base):
+        point = _with_members(written, base)
+        _check_run_count(point, grid, tune)
         tunings = list(_points(point, tune, base))
         for t, m in product(range(len(point.tasks)), range(len(point.models))):
             entry, trials = point.models[m], _trials(tunings, t, m, base, matcher)
             family = entry["name"] + f" ({entry.get('label')})" * ("label" in entry)
-            own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, point, m, base)}
+            own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, written, m, base)}
             group = Group("", "", _eval(point, t), trials, family, own)
             task, model = _variants(point, t, m, group, study.train)
             key = fingerprint([[part.name, part.label, part.values] for part in (task, model)])
@@ -97,6 +110,33 @@ def expand(study: Study, base: Path) -> list[Group]:
             groups, label_variants(tasks), label_variants(models), strict=True
         )
     ]
+
+
+def _check_run_count(study: Study, grid: Table, tune: Table) -> None:
+    sizes = [len(values) for values in (study.tasks, study.models, *grid.values(), *tune.values())]
+    if (runs := math.prod(sizes) * len(study.seeds)) > MAX_RUNS:
+        raise InputError(f"it has {runs:,} runs, past the limit of {MAX_RUNS:,}. Split the study.")
+
+
+def _with_members(study: Study, base: Path) -> Study:
+    """The study with one [[tasks]] table for each task."""
+    tasks = [member for entry in study.tasks for member in _members(entry, base)]
+    return study.model_copy(update={"tasks": tasks})
+
+
+def _members(entry: Table, base: Path) -> list[Table]:
+    written = _options("tasks", entry)
+    task = Component.resolve("task", entry["name"], written, base)
+    if not isinstance(task.kind, TaskFamily):
+        return [entry]
+    with located(f"task {entry['name']}"), faults_as_input_errors():
+        members = task.kind.members(task.options)
+    kept = {key: value for key, value in entry.items() if key not in written}
+    prefix = f"{entry['label']}, " if "label" in entry else ""
+    return [
+        {**kept, **options.model_dump(mode="json"), "label": prefix + label}
+        for label, options in members.items()
+    ] or [entry]
 
 
 def _axes(table: str, written: Table) -> dict[str, list[Any]]:
