@@ -23,6 +23,7 @@ TASKS = Registry(
     Entry("count", "outrange.tasks.counting:Counting", "Count from one integer to another"),
     Entry("parity", "outrange.tasks.tallies:Parity", "Say whether the count of ones is odd"),
     Entry("addition", "outrange.tasks.addition:Addition", "Add two numbers, digit by digit"),
+    Entry("rasp", "outrange.tasks.rasp:Rasp", "Give the output of a RASP-L program"),
 )
 
 
