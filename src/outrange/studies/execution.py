@@ -153,6 +153,7 @@ def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> Gro
         model=group.model_label,
         family=group.family,
         grid=dict(group.grid),
+        facts=group.facts,
         model_options=config.model.options,
         train=config.train,
         runs=[RunEntry(seed=run.seed, run=run.folder.path.name, tests=tests) for run in runs],
