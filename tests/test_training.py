@@ -75,6 +75,7 @@ def test_the_rate_warms_up_holds_and_decays():
     "change",
     [
         {"steps": 7},
+        {"optimizer": "muon"},
         {"batch_size": 9},
         {"learning_rate": 0.01},
         {"warmup_steps": 0},

@@ -14,17 +14,11 @@ from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
 from outrange.engine.data import training_examples
 from outrange.engine.objectives import Objective
+from outrange.engine.optimizers import new_optimizer
 
 
 def make_optimizer(objective: Objective) -> torch.optim.Optimizer:
-    settings = objective.settings
-    return torch.optim.AdamW(
-        [parameter for parameter in objective.model.parameters() if parameter.requires_grad],
-        lr=settings.learning_rate,
-        betas=settings.betas,
-        weight_decay=settings.weight_decay,
-        fused=True,
-    )
+    return new_optimizer(objective.model, objective.settings)
 
 
 def accumulate_gradients(objective: Objective, examples: Sequence[Example]) -> Tensor:
@@ -44,10 +38,10 @@ def take_step(
 ) -> Tensor:
     optimizer.zero_grad()
     loss = accumulate_gradients(objective, examples)
-    (group,) = optimizer.param_groups
     if objective.settings.clip_norm:
-        torch.nn.utils.clip_grad_norm_(group["params"], objective.settings.clip_norm)
-    group["lr"] = objective.settings.rate_at(step)
+        torch.nn.utils.clip_grad_norm_(objective.model.parameters(), objective.settings.clip_norm)
+    for group in optimizer.param_groups:
+        group["lr"] = objective.settings.rate_at(step)
     optimizer.step()
     return loss
 

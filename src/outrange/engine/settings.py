@@ -14,7 +14,9 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 
 class TrainSettings(Options):
     steps: Count = 2000
-    """The number of AdamW steps."""
+    """The number of optimizer steps."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """adamw, or muon: orthogonalized momentum for the hidden matrices, and AdamW for the rest."""
     batch_size: Count = Field(32, le=65_536)
     """Examples in a step."""
     learning_rate: float = Field(1e-3, gt=0, strict=True)

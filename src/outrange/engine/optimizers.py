@@ -1,0 +1,63 @@
+"""AdamW, alone or with Muon on the hidden matrices."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from outrange.engine.settings import TrainSettings
+from outrange.models.embeddings import TokenEmbedding
+
+MUON_MOMENTUM = 0.95
+# A matrix with a shorter side has too few directions for Muon to even out.
+MIN_MUON_SIDE = 16
+
+
+def new_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    values: dict[str, Any] = {
+        "lr": settings.learning_rate,
+        "betas": settings.betas,
+        "weight_decay": settings.weight_decay,
+        "fused": True,
+    }
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(trained, **values)
+    look_ups = [part for part in model.modules() if isinstance(part, nn.Embedding | TokenEmbedding)]
+    hidden = {p for p in trained if p.ndim == 2 and min(p.shape) >= MIN_MUON_SIDE}
+    hidden -= {part.weight for part in look_ups}
+    groups = [
+        {"params": [parameter for parameter in trained if (parameter in hidden) == is_hidden]}
+        for is_hidden in (False, True)
+    ]
+    return AdamWithMuon(groups, **values)
+
+
+class AdamWithMuon(torch.optim.AdamW):
+    """The second group is Muon's. torch's own Muon works in bf16, which most CPUs only emulate."""
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        group = self.param_groups[1]
+        matrices = [matrix for matrix in group["params"] if matrix.grad is not None]
+        for matrix in matrices:
+            gradient, matrix.grad = matrix.grad, None  # so that AdamW passes over it
+            if "momentum" not in (state := self.state[matrix]):
+                state.update(momentum=torch.zeros_like(matrix), step=torch.zeros(()))
+            momentum = state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
+            update = orthogonalize(gradient.lerp(momentum, MUON_MOMENTUM))
+            # Scaled to the size of an AdamW step, so that both take the same rate.
+            rate = group["lr"] * 0.2 * max(matrix.shape) ** 0.5
+            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+        super().step()
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value near 1: five Newton–Schulz steps."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    x: Tensor = matrix / matrix.norm().clamp(min=1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x

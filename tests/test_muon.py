@@ -1,0 +1,60 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from helpers import objective_of, small_setup
+from outrange.engine.loop import train
+from outrange.engine.optimizers import new_optimizer, orthogonalize
+from outrange.engine.settings import TrainSettings
+
+SETTINGS = TrainSettings.parse({"optimizer": "muon", "learning_rate": 0.02, "weight_decay": 0.1})
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
+def test_orthogonalizing_keeps_the_directions_and_evens_their_strengths(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    strengths = left.T @ orthogonalize(matrix) @ right.T
+    torch.testing.assert_close(strengths, strengths.diag().diag(), atol=1e-4, rtol=0)
+    assert ((strengths.diag() - 1).abs() < 0.35).all()
+
+
+def test_matrices_move_as_in_torchs_muon_and_the_rest_as_in_its_adamw():
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Embedding(20, 16), nn.Linear(16, 32), nn.Linear(32, 3))
+    theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
+    shared = {"lr": 0.02, "weight_decay": 0.1}
+    rest = [p for p in theirs.parameters() if p is not theirs[1].weight]
+    optimizers = [
+        new_optimizer(ours, SETTINGS),
+        torch.optim.Muon([theirs[1].weight], adjust_lr_fn="match_rms_adamw", **shared),
+        torch.optim.AdamW(rest, betas=SETTINGS.betas, **shared),
+    ]
+    for _ in range(4):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            other.grad = torch.randn_like(other)
+            mine.grad = other.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for mine, other, before in zip(*(m.parameters() for m in (ours, theirs, start)), strict=True):
+        tolerance = 0.05 if mine is ours[1].weight else 1e-4  # torch's Muon works in bf16
+        assert (mine - other).norm() < tolerance * (other - before).norm()
+
+
+def test_an_interrupted_run_keeps_its_momentum(tmp_path):
+    setup = small_setup(train={"optimizer": "muon", "checkpoint_seconds": 0})
+
+    def weights(name, on_step=lambda history: None):
+        objective = objective_of(setup)
+        train(objective, 0, tmp_path / name, {}, 2, on_step)
+        return nn.utils.parameters_to_vector(objective.model.parameters())
+
+    def interrupt(history):
+        if history.step == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        weights("cut", interrupt)
+    assert torch.equal(weights("cut"), weights("whole"))
