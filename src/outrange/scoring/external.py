@@ -79,7 +79,7 @@ def _check(task: Task[Any], row: Row) -> tuple[str, Example]:
             f"the target {shorten(row.target, 24)!r} ({len(row.target)} characters) disagrees "
             f"with the task's rule, which gives {shorten(example.target, 24)!r} "
             f"({len(example.target)}). Give the options that the file was made with, "
-            "as in --set KEY=VALUE, and keep targets as text."
+            "as in --set rule=NAME or symbols=N, and keep targets as text."
         )
     split = task.split_of(example)
     if split is None:
