@@ -122,6 +122,26 @@ def test_an_interrupted_loop_ends_with_the_same_weights_and_curves(tmp_path, sto
     assert [tuple(point) for point in history.curves] == undisturbed.curves
 
 
+def test_training_stops_at_the_first_check_at_which_val_is_solved(tmp_path):
+    task = {"train_lengths": [1, 1], "test_lengths": [[2, 2]], "symbols": 4}
+
+    def run(**settings):
+        fixed = {"steps": 200, "learning_rate": 0.01, "warmup_steps": 0, "decay_share": 0}
+        objective = objective_of(small_setup(task=task, task_name="copy", train=fixed | settings))
+        history = train(objective, 0, tmp_path / "checkpoint", {}, 1, lambda history: None)
+        examples = objective.task.sample("val", 100, 0)
+        with torch.no_grad():
+            answers = [prediction.forced for prediction in objective.predict(examples, False)]
+        return history, answers == [example.target for example in examples]
+
+    history, solved = run(stop_check_steps=5)
+    assert solved
+    assert history.step in range(10, 200, 5)
+    assert history.curves[-1][0] == history.step
+    assert not run(steps=history.step - 5)[1]
+    assert run(steps=history.step)[0].curves == history.curves  # checking changes nothing
+
+
 def test_a_cut_off_checkpoint_starts_over(tmp_path):
     expected, _ = trained(tmp_path, checkpoint_seconds=0)
     checkpoint = tmp_path / "checkpoint"

@@ -8,6 +8,9 @@ from outrange.core.examples import Example
 from outrange.core.randomness import derive_rng
 from outrange.tasks.base import BLOCK, Task
 
+# Fixed, so that test settings cannot change when a run stops or which trial wins.
+VALIDATION_EXAMPLES = 1000
+
 
 def training_examples(task: Task[Any], seed: int, start: int = 0) -> Iterator[Example]:
     """An endless run of examples, from number `start` on."""
@@ -29,3 +32,7 @@ def examples_trained_on(task: Task[Any], seed: int, seen: int) -> Iterator[Examp
     """Everything among the first `seen` examples, without going round a fixed set twice."""
     size = task.options.train_examples
     return islice(training_examples(task, seed), seen if size == "fresh" else min(seen, size))
+
+
+def validation_examples(task: Task[Any], seed: int) -> list[Example]:
+    return task.sample("val", VALIDATION_EXAMPLES, seed)

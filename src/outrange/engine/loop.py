@@ -12,7 +12,7 @@ from torch import Tensor
 from outrange.core.examples import Example
 from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
-from outrange.engine.data import training_examples
+from outrange.engine.data import training_examples, validation_examples
 from outrange.engine.objectives import Objective
 from outrange.engine.optimizers import new_optimizer
 
@@ -54,7 +54,7 @@ def train(
     curve_points: int,
     on_step: Callable[[History], None],
 ) -> History:
-    """Train to the last step, or until the loss is not finite.
+    """Train to the last step, or until `val` is solved or the loss is not finite.
 
     The `watched` splits are logged and nothing more: no value from them reaches a decision.
     """
@@ -74,10 +74,11 @@ def train(
         batch = list(islice(examples, settings.batch_size))
         recent_loss += take_step(objective, optimizer, batch, step)
         history.step, history.seconds = step + 1, time.monotonic() - started
-        if history.step % interval == 0 or history.step == settings.steps:
+        solved = _is_solved(objective, seed, history.step)
+        if history.step % interval == 0 or history.step == settings.steps or solved:
             loss = _log_losses(history, recent_loss.item(), objective, watched)
             recent_loss.zero_()
-            if not math.isfinite(loss):
+            if solved or not math.isfinite(loss):
                 break
         if time.monotonic() - saved >= settings.checkpoint_seconds:
             history.recent_loss = recent_loss.item()
@@ -85,6 +86,24 @@ def train(
             saved = time.monotonic()
         on_step(history)
     return history
+
+
+def _is_solved(objective: Objective, seed: int, step: int) -> bool:
+    every = objective.settings.stop_check_steps
+    if not every or step % every:
+        return False
+    examples = validation_examples(objective.task, seed)
+    objective.model.eval()
+    with torch.no_grad():
+        # One batch at a time, so that a check ends at its first wrong answer.
+        size = objective.settings.batch_size
+        solved = all(
+            prediction.forced == example.target
+            for some in (examples[at : at + size] for at in range(0, len(examples), size))
+            for example, prediction in zip(some, objective.predict(some, False), strict=True)
+        )
+    objective.model.train()
+    return solved
 
 
 def _log_losses(

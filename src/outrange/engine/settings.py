@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from outrange.core.options import Count, Natural, NotInRunName, Options, Share
+from outrange.core.options import AddedLater, Count, Natural, NotInRunName, Options, Share
 
 # Raise it when the same settings give other weights: old runs are then not reused.
 REVISION = 1
@@ -35,6 +35,8 @@ class TrainSettings(Options):
     """answer, or all to train on the prompt's tokens too."""
     loss_average: Literal["tokens", "examples"] = "tokens"
     """What has equal weight in a step's loss: tokens, or examples."""
+    stop_check_steps: Annotated[Natural, AddedLater(0)] = 0
+    """Every this many steps, stop if each of 1,000 `val` answers is wholly right; 0 for never."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """fp32, bf16, or auto: bf16 where this hardware and model gain from it."""
     checkpoint_seconds: Annotated[float, NotInRunName] = Field(30.0, ge=0)

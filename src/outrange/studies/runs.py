@@ -12,7 +12,7 @@ from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import load_weights, save_weights
 from outrange.engine.checks import check_causal
-from outrange.engine.data import examples_trained_on
+from outrange.engine.data import examples_trained_on, validation_examples
 from outrange.engine.hardware import (
     available_devices,
     choose_code_path,
@@ -31,8 +31,6 @@ from outrange.studies.reading import record_reading
 from outrange.studies.setups import Setup, copy_of
 from outrange.studies.testing import EvalSettings, mean_loss, measure_exposure, score_split
 
-# Fixed, so that test settings cannot change which trial wins.
-VALIDATION_EXAMPLES = 1000
 # The curves use a small sample of each split, to cost a few percent of the training time.
 CURVE_EXAMPLES, CURVE_TOKENS = 128, 8192
 
@@ -120,7 +118,7 @@ class Run:
             history = train(
                 objective, self.seed, self.folder.checkpoint, watched, self.eval.curve_points, show
             )
-        validation = task.sample("val", VALIDATION_EXAMPLES, self.seed)
+        validation = validation_examples(task, self.seed)
         loss = mean_loss(predict_examples(self.setup, model, path, validation, False))
         assert loss is not None
         save_weights(self.folder.weights, model)
