@@ -24,6 +24,7 @@ def outside_data():
 def no_figures(monkeypatch):
     """Drawing takes most of a tiny study's time."""
     monkeypatch.setattr("outrange.report.build.draw_task", lambda *arguments: [])
+    monkeypatch.setattr("outrange.report.build.draw_overview", lambda *arguments: [])
 
 
 @pytest.fixture

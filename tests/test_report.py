@@ -97,13 +97,13 @@ def test_an_outline_leaves_out_inner_edges():
 
 
 def test_wrong_tokens_are_marked():
-    assert mark_wrong("1294", "12345", "") == [
+    assert mark_wrong("1294", "12345", "", [1] * 5) == [
         ("12", True),
         ("9", False),
         ("4", True),
         ("∅", False),
     ]
-    assert mark_wrong("10 7", "10 8", " ") == [("10 ", True), ("7 ", False)]
+    assert mark_wrong(["10", "7"], ["10", "18"], " ", [2, 2]) == [("10 ", True), (" 7 ", False)]
 
 
 @pytest.mark.usefixtures("no_figures")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import outrange
-from outrange.cli import printing, rasp
+from outrange.cli import printing, rasp, reporting
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
 
@@ -75,7 +75,7 @@ def run(
     if out is None:
         raise InputError("there is no folder for the results. Name one with --out DIR.")
     result = outrange.run_study(study, out, size=size, overrides=overrides, device=device)
-    printing.print_report(result, as_json)
+    reporting.print_report(result, as_json)
     raise typer.Exit(1 if result.failures else 0)
 
 
@@ -86,10 +86,14 @@ def report(
         Path | None,
         typer.Option(help="By default the folder itself, or comparison/ in the first of several."),
     ] = None,
+    detail: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK", help="In a large study, a task to draw: its number or label."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Build the report again, or compare several folders."""
-    printing.print_report(outrange.build_report(*folders, out=out), as_json)
+    reporting.print_report(outrange.build_report(*folders, out=out, detail=detail or ()), as_json)
 
 
 @app.command("list")

@@ -1,14 +1,18 @@
 """Builds everything that a reader sees from what the runs stored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from outrange.core.errors import InputError
+from outrange.report.cohorts import cohorts_of
 from outrange.report.comparisons import differences
 from outrange.report.gallery import draw_task
+from outrange.report.overview import draw_overview
 from outrange.report.page import Section, render_page
 from outrange.report.results import Results, load_results
+from outrange.report.selection import featured_tasks, has_overview
 from outrange.report.summary import Summary, by_task, summarize_group
 from outrange.report.tidy import results_csv
 from outrange.report.wording import warnings_for
@@ -25,10 +29,15 @@ class Report:
     """Each run that failed, with its cause."""
 
 
-def build_report(*folders: str | PathLike[str], out: str | PathLike[str] | None = None) -> Report:
+def build_report(
+    *folders: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    detail: Sequence[str] = (),
+) -> Report:
     """Report on one study folder, or compare several.
 
     Without `out`, one folder gets its own report, and several get `comparison/` in the first.
+    In a large study only some tasks get figures; `detail` chooses them, by label or number.
     """
     paths = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
     if not paths:
@@ -39,24 +48,30 @@ def build_report(*folders: str | PathLike[str], out: str | PathLike[str] | None 
     earlier_figures = _earlier_figures(target, paths[0])
 
     groups = [summarize_group(group) for group in results.groups]
+    tasks, cohorts = by_task(groups), cohorts_of(results.groups, groups)
+    featured, figures = featured_tasks(tasks, detail), target / "figures"
+    overview = draw_overview(cohorts, figures) if has_overview(len(tasks)) else []
+    brief = has_overview(len(tasks)) and not detail
     sections = []
-    for number, (task, summaries) in enumerate(by_task(groups).items(), 1):
+    for number, (task, summaries) in enumerate(tasks.items(), 1):
         stored = [group for group in results.groups if group.task.label == task]
-        pictures = draw_task(number, stored, summaries, target / "figures")
-        sections.append(Section(stored, summaries, pictures))
+        pictures = draw_task(number, stored, summaries, figures, brief) if task in featured else []
+        sections.append(Section(number, stored, summaries, pictures, task in featured))
+    drawn = overview + [picture for section in sections for picture in section.pictures]
     summary = Summary(
         name=" and ".join(dict.fromkeys(study.name for study in results.studies)),
         groups=groups,
         differences=differences(groups),
+        across_tasks=[cohort.summarize() for cohort in cohorts],
         warnings=warnings_for(groups),
-        figures=[picture.name for section in sections for picture in section.pictures],
+        figures=[picture.name for picture in drawn],
     )
-    for file in (target / "figures").glob("*.p*"):
+    for file in figures.glob("*.p*"):
         if file.stem in earlier_figures and file.stem not in summary.figures:
             file.unlink(missing_ok=True)
     summary.write(target / "summary.json")
     write_file(target / "results.csv", results_csv(groups))
-    write_file(target / "report.html", render_page(results, summary, sections))
+    write_file(target / "report.html", render_page(results, summary, sections, overview))
     return Report(target / "report.html", summary, _failures(results, summary))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from outrange.report.cohorts import cohorts_of, pool
 from outrange.report.results import StoredGroup
 from outrange.report.summary import Difference, GroupSummary, by_task
 from outrange.scoring.intervals import t_interval
@@ -59,14 +60,17 @@ class PublishedRow:
 def published_rows(
     published: Published, stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]
 ) -> list[PublishedRow]:
+    """Where the groups are of several tasks, ours are the means over them."""
+
     def of(table: dict[str, Scores]) -> Scores:
         metric = published.metric
         return {split: scores[metric] for split, scores in table.items() if metric in scores}
 
-    ours = [
-        (kept.entry, Ours(group.model, of(group.splits), of(group.baselines)))
-        for kept, group in zip(stored, groups, strict=True)
-    ]
+    ours = []
+    for cohort in cohorts_of(stored, groups):
+        means = pool([member.summary for member in cohort.members])
+        row = Ours(cohort.label, of(means.splits), of(means.baselines))
+        ours.append((cohort.members[0].stored.entry, row))
     return [
         PublishedRow(
             model,

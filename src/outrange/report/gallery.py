@@ -3,17 +3,22 @@
 import base64
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
 from outrange.report.figures.bars import draw_bars
+from outrange.report.figures.causes import draw_causes
 from outrange.report.figures.curves import draw_curves
+from outrange.report.figures.heads import draw_heads
 from outrange.report.figures.heatmaps import draw_heatmaps
+from outrange.report.figures.lengths import draw_lengths
 from outrange.report.figures.losses import draw_losses
+from outrange.report.figures.maps import draw_maps
 from outrange.report.figures.pointers import draw_pointers
 from outrange.report.figures.profiles import draw_profile
 from outrange.report.figures.style import COLORS, STYLE
@@ -36,9 +41,21 @@ CAPTIONS = {
     "pointers": "Where each head points at each step of the answer. A diagonal that starts over "
     "is a pointer that walks along a stretch of the prompt and jumps back to its start. Heads "
     "that the model does not need may do anything.",
+    "length": "Accuracy against the length of the input: the mean, and a faint line for each seed. "
+    "Oracle exact match tells the model where to stop.",
+    "causes": "Why answers are wrong, as a mean over seeds. The first wrong token decides.",
+    "heads": "Each head's attention on the places just after earlier copies of the token it reads "
+    "(induction), and on the input that is aligned with the token it predicts. The last column is "
+    "what even attention would score. Gray: the task has no such place.",
+    "attention": "The heads that score highest in range, on the first example of that range and of "
+    "the longest tested one, with the true earlier tokens given. The prompt lies left of the line. "
+    "Shades follow the square root.",
 }
 # No dates inside, so that the same results give the same files.
 _METADATA: dict[str, dict[str, str | None]] = {"png": {}, "pdf": {"CreationDate": None}}
+
+Sheet = tuple[str, int, Figure | None]
+"""A figure's kind, its number among those of the kind, and the figure if there is one."""
 
 
 @dataclass(frozen=True)
@@ -50,31 +67,53 @@ class Picture:
 
 
 def draw_task(
-    number: int, groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], folder: Path
+    number: int,
+    groups: Sequence[StoredGroup],
+    summaries: Sequence[GroupSummary],
+    folder: Path,
+    brief: bool,
 ) -> list[Picture]:
+    """`brief` leaves out what the overview and the tables already show of a length task."""
     stem = "-".join([str(number), *re.findall(r"[a-z0-9]+", groups[0].task.label.lower()[:40])])
+    return save_sheets(_figures(groups, summaries, brief), folder, stem, CAPTIONS)
+
+
+def save_sheets(
+    sheets: Iterable[Sheet], folder: Path, stem: str, captions: Mapping[str, str]
+) -> list[Picture]:
+    """`sheets` must be lazy, since the style holds only while they are drawn here."""
     with matplotlib.rc_context(STYLE):
         return [
-            _save(figure, folder, f"{stem}-{kind}" + f"-{sheet}" * (sheet > 1), CAPTIONS[kind])
-            for kind, sheet, figure in _figures(groups, summaries)
+            _save(figure, folder, f"{stem}-{kind}" + f"-{sheet}" * (sheet > 1), captions[kind])
+            for kind, sheet, figure in sheets
             if figure is not None
         ]
 
 
 def _figures(
-    groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary]
-) -> Iterator[tuple[str, int, Figure | None]]:
+    groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], brief: bool
+) -> Iterator[Sheet]:
     """Models share a sheet for as long as there are colors to tell them apart."""
+    task, by_length = groups[0].task.label, any(group.is_length_task for group in groups)
     for sheet, figure in enumerate(draw_trends(groups, summaries), 1):
         yield "trend", sheet, figure
     for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):
         some = slice(start, start + len(COLORS))
         verdicts = [summary.verdict for summary in summaries[some]]
         yield "heatmap", sheet, draw_heatmaps(groups[some], verdicts)
-        yield "profile", sheet, draw_profile(groups[some])
+        if by_length:
+            yield "length", sheet, draw_lengths({g.model: [g] for g in groups[some]}, task)
+        else:
+            yield "profile", sheet, draw_profile(groups[some])
         yield "curve", sheet, draw_curves(groups[some])
-        yield "scores", sheet, draw_bars(summaries[some])
-        yield "loss", sheet, draw_losses(groups[some])
+        if not (brief and by_length):
+            yield "scores", sheet, draw_bars(summaries[some])
+            yield "causes", sheet, draw_causes({g.model: g.causes for g in summaries[some]}, task)
+            yield "loss", sheet, draw_losses(groups[some])
+        yield "heads", sheet, draw_heads(groups[some])
+    maps = filter(None, map(draw_maps, groups))
+    for sheet, figure in enumerate(islice(maps, 1 if brief else None), 1):
+        yield "attention", sheet, figure
     for sheet, figure in enumerate(filter(None, map(draw_pointers, groups)), 1):
         yield "pointers", sheet, figure
 

@@ -9,27 +9,29 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from outrange.core import formatting
 from outrange.report import wording
-from outrange.report.comparisons import published_rows
 from outrange.report.gallery import Picture
+from outrange.report.programs import Program
+from outrange.report.published import citations
 from outrange.report.results import Results, StoredGroup
 from outrange.report.samples import samples_of
+from outrange.report.selection import MAX_WITH_TABLES, has_overview
 from outrange.report.summary import GroupSummary, Summary, splits_of
 from outrange.scoring.splits import Scores, average
-from outrange.store.records import Published
 
 
 @dataclass(frozen=True)
 class Section:
     """One task's part of the page."""
 
+    number: int
     stored: Sequence[StoredGroup]
     groups: Sequence[GroupSummary]
     pictures: Sequence[Picture]
+    featured: bool
 
-    def published(self) -> list[Published]:
-        """Those of every folder, each once."""
-        tables = (table for group in self.stored for table in group.task.published)
-        return list({table.model_dump_json(): table for table in tables}.values())
+    @property
+    def program(self) -> Program | None:
+        return Program.of(self.groups[0].facts)
 
     def baselines(self) -> dict[str, dict[str, Scores]]:
         """Every baseline, by name and split, averaged over the runs."""
@@ -44,7 +46,10 @@ class Section:
         }
 
 
-def render_page(results: Results, summary: Summary, sections: Sequence[Section]) -> str:
+def render_page(
+    results: Results, summary: Summary, sections: Sequence[Section], overview: Sequence[Picture]
+) -> str:
+    is_large, cited = has_overview(len(sections)), citations(results.groups, summary.groups)
     templates = Environment(
         loader=PackageLoader("outrange.report"),
         autoescape=True,
@@ -66,11 +71,15 @@ def render_page(results: Results, summary: Summary, sections: Sequence[Section])
         summary=summary,
         studies=results.studies,
         sections=sections,
+        detailed=[s for s in sections if s.featured or len(sections) <= MAX_WITH_TABLES],
+        is_large=is_large,
+        overview=overview,
+        cited_on_top=[c for c in cited if is_large or c.is_shared_note],
+        cited_with_tasks=[c for c in cited if not (is_large or c.is_shared_note)],
         wording=wording,
         seed_count=formatting.seed_count,
         splits_of=splits_of,
         samples_of=samples_of,
-        published_rows=published_rows,
         machines_of=_machines_of,
     )
 

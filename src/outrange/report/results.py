@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import pandas as pd
 
 from outrange.core.errors import InputError
+from outrange.scoring.splits import best_baseline
 from outrange.scoring.verdicts import Thresholds
 from outrange.store.folders import RunFolder, StudyFolder
 from outrange.store.records import (
@@ -43,6 +45,25 @@ class StoredGroup:
     @property
     def family(self) -> str:
         return self.entry.family + self.model.removeprefix(self.entry.model)
+
+    @property
+    def first_tested(self) -> StoredRun | None:
+        return next((run for run in self.runs if run.tests), None)
+
+    @property
+    def is_length_task(self) -> bool:
+        """False until it has scores."""
+        tests = (test for run in self.runs for test in run.tests.values())
+        has_oracle = any("oracle_exact_match" in test.metrics for test in tests)
+        return has_oracle and list(self.task.axes) == ["length"] and all(self.task.cells.values())
+
+    def best_baselines(self, metric: str) -> dict[str, float]:
+        """By split, as a mean over seeds."""
+        found: dict[str, list[float]] = {}
+        for run in self.runs:
+            for split, test in run.tests.items():
+                found.setdefault(split, []).append(best_baseline(test.baselines, metric)[1])
+        return {split: fmean(scores) for split, scores in found.items()}
 
 
 @dataclass(frozen=True)

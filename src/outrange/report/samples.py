@@ -1,13 +1,17 @@
 """Sample answers, with the wrong tokens marked."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, zip_longest
+from typing import Any
 
 from outrange.core.examples import split_tokens
 from outrange.report.results import StoredGroup
 
 PER_SPLIT = 2
 MAX_TOKENS = 72
+# Where the first wrong token is known, a shorter stretch around it is shown.
+WINDOW, LEAD = 32, 12
 
 
 @dataclass(frozen=True)
@@ -17,33 +21,60 @@ class Sample:
     target: str
     answers: dict[str, list[tuple[str, bool]]]
     """By how it was made: stretches of text, and whether each is right."""
+    skipped: int
+    """How many tokens are left out at the start. All of them are right."""
     cut: int
-    """How many tokens of the target are not shown."""
+    """How many tokens of the target are left out at the end."""
+    cause: str | None
+    first_wrong: int | None
 
 
 def samples_of(group: StoredGroup) -> list[Sample]:
     """The first examples of the first seed that has any: never picked by their score."""
-    run, separator = next((run for run in group.runs if run.tests), None), group.task.separator
-    if run is None:
+    if (run := group.first_tested) is None:
         return []
-    samples = []
-    for split in run.tests:
-        for row in run.examples(split).head(PER_SPLIT).to_dict("records"):
-            target = split_tokens(row["target"], separator)
-            answers = {"forced": row["pred"], "generated": row["generated"]}
-            marked = {
-                kind: mark_wrong(answer, row["target"], separator)
-                for kind, answer in answers.items()
-                if isinstance(answer, str)
-            }
-            shown, cut = separator.join(target[:MAX_TOKENS]), max(0, len(target) - MAX_TOKENS)
-            samples.append(Sample(split, row["input"], shown, marked, cut))
-    return samples
-
-
-def mark_wrong(answer: str, target: str, separator: str) -> list[tuple[str, bool]]:
-    tokens = (split_tokens(text, separator)[:MAX_TOKENS] for text in (answer, target))
     return [
-        ("".join((given or "∅") + separator for given, _ in stretch), right)
-        for right, stretch in groupby(zip_longest(*tokens), lambda pair: pair[0] == pair[1])
+        _sample(split, row, group.task.separator)
+        for split in run.tests
+        for row in run.examples(split).head(PER_SPLIT).to_dict("records")
+    ]
+
+
+def _sample(split: str, row: Mapping[Hashable, Any], separator: str) -> Sample:
+    cause = row["cause"] if isinstance(row.get("cause"), str) else None
+    first_wrong = int(row["first_wrong"]) if cause else None
+    start = first_wrong - LEAD if first_wrong and first_wrong >= 2 * LEAD else 0
+    stop = start + (WINDOW if "cause" in row else MAX_TOKENS)
+    whole = split_tokens(row["target"], separator)
+    target = whole[start:stop]
+    answers = {
+        kind: split_tokens(row[column], separator)[start:stop]
+        for kind, column in (("forced", "pred"), ("generated", "generated"))
+        if isinstance(row[column], str)
+    }
+    # Tokens of any width stand in columns, so each answer lies under its target.
+    widths = [max(map(len, same)) for same in zip_longest(target, *answers.values(), fillvalue="")]
+    return Sample(
+        split=split,
+        input=row["input"],
+        target=separator.join(token.rjust(n) for token, n in zip(target, widths, strict=False)),
+        answers={kind: mark_wrong(own, target, separator, widths) for kind, own in answers.items()},
+        skipped=start,
+        cut=max(0, len(whole) - stop),
+        cause=cause,
+        first_wrong=first_wrong,
+    )
+
+
+def mark_wrong(
+    answer: Sequence[str], target: Sequence[str], separator: str, widths: Sequence[int]
+) -> list[tuple[str, bool]]:
+    """A missing token is shown as ∅."""
+    columns = [
+        ((given or "∅").rjust(width) + separator, given == right)
+        for (given, right), width in zip(zip_longest(answer, target), widths, strict=False)
+    ]
+    return [
+        ("".join(text for text, _ in stretch), right)
+        for right, stretch in groupby(columns, lambda column: column[1])
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from outrange.report.results import StoredGroup, StoredRun
 from outrange.scoring.intervals import t_interval
@@ -25,6 +26,8 @@ class SeedSummary(Part):
     examples_seen: int | None
     train_seconds: float | None
     test_seconds: float
+    causes: dict[str, Scores] = {}
+    """By split and cause: the share of all answers that are wrong by it."""
 
 
 class GroupSummary(Part):
@@ -51,7 +54,31 @@ class GroupSummary(Part):
     built_in: str
     """What the model's design gives it for free."""
     thresholds: dict[str, float]
+    facts: dict[str, Any] = {}
+    causes: dict[str, Scores] = {}
+    outside_causes: Scores = {}
+    """The mean over the outside splits."""
+    main_cause: str | None = None
+    """The commonest outside the range; None if no answer there is wrong by a known cause."""
     runs: list[SeedSummary]
+
+
+class Pooled(Part):
+    """Means over tasks. The metric `headline` takes each task's own."""
+
+    tasks: int
+    verdicts: dict[str, int]
+    splits: dict[str, Scores]
+    baselines: dict[str, Scores]
+    causes: dict[str, Scores]
+    outside_causes: Scores
+
+
+class CohortSummary(Pooled):
+    model: str
+    variant: str
+    label: str
+    by_depth: dict[int, Pooled]
 
 
 class Difference(Part):
@@ -71,6 +98,7 @@ class Summary(Record):
     name: str
     groups: list[GroupSummary]
     differences: list[Difference] = []
+    across_tasks: list[CohortSummary] = []
     warnings: list[str]
     figures: list[str]
 
@@ -88,6 +116,9 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
     if "far" in group.task.cells:
         far_verdict, far_count = majority([seed.far_verdict or seed.verdict for seed in seeds])
     fits = [run.fit for run in group.runs if run.fit]
+    causes = {split: average([t.causes for t in found]) for split, found in tests.items()}
+    causes = {split: shares for split, shares in causes.items() if shares}
+    outside = outside_means(causes)
     return GroupSummary(
         task=group.task.label,
         model=group.model,
@@ -117,6 +148,10 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
         train_seconds=fmean(fit.seconds for fit in fits) if fits else None,
         built_in=fits[0].built_in if fits else "",
         thresholds=group.thresholds.model_dump(),
+        facts=group.entry.facts,
+        causes=causes,
+        outside_causes=outside,
+        main_cause=max(filter(outside.get, outside), key=outside.__getitem__, default=None),
         runs=seeds,
     )
 
@@ -152,7 +187,14 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> SeedSummary:
         examples_seen=fit.examples_seen if fit else None,
         train_seconds=fit.seconds if fit else None,
         test_seconds=sum(test.seconds for test in run.tests.values()),
+        causes={split: test.causes for split, test in run.tests.items() if test.causes},
     )
+
+
+def outside_means(by_split: Mapping[str, Scores]) -> Scores:
+    """Every outside split weighs the same. `far` is judged apart, and left out."""
+    outside = [scores for split, scores in by_split.items() if split not in ("id", "far")]
+    return average(outside) if outside else {}
 
 
 def by_task(groups: Sequence[GroupSummary]) -> Mapping[str, list[GroupSummary]]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator, Sequence
 
 from outrange.report.summary import GroupSummary
@@ -14,8 +15,13 @@ COLUMNS = (
 
 def results_csv(groups: Sequence[GroupSummary]) -> str:
     text = io.StringIO()
-    rows = ([_as_text(cell) for cell in row] for group in groups for row in _rows(group))
-    csv.writer(text).writerows([COLUMNS, *rows])
+    facts = list(dict.fromkeys(name for group in groups for name in group.facts))
+    rows = (
+        [_as_text(cell) for cell in (*row, *map(group.facts.get, facts))]
+        for group in groups
+        for row in _rows(group)
+    )
+    csv.writer(text).writerows([[*COLUMNS, *(f"fact_{name}" for name in facts)], *rows])
     return text.getvalue()
 
 
@@ -26,6 +32,11 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
             for split, metrics in run.splits.items()
             for metric, value in metrics.items()
         ]
+        scores += [
+            (split, f"cause:{cause}", share, None)
+            for split, shares in run.causes.items()
+            for cause, share in shares.items()
+        ]
         # A seed without scores keeps a row, so that none is dropped.
         for score in scores or [(None,) * 4]:
             cost = (run.parameters, run.examples_seen, run.train_seconds)
@@ -34,5 +45,7 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
 
 def _as_text(cell: object) -> object:
     """Keeps a spreadsheet from running a user's label as a formula."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell)
     is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{cell}" if is_formula else cell

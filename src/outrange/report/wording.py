@@ -1,10 +1,13 @@
 """Verdicts and warnings in plain words."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from outrange.core.formatting import metric_name, percent, seed_count
-from outrange.report.summary import GroupSummary, by_task
+from outrange.core.formatting import count, duration, metric_name, percent, seed_count
+from outrange.report.selection import has_overview
+from outrange.report.summary import GroupSummary, by_task, splits_of
+from outrange.scoring.splits import Scores
 
 MEANINGS = {
     "generalizes": "learned the rule: it keeps its skill outside the training range",
@@ -34,6 +37,9 @@ def explain(group: GroupSummary) -> str:
             f"Its {metric_name(group.headline)} is {_series(scores)}. "
             f"Trivial baselines reach {_series(trivial)}."
         )
+    if group.main_cause:
+        causes = explain_causes(group.outside_causes)
+        sentences.append(f"Wrong outside the range, as shares of all answers: {causes}.")
     if len(verdicts := Counter(run.verdict for run in group.runs)) > 1:
         sentences.append(f"Seeds: {', '.join(f'{n} {v}' for v, n in verdicts.most_common())}.")
     if group.far_verdict:
@@ -42,12 +48,34 @@ def explain(group: GroupSummary) -> str:
     return " ".join(sentences)
 
 
+def explain_causes(shares: Scores) -> str:
+    """As in: 13.0% did-not-stop and 2.5% wrong-content."""
+    ranked = sorted(filter(shares.__getitem__, shares), key=lambda cause: -shares[cause])
+    return _series([f"{percent(shares[cause])}% {cause}" for cause in ranked] or ["none"])
+
+
+def explain_cost(groups: Sequence[GroupSummary]) -> str:
+    """Of one seed. Tasks differ in their vocabulary, and so in the model's size."""
+
+    def span(values: Sequence[Any], spell: Callable[[Any], str]) -> str:
+        known = sorted(value for value in values if value is not None)
+        return " to ".join(dict.fromkeys(map(spell, known[:1] + known[-1:]))) or "–"
+
+    return (
+        f"Parameters: {span([g.parameters for g in groups], count)}. "
+        f"Examples seen: {span([g.examples_seen for g in groups], count)}. "
+        f"Time for one seed: {span([g.train_seconds for g in groups], duration)}."
+    )
+
+
 def _series(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def warnings_for(groups: Sequence[GroupSummary]) -> list[str]:
     """What a reader must know before trusting or comparing the verdicts."""
+    if has_overview(len(by_task(groups))):
+        return list(_condensed_warnings(groups))
     found = []
     for task, same_task in by_task(groups).items():
         budgets = {g.model: g.examples_seen for g in same_task if g.examples_seen}
@@ -57,6 +85,39 @@ def warnings_for(groups: Sequence[GroupSummary]) -> list[str]:
         for group in same_task:
             found += _group_warnings(group)
     return list(dict.fromkeys(found))
+
+
+def _condensed_warnings(groups: Sequence[GroupSummary]) -> Iterator[str]:
+    """One for each kind and split, however many tasks it holds for."""
+    tasks = by_task(groups)
+
+    def on(having: Sequence[GroupSummary]) -> str:
+        labels = list(by_task(having))
+        return _series(labels) if len(labels) <= 2 else f"{len(labels)} of {len(tasks)} tasks"
+
+    def at_most(shares: Sequence[float]) -> str:
+        return "up to " * (min(shares) < max(shares)) + f"{percent(max(shares))}%"
+
+    budgets = {task: {g.examples_seen for g in own} - {0, None} for task, own in tasks.items()}
+    if uneven := [group for group in groups if len(budgets[group.task]) > 1]:
+        seen = dict.fromkeys(
+            f"{g.model} saw {g.examples_seen:,} examples" for g in uneven if g.examples_seen
+        )
+        yield f"Training budgets differ on {on(uneven)}: {'; '.join(seen)}."
+    for split in splits_of(groups):
+        if having := [group for group in groups if split in group.uninformative]:
+            yield (
+                f"On {on(having)}, the split {split} is uninformative, and left out of verdicts: "
+                "a trivial baseline already solves it."
+            )
+        if having := [group for group in groups if group.overlap.get(split)]:
+            share = at_most([group.overlap[split] for group in having])
+            yield f"On {on(having)}, {share} of the {split} inputs were in the training set."
+        if having := [group for group in groups if group.unseen_tokens.get(split)]:
+            share = at_most([group.unseen_tokens[split] for group in having])
+            yield f"On {on(having)}, {share} of {split} answers hold a token never trained on."
+    if having := [group for group in groups if not all(run.splits for run in group.runs)]:
+        yield f"On {on(having)}, the means lack seeds that have no scores."
 
 
 def _group_warnings(group: GroupSummary) -> Iterator[str]:

@@ -14,7 +14,7 @@ from outrange.store.files import replacing
 
 
 @dataclass(frozen=True)
-class HeadAttention:
+class HeadScores:
     """Scores are means over the answer steps that have such places; NaN if no step has one."""
 
     induction: NDArray[np.float32]
@@ -24,16 +24,6 @@ class HeadAttention:
     induction_chance: float
     aligned_chance: float
     """What a head that attends evenly would score."""
-    tokens: list[str]
-    """One example: its prompt and its whole answer."""
-    answer_start: int
-    maps: NDArray[np.float16]
-    """layers × heads × answer steps × places, on that example. Step k predicts answer token k."""
-
-    def write(self, path: Path) -> None:
-        arrays: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
-        with replacing(path) as partial, partial.open("wb") as file:
-            np.savez_compressed(file, **arrays)
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -46,3 +36,19 @@ class HeadAttention:
         except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
             raise InputError(f"{path} is damaged. Delete it.") from error
         return cls(**{name: a if a.ndim > 1 else a.tolist() for name, a in arrays.items()})
+
+
+@dataclass(frozen=True)
+class HeadAttention(HeadScores):
+    """The scores, with maps. These are large, so the scores can be read without them."""
+
+    tokens: list[str]
+    """One example: its prompt and its whole answer."""
+    answer_start: int
+    maps: NDArray[np.float16]
+    """layers × heads × answer steps × places, on that example. Step k predicts answer token k."""
+
+    def write(self, path: Path) -> None:
+        arrays: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.savez_compressed(file, **arrays)

@@ -2,14 +2,19 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock
+from numpy.typing import NDArray
+from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
 from outrange.core.errors import InputError
-from outrange.store.attention import HeadAttention
+from outrange.store.attention import HeadAttention, HeadScores
 from outrange.store.files import check_writable, replacing, write_file
 from outrange.store.records import (
     Environment,
@@ -79,10 +84,21 @@ class RunFolder:
         return SplitRecord.read(self.path / "tests" / f"{name}.json")
 
     def examples(self, name: str) -> pd.DataFrame:
+        with self._reading_examples(name) as path:
+            return pd.read_parquet(path)
+
+    def numbers(self, name: str, columns: list[str]) -> NDArray[np.float64]:
+        """examples × columns. Over thousands of tests, it is much quicker than `examples`."""
+        with self._reading_examples(name) as path, ParquetFile(path) as file:
+            table = file.read(columns, use_threads=False)
+            return np.array([table[column].to_numpy() for column in columns], np.float64).T
+
+    @contextmanager
+    def _reading_examples(self, name: str) -> Iterator[Path]:
         path = self.path / "tests" / f"{name}.parquet"
         try:
-            return pd.read_parquet(path)
-        except (OSError, ValueError) as error:
+            yield path
+        except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"{path} is missing or damaged. Delete {name}.json beside it, "
                 "and run the study again."
@@ -90,6 +106,9 @@ class RunFolder:
 
     def attention(self, name: str) -> HeadAttention | None:
         return HeadAttention.read(self.path / "tests" / f"{name}.attention.npz")
+
+    def head_scores(self, name: str) -> HeadScores | None:
+        return HeadScores.read(self.path / "tests" / f"{name}.attention.npz")
 
     def save_attention(self, name: str, attention: HeadAttention) -> None:
         attention.write(self.path / "tests" / f"{name}.attention.npz")

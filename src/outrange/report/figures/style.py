@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 STYLE: Any = {
     "font.size": 9,
@@ -27,6 +28,8 @@ COLORS = (
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9"),
     *("#D55E00", "#F0E442", "#777777", "#332288"),
 )
+# Lines stay apart in gray print too.
+MARKERS = "osD^vPX<>"
 SHADE = "#E8ECF0"
 _SPLIT_COLORS = {
     "train": "#999999",
@@ -42,6 +45,10 @@ def split_colors(splits: Sequence[str]) -> dict[str, str]:
     taken = {_SPLIT_COLORS[split] for split in splits if split in _SPLIT_COLORS}
     spare = iter([color for color in COLORS if color not in taken] * len(splits))
     return {split: _SPLIT_COLORS.get(split) or next(spare) for split in splits}
+
+
+def baseline_handle() -> Line2D:
+    return Line2D([], [], color="black", linestyle="dashed", linewidth=0.8)
 
 
 def wrap(label: str, width: int = 34) -> str:

@@ -6,13 +6,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from outrange.core.formatting import metric_name
-from outrange.report.figures.style import COLORS, wrap
+from outrange.report.figures.style import COLORS, MARKERS, baseline_handle, wrap
 from outrange.report.results import StoredGroup
 from outrange.report.summary import GroupSummary, splits_of
 
 Series = dict[str, dict[float, GroupSummary]]
-# Lines stay apart in gray print too.
-MARKERS = "osD^vPX<>"
 
 
 def draw_trends(
@@ -50,7 +48,7 @@ def _draw(key: str, series: Series, splits: Sequence[str], first: GroupSummary) 
     axes_list[0].set_ylabel(f"{metric_name(metric)} (%)")
     figure.suptitle(wrap(first.task, 80))
     handles = [Line2D([], [], color=COLORS[n], marker=MARKERS[n], ms=3) for n in range(len(series))]
-    handles.append(Line2D([], [], color="black", linestyle="dashed", linewidth=0.8))
+    handles.append(baseline_handle())
     figure.legend(
         handles, [*map(wrap, series), "best baseline"], loc="outside lower center", ncols=3
     )

@@ -1,0 +1,92 @@
+"""Exact match and oracle exact match against a program's depth, and against its entropy."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from outrange.core.formatting import metric_name
+from outrange.report.cohorts import Cohort, pool
+from outrange.report.figures.style import COLORS, MARKERS, baseline_handle, split_colors, wrap
+from outrange.report.summary import outside_means, splits_of
+
+METRICS = ("exact_match", "oracle_exact_match")
+_KINDS = {
+    "needs no unseen token": ("o", COLORS[0]),
+    "needs an unseen token": ("^", COLORS[5]),
+    "did not fit": ("x", COLORS[7]),
+}
+
+
+def draw_depths(cohorts: Sequence[Cohort]) -> Figure | None:
+    if not (cohorts := _with_scored_programs(cohorts)):
+        return None
+    splits = splits_of([m.summary for cohort in cohorts for m in cohort.members if m.program])
+    colors = split_colors(splits)
+    markers = dict(zip(splits, MARKERS * len(splits), strict=False))
+    figure = _new_figure(cohorts)
+    for axes, cohort, metric in _panels(figure, cohorts, "depth of the program"):
+        by_depth = cohort.by_depth()
+        pooled = {depth: pool(groups) for depth, groups in by_depth.items()}
+        for split, shift in zip(splits, np.linspace(-0.3, 0.3, len(splits) + 2)[1:], strict=False):
+            having = {depth: p for depth, p in pooled.items() if split in p.splits}
+            each = [
+                (depth + shift, 100 * group.splits[split][metric])
+                for depth, groups in by_depth.items()
+                for group in groups
+                if split in group.splits
+            ]
+            x, color = np.array(list(having)) + shift, colors[split]
+            axes.plot(*np.transpose(each), ".", color=color, ms=3, mew=0, alpha=0.35)
+            trivial = [100 * p.baselines[split][metric] for p in having.values()]
+            axes.plot(x, trivial, "--", color=color, lw=0.6)
+            means = [100 * p.splits[split][metric] for p in having.values()]
+            axes.plot(x, means, color=color, marker=markers[split], ms=3.5, lw=1.3, zorder=3)
+        axes.set_xticks(list(by_depth))
+    handles = [Line2D([], [], color=colors[s], marker=markers[s], ms=3.5) for s in splits]
+    labels = [*splits, "best baseline"]
+    figure.legend([*handles, baseline_handle()], labels, loc="outside lower center", ncols=6)
+    return figure
+
+
+def draw_entropy_scores(cohorts: Sequence[Cohort]) -> Figure | None:
+    if not (cohorts := _with_scored_programs(cohorts)):
+        return None
+    plain, unseen, unfit = _KINDS
+    figure = _new_figure(cohorts)
+    for axes, cohort, metric in _panels(figure, cohorts, "entropy of the outputs (bits)"):
+        points: dict[str, list[tuple[float, float]]] = {}
+        for member in cohort.members:
+            if member.program and (outside := outside_means(member.summary.splits)):
+                kind = unseen if member.program.needs_unseen else plain
+                kind = unfit if member.summary.verdict == "did-not-fit" else kind
+                points.setdefault(kind, []).append((member.program.entropy, 100 * outside[metric]))
+        for kind, own in points.items():
+            marker, color = _KINDS[kind]
+            axes.plot(*np.transpose(own), marker, color=color, ms=3.5, alpha=0.7)
+        axes.set(ylabel=f"{metric_name(metric)}\noutside the range (%)", xlim=(-0.3, None))
+    handles = [Line2D([], [], marker=m, color=c, ms=3.5, ls="") for m, c in _KINDS.values()]
+    figure.legend(handles, list(_KINDS), loc="outside lower center", ncols=3)
+    return figure
+
+
+def _with_scored_programs(cohorts: Sequence[Cohort]) -> list[Cohort]:
+    return [c for c in cohorts if any(m.program and m.stored.is_length_task for m in c.members)]
+
+
+def _new_figure(cohorts: Sequence[Cohort]) -> Figure:
+    return Figure(figsize=(7.2, 0.6 + 2.3 * len(cohorts)), layout="constrained")
+
+
+def _panels(
+    figure: Figure, cohorts: Sequence[Cohort], xlabel: str
+) -> Iterator[tuple[Axes, Cohort, str]]:
+    """A row for each cohort, and a column for each metric."""
+    grid = figure.subplots(len(cohorts), len(METRICS), squeeze=False, gridspec_kw={"wspace": 0.06})
+    for row, cohort in zip(grid, cohorts, strict=True):
+        row[0].set_title(wrap(cohort.label, 45), loc="left")
+        for axes, metric in zip(row, METRICS, strict=True):
+            axes.set(xlabel=xlabel, ylabel=f"{metric_name(metric)} (%)", ylim=(-3, 103))
+            yield axes, cohort, metric

@@ -1,0 +1,112 @@
+"""Induction scores and aligned attention, in and out of range."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from outrange.report.figures.style import COLORS, MARKERS, baseline_handle, wrap
+from outrange.report.results import StoredGroup, StoredRun
+from outrange.store.attention import HeadScores
+
+SCORES = {"induction": "induction score", "aligned": "aligned attention"}
+MAX_HEADS_WITH_NUMBERS = 8
+
+
+def head_scores(run: StoredRun) -> dict[str, HeadScores]:
+    """By split. Empty without `id`, which the others are read against."""
+    found = {split: run.folder.head_scores(run.entry.tests[split]) for split in run.tests}
+    return {split: scores for split, scores in found.items() if scores} if found.get("id") else {}
+
+
+def top_head(scores: HeadScores, kind: str) -> tuple[int, int] | None:
+    """Its layer and its number there; None where the task has no such places."""
+    by_head = getattr(scores, kind)
+    if np.isnan(by_head).all():
+        return None
+    return divmod(int(np.nanargmax(by_head)), int(by_head.shape[1]))
+
+
+def draw_heads(groups: Sequence[StoredGroup]) -> Figure | None:
+    """Of the first seed: a head's number means nothing in another."""
+    runs = [(group.model, run) for group in groups if (run := group.first_tested)]
+    models = [(model, run.entry.seed, found) for model, run in runs if (found := head_scores(run))]
+    if not models:
+        return None
+    heights = [0.85 + 0.2 * len(splits) for _, _, splits in models]
+    figure = Figure(figsize=(7.2, 0.5 + sum(heights)), layout="constrained")
+    grid = figure.subplots(len(models), 2, squeeze=False, sharey="row", height_ratios=heights)
+    shades = colormaps["Blues"].with_extremes(bad="#dddddd")
+    for row, (model, seed, splits) in zip(grid, models, strict=True):
+        layers, heads = splits["id"].induction.shape
+        count = layers * heads
+        for axes, (kind, name) in zip(row, SCORES.items(), strict=True):
+            table = np.array([getattr(scores, kind).ravel() for scores in splits.values()])
+            even = np.array([[getattr(scores, f"{kind}_chance")] for scores in splits.values()])
+            # The column for even attention stays wide enough for its label.
+            width = max(1, round(count / MAX_HEADS_WITH_NUMBERS))
+            shown = np.hstack([table, np.repeat(even, width, axis=1)])
+            image = axes.imshow(shown, cmap=shades, vmin=0, vmax=1, aspect="auto")
+            if count <= MAX_HEADS_WITH_NUMBERS:
+                for (y, x), value in np.ndenumerate(shown):
+                    text = "–" if np.isnan(value) else f"{value:.2f}"
+                    color = "white" if value > 0.6 else "black"
+                    axes.text(x, y, text, ha="center", va="center", size=7, color=color)
+            step = 1 if count <= MAX_HEADS_WITH_NUMBERS else heads * -(-layers // 8)
+            ticks = {n: f"{n // heads + 1}.{n % heads + 1}" for n in range(0, count, step)}
+            ticks[count + width // 2] = "even"
+            axes.set_xticks(list(ticks), list(ticks.values()), fontsize=7.5)
+            axes.set_yticks(range(len(splits)), list(splits))
+            axes.vlines(np.arange(1, layers + 1) * heads - 0.5, -0.5, len(splits) - 0.5, "#999999")
+            axes.set(xlabel="layer.head", title=f"{wrap(model)}, seed {seed}\n{name}")
+            axes.spines[:].set(visible=True, color="#999999")
+            axes.tick_params(length=0)
+    figure.colorbar(image, ax=figure.axes, label="attention", pad=0.02, aspect=12 * len(models))
+    figure.suptitle(wrap(groups[0].task.label, 80))
+    return figure
+
+
+def draw_top_heads(lines: Mapping[str, Sequence[StoredGroup]]) -> Figure | None:
+    """Across tasks: what becomes of the head that scores highest in range."""
+    runs = {name: [r for g in groups if (r := g.first_tested)] for name, groups in lines.items()}
+    scored = {name: list(filter(None, map(head_scores, own))) for name, own in runs.items()}
+    splits = list(dict.fromkeys(s for tasks in scored.values() for task in tasks for s in task))
+    if not splits:
+        return None
+    figure = Figure(figsize=(7.2, 2.7 + 0.1 * len(lines)), layout="constrained")
+    having = [name for name, tasks in scored.items() if tasks]
+    shifts = dict(zip(having, np.linspace(-0.3, 0.3, len(having) + 2)[1:], strict=False))
+    row, legend = figure.subplots(1, 2, gridspec_kw={"wspace": 0.06}), {}
+    for axes, (kind, name) in zip(row, SCORES.items(), strict=True):
+        for (label, tasks), color, marker in zip(scored.items(), COLORS, MARKERS, strict=False):
+            if by_split := _top_scores(tasks, kind):
+                places = {
+                    splits.index(split) + shifts[label]: own for split, own in by_split.items()
+                }
+                each = [(x, score) for x, own in places.items() for score, _ in own]
+                axes.plot(*np.transpose(each), ".", color=color, ms=3, mew=0, alpha=0.35)
+                x = sorted(places)
+                means, even = np.transpose([np.mean(places[place], axis=0) for place in x])
+                axes.plot(x, even, "--", color=color, lw=0.7)
+                axes.plot(x, means, color=color, marker=marker, ms=3.5)
+                legend[label] = Line2D([], [], color=color, marker=marker, ms=3.5)
+        axes.set_xticks(range(len(splits)), splits)
+        axes.set(ylabel=f"{name} of the top head", xlabel="split", ylim=(-0.03, 1.03), xmargin=0.1)
+    handles, labels = [*legend.values(), baseline_handle()], [*map(wrap, legend), "even attention"]
+    figure.legend(handles, labels, loc="outside lower center", ncols=3)
+    return figure
+
+
+def _top_scores(
+    tasks: Sequence[Mapping[str, HeadScores]], kind: str
+) -> dict[str, list[tuple[float, float]]]:
+    """By split: each task's top head's score, and that of even attention."""
+    found: dict[str, list[tuple[float, float]]] = {}
+    for splits in tasks:
+        head = top_head(splits["id"], kind)
+        for split, scores in splits.items():
+            if head and not np.isnan(score := float(getattr(scores, kind)[head])):
+                found.setdefault(split, []).append((score, getattr(scores, f"{kind}_chance")))
+    return found

@@ -1,0 +1,134 @@
+"""Accuracy against length, with the training range shaded."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from outrange.core.formatting import metric_name
+from outrange.report.figures.style import COLORS, SHADE, baseline_handle, wrap
+from outrange.report.results import StoredGroup
+
+METRICS = ("exact_match", "oracle_exact_match", "token_accuracy")
+COLUMNS = 4
+
+
+def length_means(group: StoredGroup) -> list[pd.DataFrame]:
+    """For each seed, lengths × metrics."""
+    columns = list(dict.fromkeys(["length", *METRICS, group.task.headline]))
+    seeds = (
+        np.concatenate([run.folder.numbers(run.entry.tests[s], columns) for s in run.tests])
+        for run in group.runs
+        if run.tests
+    )
+    return [pd.DataFrame(rows, columns=columns).groupby("length").mean() for rows in seeds]
+
+
+def mean_of(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables).groupby("length").mean()
+
+
+def draw_lengths(lines: Mapping[str, Sequence[StoredGroup]], title: str) -> Figure | None:
+    """A line is the mean over its groups. Faint ones are the groups, or a lone group's seeds."""
+    lines = {name: [g for g in groups if g.is_length_task] for name, groups in lines.items()}
+    if not any(lines.values()):
+        return None
+    figure = Figure(figsize=(7.2, 2.7 + 0.1 * len(lines)), layout="constrained")
+    row = figure.subplots(1, len(METRICS), sharey=True)
+    for number, groups in enumerate(lines.values()):
+        seeds = [length_means(group) for group in groups]
+        parts = seeds[0] if len(seeds) == 1 else [mean_of(own) for own in seeds]
+        for axes, metric in zip(row, METRICS, strict=True):
+            if groups:
+                _draw_line(axes, groups, parts, metric, number)
+    everyone = [group for groups in lines.values() for group in groups]
+    for axes, metric in zip(row, METRICS, strict=True):
+        _frame(axes, everyone)
+        axes.set(title=metric_name(metric), xlabel="length")
+    row[0].set_ylabel("%")
+    figure.suptitle(wrap(title, 80))
+    _add_legend(figure, list(lines))
+    return figure
+
+
+def draw_lengths_by_task(groups: Sequence[StoredGroup]) -> Figure | None:
+    """A small panel for each task, with its headline metric."""
+    groups = [group for group in groups if group.is_length_task]
+    if not groups:
+        return None
+    tasks = list(dict.fromkeys(group.task.label for group in groups))
+    models = list(dict.fromkeys(group.model for group in groups))
+    columns = min(len(tasks), 3 if len(tasks) in (5, 6, 9) else COLUMNS)
+    rows = math.ceil(len(tasks) / columns)
+    figure = Figure(figsize=(7.2, 0.8 + 1.6 * rows), layout="constrained")
+    for place, task in enumerate(tasks):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        own = [group for group in groups if group.task.label == task]
+        metric = own[0].task.headline
+        for group in own:
+            _draw_line(axes, [group], length_means(group), metric, models.index(group.model))
+        _frame(axes, own)
+        other_metric = f"\n{metric_name(metric)}" * (metric != METRICS[0])
+        axes.set_title(wrap(task, 104 // columns) + other_metric, fontsize=8)
+        axes.tick_params(labelleft=place % columns == 0)
+        if place % columns == 0:
+            axes.set_ylabel(f"{metric_name(METRICS[0])} (%)")
+        if place + columns >= len(tasks):
+            axes.set_xlabel("length")
+    _add_legend(figure, models)
+    return figure
+
+
+def _draw_line(
+    axes: Axes,
+    groups: Sequence[StoredGroup],
+    parts: Sequence[pd.DataFrame],
+    metric: str,
+    number: int,
+) -> None:
+    color = COLORS[number]
+    tested = {cell for group in groups for cells in group.task.cells.values() for (cell,) in cells}
+    gaps = [length + 1 for length in tested if length + 1 not in tested]
+
+    def broken(table: pd.DataFrame) -> tuple[list[float], list[float]]:
+        """No line crosses lengths that were not tested."""
+        points = dict.fromkeys(gaps, np.nan) | dict(zip(table.index, table[metric], strict=True))
+        return sorted(points), [100 * points[length] for length in sorted(points)]
+
+    if len(parts) > 1:
+        faint = [np.transpose(broken(part)) for part in parts]
+        alpha = 0.35 if len(parts) <= 20 else 0.06
+        axes.add_collection(LineCollection(faint, colors=color, linewidths=0.5, alpha=alpha))
+    # Later lines are thinner, so that lines that coincide at 0 or 100 all show.
+    width = max(0.7, 1.9 - 0.6 * number)
+    axes.plot(*broken(mean_of(parts)), ".-", color=color, lw=width, ms=2 * width, zorder=3)
+    baselines: dict[tuple[int, int], list[float]] = {}
+    for group in groups:
+        for split, score in group.best_baselines(metric).items():
+            cells = group.task.cells[split]
+            baselines.setdefault((cells[0][0], cells[-1][0]), []).append(100 * score)
+    lows, highs = np.array(list(baselines)).T
+    heights = [float(np.mean(scores)) for scores in baselines.values()]
+    axes.hlines(heights, lows - 0.5, highs + 0.5, "black", "dashed", linewidth=0.7)
+
+
+def _frame(axes: Axes, groups: Sequence[StoredGroup]) -> None:
+    for low, high in {(g.task.cells["id"][0][0], g.task.cells["id"][-1][0]) for g in groups}:
+        axes.axvspan(low - 0.5, high + 0.5, color=SHADE, linewidth=0, zorder=0)
+    axes.set(xlim=(0, None), ylim=(-3, 103), yticks=[0, 50, 100])
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+
+
+def _add_legend(figure: Figure, names: Sequence[str]) -> None:
+    handles: list[Artist] = [Line2D([], [], color=color) for color in COLORS[: len(names)]]
+    labels = [*map(wrap, names), "training range", "best baseline"]
+    handles += [Patch(color=SHADE), baseline_handle()]
+    figure.legend(handles, labels, loc="outside lower center", ncols=4 if len(names) == 2 else 3)
