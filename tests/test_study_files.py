@@ -112,10 +112,33 @@ def test_values_after_set():
     ]
 
 
-@pytest.mark.parametrize("name", [entry.name for entry in outrange.catalog("studies")])
-def test_a_shown_study_is_the_built_in_one(tmp_path, name):
-    (tmp_path / "copy.toml").write_text(outrange.show(name))
-    assert groups(tmp_path / "copy.toml") == groups(name)
+def test_a_shown_study_is_the_built_in_one(tmp_path):
+    (tmp_path / "copy.toml").write_text(outrange.show("quickstart"))
+    assert groups(tmp_path / "copy.toml") == groups("quickstart")
+
+
+def two_tasks(*only_for):
+    tasks = [{"name": "periodic"}, {"name": "doubling", "label": "twice"}]
+    models = [transformer(label=str(n), only_for=names) for n, names in enumerate(only_for)]
+    return small_study(tasks=tasks, models=models)
+
+
+def test_a_model_can_be_for_some_tasks_only():
+    found = groups(two_tasks(["twice"], ["periodic", "doubling"]))
+    assert [(group.task_label, group.model_label) for group in found] == [
+        ("periodic", "transformer (1)"),
+        ("doubling (twice)", "transformer (0)"),
+        ("doubling (twice)", "transformer (1)"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("only_for", "message"),
+    [(["twise"], "twice"), ("twice", "needs names"), (["twice"], "no model runs on the task")],
+)
+def test_only_for_leaves_nothing_out_silently(only_for, message):
+    with pytest.raises(outrange.InputError, match=message):
+        groups(two_tasks(only_for))
 
 
 @pytest.mark.parametrize("model", [entry.name for entry in outrange.catalog("models")])

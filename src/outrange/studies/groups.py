@@ -14,8 +14,9 @@ from outrange.engine.settings import TrainSettings
 from outrange.store.folders import StudyFolder, fingerprint
 from outrange.studies.labels import Variant, label_variants
 from outrange.studies.matching import Matcher
+from outrange.studies.pairing import pair_up
 from outrange.studies.setups import Component, Setup, model_class
-from outrange.studies.study_file import OWN_TABLE, Study, Table, assign, flatten, reach
+from outrange.studies.study_file import NOT_OPTIONS, Study, Table, assign, flatten, reach
 from outrange.studies.testing import EvalSettings
 
 MAX_RUNS = 100_000
@@ -93,7 +94,7 @@ def expand(study: Study, base: Path) -> list[Group]:
         point = _with_members(written, base)
         _check_run_count(point, grid, tune)
         tunings = list(_points(point, tune, base))
-        for t, m in product(range(len(point.tasks)), range(len(point.models))):
+        for t, m in pair_up(point):
             entry, trials = point.models[m], _trials(tunings, t, m, base, matcher)
             family = entry["name"] + f" ({entry.get('label')})" * ("label" in entry)
             own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, written, m, base)}
@@ -227,7 +228,7 @@ def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
 
 
 def _options(kind: str, entry: Table) -> Table:
-    return {k: v for k, v in entry.items() if k not in ("name", "label", OWN_TABLE[kind])}
+    return {key: value for key, value in entry.items() if key not in NOT_OPTIONS[kind]}
 
 
 def _variants(

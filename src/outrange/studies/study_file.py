@@ -28,6 +28,7 @@ StudySource = str | PathLike[str] | Mapping[str, Any]
 
 # What a task or a model can override for itself.
 OWN_TABLE = {"tasks": "eval", "models": "train"}
+NOT_OPTIONS = {"tasks": ("name", "label", "eval"), "models": ("name", "label", "train", "only_for")}
 _REGISTRIES = {"tasks": TASKS, "models": MODELS}
 
 
@@ -208,7 +209,7 @@ def _select(
     ]
     if chosen and rest:
         return chosen, rest
-    if first in ("name", "label", OWN_TABLE[kind]):
+    if first in NOT_OPTIONS[kind]:
         return list(range(len(entries))), parts
     classes = [_REGISTRIES[kind].load(anchor(entry["name"], base)) for entry in entries]
     fields = [getattr(found, "options_class", Options).model_fields for found in classes]
