@@ -1,0 +1,1 @@
+"""A user's numbers to a forecast."""
