@@ -12,7 +12,7 @@ from outrange.core.errors import InputError
 from outrange.store.records import CodePath, Environment
 
 # With smaller matrices, a CPU loses more to casts and to preparing a kernel for each new batch
-# shape than it gains from bf16. docs/results.md has the measurements.
+# shape than it gains from bf16.
 MIN_MATRIX_FOR_CPU_BF16 = 512 * 512
 
 
