@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from outrange.core.examples import Prediction as Prediction
     from outrange.core.examples import Vocabulary as Vocabulary
     from outrange.core.options import Options as Options
+    from outrange.forecast.api import forecast_file as forecast_file
+    from outrange.forecast.api import forecast_numbers as forecast_numbers
+    from outrange.forecast.plot import plot_forecasts as plot_forecasts
+    from outrange.forecast.series import Forecast as Forecast
     from outrange.models.base import Predictor as Predictor
     from outrange.models.base import Regressor as Regressor
     from outrange.models.base import TokenModel as TokenModel
@@ -51,6 +55,9 @@ _EXPORTS = {
     "core.errors": ("InputError",),
     "core.examples": ("Example", "Prediction", "Vocabulary"),
     "core.options": ("Options",),
+    "forecast.api": ("forecast_file", "forecast_numbers"),
+    "forecast.plot": ("plot_forecasts",),
+    "forecast.series": ("Forecast",),
     "models.base": ("Predictor", "Regressor", "TokenModel"),
     "models.batch": ("NumberBatch", "TokenBatch"),
     "rasp.catalog": ("CatalogEntry", "program_catalog", "select_programs"),

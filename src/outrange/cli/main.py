@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import outrange
-from outrange.cli import printing, rasp, reporting
+from outrange.cli import forecast, printing, rasp, reporting
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
 
@@ -149,6 +149,10 @@ def predict(
     """Print a trained model's answer beside the right one."""
     answer = outrange.predict(run_dir, text, device=device)
     return _print_json(answer) if as_json else printing.print_answer(answer)
+
+
+# The first number may begin with a minus.
+app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)
 
 
 def _print_json(result: "DataclassInstance") -> None:

@@ -1,0 +1,1 @@
+"""Forecasts with intervals, for numbers that follow no known rule."""

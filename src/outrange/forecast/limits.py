@@ -1,0 +1,18 @@
+"""How much `forecast` takes on."""
+
+from outrange.core.errors import InputError
+
+MAX_BYTES = 64 * 2**20
+MAX_SEQUENCES = 100_000
+MAX_VALUES = 100_000
+MAX_DIGITS = 100_000
+MAX_HORIZON = 1_000
+MAX_SEASON = 400
+MAX_MISSING_SHARE = 0.25
+
+
+def check_length(values: int) -> None:
+    if values > MAX_VALUES:
+        raise InputError(
+            f"{values:,} values are too many: the limit is {MAX_VALUES:,}. Keep the latest ones."
+        )

@@ -1,0 +1,131 @@
+"""Chooses between a rule and an estimate. NumPy, statsmodels and torch load only when needed."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from outrange.core.errors import InputError, located, unknown
+from outrange.forecast.limits import MAX_HORIZON, MAX_SEASON
+from outrange.forecast.numerals import plain_number
+from outrange.forecast.series import Forecast, Series
+
+if TYPE_CHECKING:
+    from outrange.forecast.hybrid import HybridForecaster
+
+METHODS = ("auto", "rule", "hybrid", "statistical")
+# Known here, so that shorter sequences never wait for torch.
+SHIPPED_WINDOW = 30
+_FEW_VALUES = 8
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    horizon: int
+    method: str = "auto"
+    level: float = 0.95
+    season: int | None = None
+    run: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(unknown("method", self.method, METHODS))
+        if not 1 <= self.horizon <= MAX_HORIZON:
+            raise InputError(f"--horizon is {self.horizon}. Ask for 1 to {MAX_HORIZON:,} values.")
+        if not 0 < self.level < 1:
+            raise InputError(f"--level is {self.level:g}. Give a share below 1, such as 0.95.")
+        if self.season is not None and not 1 <= self.season <= MAX_SEASON:
+            raise InputError(f"--season is {self.season}. Give 2 to {MAX_SEASON}, or 1 for none.")
+        if self.season is not None and self.method in ("rule", "hybrid"):
+            raise InputError(f"--method {self.method} takes no season. Remove --season.")
+        if self.run is not None:
+            if self.method in ("rule", "statistical"):
+                raise InputError(f"--method {self.method} uses no trained model. Remove --run.")
+            _ = self._hybrid  # a bad folder is one error, not one for each sequence
+
+    def forecast_all(self, sequences: Sequence[Series]) -> Iterator[Forecast]:
+        """Among several sequences, a bad one gives a forecast with `error`. Alone, it raises."""
+        for series in sequences:
+            try:
+                yield self._forecast(series)
+            except InputError as error:
+                if len(sequences) == 1:
+                    raise
+                yield Forecast(series.id, label=series.label, error=str(error))
+
+    @cached_property
+    def _hybrid(self) -> "HybridForecaster":
+        from outrange.forecast.hybrid import load_hybrid
+
+        return load_hybrid(self.run)
+
+    def _hybrid_for(self, values: int) -> "HybridForecaster | None":
+        if self.method != "auto":
+            return None
+        window = SHIPPED_WINDOW if self.run is None else self._hybrid.window
+        return self._hybrid if values >= window else None
+
+    def _forecast(self, series: Series) -> Forecast:
+        with located(series.place):
+            if series.error:
+                raise InputError(series.error)
+            if len(series.values) < 2:
+                cause = "one value is too few" if series.values else "there are no values"
+                raise InputError(f"{cause}. Give at least 2.")
+            found = self._by_rule(series) if self.method in ("auto", "rule") else None
+            if found is None and self.method == "rule":
+                cause = "values are missing" if None in series.values else "none was found"
+                warning = f"no rule is claimed: {cause}. --method auto gives an estimate."
+                found = Forecast(series.id, method="rule", warnings=(warning,))
+            found = found or self._by_estimate(series)
+            ahead = range(1, len(found.forecast) + 1)
+            return dataclasses.replace(
+                found,
+                dates=tuple(map(series.timeline.label, ahead)) if series.timeline else None,
+                label=series.label,
+                warnings=series.warnings + found.warnings,
+                past=series,
+            )
+
+    def _by_rule(self, series: Series) -> Forecast | None:
+        from outrange.forecast.rules import guess_rule
+
+        terms = [value for value in series.values if value is not None]
+        guess = guess_rule(terms, self.horizon) if len(terms) == len(series.values) else None
+        if guess is None or any(
+            isinstance(v, float) and not math.isfinite(v) for v in guess.forecast
+        ):
+            return None
+        forecast = tuple(map(plain_number, guess.forecast))
+        return Forecast(series.id, forecast, "rule", guess.text, guess.spare)
+
+    def _by_estimate(self, series: Series) -> Forecast:
+        from outrange.forecast.estimates import estimator
+
+        values = series.values
+        if self.method == "hybrid":
+            found = estimator.estimate_by_hybrid(values, self.horizon, self.level, self._hybrid)
+        else:
+            season = self.season or (series.timeline.season if series.timeline else None)
+            found = estimator.estimate_by_backtest(
+                values, self.horizon, self.level, season, self._hybrid_for
+            )
+        warnings = list(found.warnings)
+        if len(values) < _FEW_VALUES:
+            warnings.append(f"{len(values)} values are few: trust the intervals little.")
+        elif self.season and len(values) < self.season + 3:
+            warnings.append(f"a season of {self.season} takes more values, and is left out.")
+        return Forecast(
+            series.id,
+            tuple(map(plain_number, found.forecast)),
+            "hybrid" if found.weights.get(estimator.HYBRID, 0) > 0.5 else "statistical",
+            lower=tuple(map(plain_number, found.lower)),
+            upper=tuple(map(plain_number, found.upper)),
+            level=self.level,
+            models=found.weights,
+            season=found.season if found.season > 1 else None,
+            warnings=tuple(warnings),
+        )

@@ -1,0 +1,98 @@
+"""Numbers to and from text. Decimal does the work, since int and str stop at 4,300 digits."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+
+from outrange.core.errors import InputError, shorten
+from outrange.forecast.limits import MAX_DIGITS
+
+Number = int | Decimal
+"""A value as it was written."""
+
+MARKS = {"point": ".", "comma": ","}
+_SPACES = " '_\u2019\u00a0\u2009\u202f"
+_SYMBOLS = re.compile(r"^([-+]?)[$€£¥]\s?|\s?[$€£¥%]$")
+_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "–", "—"}
+_GROUP = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
+_NUMERAL = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)(?:[{mark}][0-9]*)?"
+        rf"|\.[0-9]+)(?:[eE][-+]?[0-9]{{1,9}})?"
+    )
+    for mark, group in _GROUP.items()
+}
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_number(text: str, marks: str = ".,") -> bool:
+    bare = _bare(text)
+    return any(_NUMERAL[mark].fullmatch(bare) for mark in marks)
+
+
+def _bare(text: str) -> str:
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text = "-" + text[1:-1]
+    return _SYMBOLS.sub(r"\1", text.replace("−", "-"))
+
+
+def parse_number(text: str, mark: str = ".") -> Number:
+    bare = _bare(text)
+    if not _NUMERAL[mark].fullmatch(bare):
+        if is_number(text):
+            name = "point" if mark == "." else "comma"
+            raise InputError(
+                f"{shorten(text)!r} is not a number with a decimal {name}. "
+                "Write all numbers alike, or set --decimal."
+            )
+        raise InputError(f"{shorten(text)!r} is not a number. Mend or remove it.")
+    plain = bare if bare.startswith((".", "-.", "+.")) else re.sub(_GROUP[mark], "", bare)
+    value = Decimal(plain.replace(",", "."))
+    if max(len(plain), abs(value.adjusted())) > MAX_DIGITS:
+        raise InputError(f"{shorten(text)} passes the limit of {MAX_DIGITS:,} digits. Scale it.")
+    return int(value) if plain.lstrip("+-").isdigit() else value
+
+
+def decimal_mark(texts: Sequence[str], separator: str, warnings: list[str]) -> str:
+    """The mark that all the numbers allow; where they allow both, the separator's custom."""
+    marked = [text for text in texts if ("." in text or "," in text) and is_number(text)]
+    for text in marked:
+        for mark, other in (".,", ",."):
+            if not is_number(text, other):
+                return mark
+    if not marked:
+        return "."
+
+    # All are like 1,234 or 1.234.
+    used = "," if "," in marked[0] else "."
+    plain = [abs(parse_number(t)) for t in texts if is_number(t, ".") and not re.search("[.,]", t)]
+    looks_grouped = bool(plain) and min(plain) > 10 * abs(parse_number(marked[0], used))
+    if used == "." and not looks_grouped and separator != ";":
+        return "."
+    if separator == ";" and not looks_grouped:
+        mark = used
+    elif separator == "," and used == "," and (looks_grouped or not plain):
+        mark = "."
+    else:
+        raise InputError(
+            f"the {used!r} in {shorten(marked[0])} may mark decimals or thousands. "
+            "Give --decimal point or --decimal comma."
+        )
+    read = format_number(parse_number(marked[0], mark))
+    warnings.append(f"{shorten(marked[0])} is read as {shorten(read)}. If not, give --decimal.")
+    return mark
+
+
+def plain_number(value: int | Fraction | float) -> int | float:
+    """A float, unless the value is an integer that no float holds."""
+    if isinstance(value, Fraction):
+        return round(value) if abs(value) >= 2**53 else float(value)
+    return value
+
+
+def format_number(value: Number | float) -> str:
+    return repr(value) if isinstance(value, float) else str(Decimal(value))

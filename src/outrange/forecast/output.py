@@ -1,0 +1,65 @@
+"""A forecast as a line of JSON, and as text for people."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+
+from outrange.forecast.numerals import format_number
+from outrange.forecast.series import Forecast
+
+_ESTIMATE_DIGITS = 3  # of the interval's width
+
+
+def json_line(result: Forecast) -> str:
+    names = (field.name for field in dataclasses.fields(result) if field.name != "past")
+    return "{" + ", ".join(f'"{name}": {_json(getattr(result, name))}' for name in names) + "}"
+
+
+def _json(value: object) -> str:
+    """The json module refuses integers of more than 4,300 digits."""
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_json, value))}]"
+    return format_number(value) if isinstance(value, int) else json.dumps(value, allow_nan=False)
+
+
+def describe(result: Forecast) -> str:
+    if not result.forecast:
+        return "No rule found."
+    if result.lower is None or result.upper is None:
+        values = list(map(format_number, result.forecast))
+        listed = _columns(list(zip(result.dates, values, strict=True))) if result.dates else None
+        spare = f"It predicts {result.spare} of the given values without being fitted on them."
+        return f"{listed or ', '.join(values)}\nRule: {result.rule}\n{spare}"
+
+    steps = result.dates or [f"+{step}" for step in range(1, len(result.forecast) + 1)]
+    share = f"{100 * (result.level or 0):g}%"
+    rows = [("date" if result.dates else "step", "estimate", f"{share} from", "to")]
+    for step, *row in zip(steps, result.forecast, result.lower, result.upper, strict=True):
+        rows.append((step, *_rounded(row)))
+    models = ", ".join(f"{name} {weight:.0%}" for name, weight in (result.models or {}).items())
+    season = f"; a season of {result.season}" if result.season else ""
+    return f"{_columns(rows)}\nAn estimate, from: {models}{season}."
+
+
+def _rounded(row: Sequence[int | float]) -> list[str]:
+    """An estimate and its bounds, without the digits that the interval leaves open."""
+    value, lower, upper = map(Fraction, row)
+    margin = min(value - lower, upper - value)
+    if margin <= abs(value) * Fraction(1, 10**13) and isinstance(row[0], float):
+        return list(map(format_number, row))
+    if margin == 0:
+        return list(map(format_number, row))
+    size = math.floor(math.log10(margin.numerator) - math.log10(margin.denominator))
+    last = size + 1 - _ESTIMATE_DIGITS
+    if last < 12:
+        last = min(last, 0)
+    digits = (format_number(round(Fraction(v) / Fraction(10) ** last)) for v in row)
+    return [str(Decimal(f"{text}e{last}")).lower() for text in digits]
+
+
+def _columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

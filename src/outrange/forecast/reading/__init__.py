@@ -1,0 +1,1 @@
+"""Typed numbers and files, as people write them, to sequences."""

@@ -1,0 +1,105 @@
+"""Text to lines, and lines to cells."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from outrange.core.errors import InputError, shorten
+from outrange.forecast.numerals import Number, decimal_mark, is_missing, is_number, parse_number
+from outrange.forecast.reading.dates import is_date
+
+Item = TypeVar("Item")
+_SAMPLE = 60
+_NOT_FINITE = ("inf", "infinity")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def content_lines(text: str) -> list[Line]:
+    """Without comments and empty rows."""
+    lines = (line.rstrip() for line in io.StringIO(text, newline=None))
+    return [
+        Line(number, line)
+        for number, line in enumerate(lines, 1)
+        if line.strip(' \t,;|"') and (is_missing(line) or not re.match(r'\s*"?(#|//)', line))
+    ]
+
+
+def is_note(cell: str) -> bool:
+    """Words, as in a title or a header; not a value or a date, even a mistyped one."""
+    if is_missing(cell) or cell.lower().lstrip("+-") in _NOT_FINITE or is_date(cell):
+        return False
+    if re.match(r"[-+]?\.?[0-9]", cell):
+        return bool(re.search(r"\s[^\W\d]{3}", cell))
+    return not is_number(cell)
+
+
+def sample(items: Sequence[Item]) -> Sequence[Item]:
+    return items[:: len(items) // _SAMPLE + 1]
+
+
+def find_separator(lines: Sequence[Line]) -> str:
+    """A space stands for any run of white space."""
+    tried = [Line(n, text[:2000]) for n, text in sample(lines) if re.search("[0-9]", text)]
+    for separator in "\t;|":
+        if 2 * sum(len(split(line, separator).cells) > 1 for line in tried) > len(tried):
+            return separator
+
+    def understood(separator: str) -> float:
+        rows = (split(line, separator).cells for line in tried)
+        return sum(sum(is_number(c) or is_date(c) for c in row) / max(len(row), 1) for row in rows)
+
+    if any('"' in line.text or ", " in line.text for line in tried):
+        return " " if understood(" ") > 1.5 * understood(",") else ","
+    spaced = sum(bool(re.fullmatch(r"\s*[-+]?[0-9]+\s+\S+", line.text)) for line in tried)
+    return " " if understood(" ") > understood(",") or 2 * spaced > len(tried) else ","
+
+
+def split(line: Line, separator: str) -> Row:
+    text = re.sub(r"\s+#\s.*", "", line.text)
+    if separator == " ":
+        text = re.sub("[ \t]+", " ", text.strip())
+    try:
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error as error:
+        raise InputError(f"line {line.number}: {error}. Mend the line.") from error
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return Row(line.number, cells)
+
+
+def parse_cells(
+    cells: Sequence[str],
+    places: Sequence[str],
+    separator: str,
+    mark: str | None,
+    warnings: list[str],
+) -> list[Number]:
+    """Numbers that share one decimal mark."""
+    mark = mark or decimal_mark(cells, separator, warnings)
+    numbers = []
+    for cell, place in zip(cells, places, strict=True):
+        try:
+            numbers.append(parse_number(cell, mark))
+        except InputError as error:
+            cause = error if cell else "a value is missing. Fill it in."
+            raise InputError(f"{place}: {cause}") from None
+    return numbers
+
+
+def skipped(line: int, text: str) -> str:
+    return f"line {line} is skipped as a note: {shorten(text)!r}."

@@ -1,0 +1,60 @@
+"""One sequence written along a line, or along several."""
+
+import re
+from collections.abc import Sequence
+
+from outrange.core.errors import InputError, shorten
+from outrange.forecast.limits import check_length
+from outrange.forecast.numerals import Number, is_number
+from outrange.forecast.reading.cells import Line, parse_cells
+
+_TRAILING = ("...", "…", "?")
+_TIGHT_COMMA = re.compile("[0-9],[0-9]")
+
+
+def read_list(lines: Sequence[Line], mark: str | None, warnings: list[str]) -> list[Number]:
+    """Lines numbered 0 were typed, and their values are named by place alone."""
+    texts = [re.sub(r"\s+#\s.*", "", line.text).strip().strip("[]{}()") for line in lines]
+    separator = _separator(" ".join(texts).rstrip(".…? ,"), mark)
+    cells, places = [], []
+    for line, text in zip(lines, texts, strict=True):
+        found = _split(text, separator)
+        check_length(len(cells) + len(found))
+        cells += [cell.strip('"') for cell in found]
+        where = f"line {line.number}, " if line.number else ""
+        places += [f"{where}value {count}" for count in range(1, len(found) + 1)]
+    if cells and cells[-1] in _TRAILING:
+        del cells[-1], places[-1]
+    elif cells:
+        cells[-1] = cells[-1].removesuffix("...").removesuffix("…")
+    return parse_cells(cells, places, separator, mark, warnings)
+
+
+def _separator(text: str, mark: str | None) -> str:
+    """A semicolon, a comma, or a space where commas lie inside the numbers."""
+    if ";" in text:
+        return ";"
+    if '"' in text or not _TIGHT_COMMA.search(text):
+        return ","
+    words = [word.rstrip(",") for word in text.split()]
+    if mark == ",":
+        return " "
+    if len(words) == 1 or not all(is_number(word) for word in words):
+        return ","
+    if mark is None and not all("," in word for word in words):
+        raise InputError(
+            f"the commas in {shorten(text)!r} may lie between numbers or inside them. "
+            "Write all separators alike, or give --decimal comma or --decimal point."
+        )
+    return " "
+
+
+def _split(text: str, separator: str) -> list[str]:
+    text = text.rstrip(",; \t")
+    if separator == ";":
+        return [cell.strip() for cell in text.split(";")]
+    if separator == " ":
+        return [word.rstrip(",") for word in text.split()]
+    if '"' in text:
+        return re.findall(r'"[^"]*"|[^\s,"]+', text)
+    return re.split(r"\s*[,|]\s*|\s+", text.strip())

@@ -1,0 +1,94 @@
+"""Sequences as JSON: lines or an array of objects with `id` and `terms`, or of bare lists."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from outrange.core.errors import InputError, shorten
+from outrange.forecast.limits import check_length
+from outrange.forecast.reading.cells import Line, parse_cells
+from outrange.forecast.reading.lists import read_list
+from outrange.forecast.series import Series
+
+_OPENING = re.compile(r'\s*(\{\s*("|$)|\[\s*([\[{]|$))')
+_NEEDS = 'Each sequence looks like {"id": "a", "terms": [1, 2, 3]}.'
+
+
+class _Numeral(str):
+    """A JSON number as it was written: a float would lose digits, and an int refuse many."""
+
+
+def is_json(lines: Sequence[Line]) -> bool:
+    if any(_OPENING.match(line.text) for line in lines[:20]):
+        return True
+    return len(lines) > 1 and all(re.fullmatch(r"\s*\[.*\]", line.text) for line in lines[:2])
+
+
+def read_records(lines: Sequence[Line], name: str, place: str) -> list[Series]:
+    try:
+        whole = _decode("\n".join(line.text for line in lines))
+    except InputError:
+        if lines[0].text.strip() in ("[", "{"):
+            padded = "".join(
+                "\n" * (line.number - above) + line.text
+                for above, line in zip([1, *(line.number for line in lines)], lines, strict=False)
+            )
+            _decode(padded, names_line=True)
+        return [_read_line(line, place) for line in lines]
+    if isinstance(whole, list) and any(isinstance(item, list | tuple) for item in whole):
+        return [_series(item, f"item {n}", f"{place}: item {n}") for n, item in enumerate(whole, 1)]
+    return [_series(whole, name, f"{place}: line {lines[0].number}")]
+
+
+def _decode(text: str, names_line: bool = False) -> Any:
+    try:
+        # Objects stay tuples of pairs, so that a repeated key is seen.
+        return json.loads(
+            text,
+            object_pairs_hook=tuple,
+            parse_int=_Numeral,
+            parse_float=_Numeral,
+            parse_constant=_Numeral,
+        )
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}: " if names_line else ""
+        raise InputError(f"{where}not valid JSON ({error.msg}). Mend the line.") from None
+    except RecursionError:
+        raise InputError(f"it is nested too deeply. {_NEEDS}") from None
+
+
+def _read_line(line: Line, place: str) -> Series:
+    name = f"line {line.number}"
+    try:
+        return _series(_decode(line.text.rstrip(",")), name, f"{place}: {name}")
+    except InputError as error:
+        return Series(name, f"{place}: {name}", error=str(error))
+
+
+def _series(record: object, name: str | int, place: str) -> Series:
+    pairs = record if isinstance(record, tuple) else (("terms", record),)
+    keys = [key.strip().casefold() for key, _ in pairs]
+    fields = dict(zip(keys, (value for _, value in pairs), strict=True))
+    if isinstance(given := fields.get("id"), str):
+        is_integer = isinstance(given, _Numeral) and re.fullmatch("-?[0-9]{1,30}", given)
+        name = int(given) if is_integer else str(given).strip()
+    terms = fields.get("terms")
+    warnings: list[str] = []
+    try:
+        for key in ("id", "terms"):
+            if keys.count(key) > 1:
+                raise InputError(f"{key!r} is given twice. Remove one.")
+        if isinstance(terms, list):
+            check_length(len(terms))
+            cells = [t.strip() if isinstance(t, str) else shorten(json.dumps(t)) for t in terms]
+            places = [f"term {count}" for count in range(1, len(cells) + 1)]
+            mark = "." if any(isinstance(t, _Numeral) and "." in t for t in terms) else None
+            values = parse_cells(cells, places, ",", mark, warnings)
+        elif isinstance(terms, str):
+            values = read_list([Line(0, terms)], None, warnings)
+        else:
+            raise InputError(f"it has no list named 'terms'. {_NEEDS}")
+    except InputError as error:
+        return Series(name, place, error=str(error))
+    return Series(name, place, tuple(values), warnings=tuple(warnings))

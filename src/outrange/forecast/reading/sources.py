@@ -1,0 +1,87 @@
+"""Where sequences come from: arguments, standard input, a file, or Python values."""
+
+import numbers
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+
+from outrange.core.errors import InputError, located, shorten
+from outrange.core.text_files import read_text
+from outrange.forecast.limits import MAX_BYTES, MAX_VALUES, check_length
+from outrange.forecast.numerals import Number, format_number, parse_number
+from outrange.forecast.reading.cells import Line
+from outrange.forecast.reading.hints import Hints
+from outrange.forecast.reading.layouts import read_sequences
+from outrange.forecast.reading.lists import read_list
+from outrange.forecast.series import Series
+
+_TYPED = "the numbers"
+_FILE_NAME = re.compile(r"[^,;]*([/\\].*[A-Za-z].*|\.[A-Za-z]{2}\w*)|[^\d,; ][^,; ]*[A-Za-z]\w*")
+
+
+def read_arguments(arguments: Sequence[str], hints: Hints) -> list[Series]:
+    """A file's name, or numbers; with none or a dash, standard input."""
+    for argument in arguments:
+        if re.match("--?[A-Za-z]", argument) and argument.lower() not in ("-inf", "-nan"):
+            raise InputError(f"there is no option {shorten(argument)}. See outrange forecast -h.")
+    if list(arguments) in ([], ["-"]):
+        return _read_standard_input(hints)
+    # Path.exists raises on a long list of numbers.
+    files = [a for a in arguments if os.path.exists(a) and not re.fullmatch(r"[\d.]+", a)]  # noqa: PTH110
+    if len(arguments) == 1 and (files or _FILE_NAME.fullmatch(arguments[0][:500])):
+        return read_file(Path(arguments[0]), hints)
+    if files:
+        raise InputError(f"{files[0]} is a file. Give one file, or numbers, and nothing beside it.")
+    with located(_TYPED):
+        hints.refuse_table_options()
+        return [_read_typed(" ".join(arguments), hints.mark)]
+
+
+def read_file(path: Path, hints: Hints) -> list[Series]:
+    text = read_text(path, MAX_BYTES)
+    with located(path):
+        return read_sequences(text, hints, path.stem, str(path))
+
+
+def read_numbers(values: str | Iterable[object]) -> Series:
+    with located(_TYPED):
+        if isinstance(values, str):
+            return _read_typed(values, None)
+        given = list(islice(values, 100 * MAX_VALUES))
+        check_length(len(given))
+        return Series("input", _TYPED, tuple(_exact(v, n) for n, v in enumerate(given, 1)))
+
+
+def _exact(value: object, count: int) -> Number:
+    with located(f"value {count}"):
+        if isinstance(value, numbers.Integral):
+            return parse_number(format_number(int(value)))
+        if isinstance(value, numbers.Rational):
+            return Decimal(int(value.numerator)) / int(value.denominator)
+        # A float's shortest text is the decimal that its writer meant.
+        return parse_number(str(value))
+
+
+def _read_typed(text: str, mark: str | None) -> Series:
+    warnings: list[str] = []
+    values = read_list([Line(0, text)], mark, warnings) if text.strip() else []
+    return Series("input", _TYPED, tuple(values), warnings=tuple(warnings))
+
+
+def _read_standard_input(hints: Hints) -> list[Series]:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("there are no numbers. Give some, as in 2,3,5,7, or a file's name.")
+    place = "standard input"
+    with located(place):
+        content = sys.stdin.buffer.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError("it is not UTF-8 text. Save it as UTF-8.") from error
+        return read_sequences(text, hints, "input", place)

@@ -1,0 +1,48 @@
+"""A sequence as it was read, and its forecast."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from outrange.forecast.numerals import Number
+from outrange.forecast.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Series:
+    id: str | int
+    place: str
+    """Where it was found, for messages."""
+    values: tuple[Number | None, ...] = ()
+    """Evenly spaced; None at a missing date."""
+    timeline: Timeline | None = None
+    label: str | None = None
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+    """Why it could not be read, in a file that holds others too."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """One sequence's continuation. It is exact if `rule` is set, and otherwise an estimate."""
+
+    id: str | int
+    forecast: tuple[int | float, ...] = ()
+    method: str | None = None
+    rule: str | None = None
+    spare: int | None = None
+    """How many given values the rule predicts without being fitted on them."""
+    lower: tuple[int | float, ...] | None = None
+    upper: tuple[int | float, ...] | None = None
+    level: float | None = None
+    models: Mapping[str, float] | None = None
+    """The forecasters behind an estimate, with their weights."""
+    season: int | None = None
+    dates: tuple[str, ...] | None = None
+    label: str | None = None
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+    past: Series | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} {self.id}" if self.label else str(self.id)
