@@ -1,54 +1,106 @@
-"""From a list of numbers to the rule that it follows, if there is one."""
+"""From a list of numbers to its rule: exact families first, then curves through decimals."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain, islice
+from math import gcd
 
-from flint import fmpz_mat
+from outrange.forecast.rules import families, notation
+from outrange.forecast.rules.limits import (
+    SEARCH_BITS,
+    SEARCH_TERMS,
+    TERM_BITS,
+    OutOfReachError,
+    largest_bits,
+)
+from outrange.forecast.rules.rule import Family, Guess, Rule, Terms, convincing
+from outrange.forecast.rules.tolerant import fit_curve
 
-
-@dataclass(frozen=True)
-class Guess:
-    family: str
-    text: str
-    forecast: tuple[int | Fraction | float, ...]
-    spare: int  # terms that it predicts and was not fitted on
+MAX_DECIMALS = 100_000  # terms, if they are not integers
+MAX_EXPONENT = 400  # of ten, beyond any double's
+SHORT_RULE = 4  # fitted terms
+CYCLE_TERMS = 20_000
+MAX_CANDIDATES = 6  # that hold on the leading terms, and are then checked on all
 
 
 def guess_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
-    """The simplest rule that also predicts terms it was not fitted on, or None."""
-    if len(terms) > 1000 or any(term != int(term) for term in terms):
+    """The simplest rule that the terms give enough evidence for, with its next `horizon` terms.
+
+    None if there is no such rule, or if its terms are undefined or too large to compute.
+    A Decimal's digits tell how it was rounded.
+
+    >>> guess_rule([2, 3, 5, 7, 11, 13, 17, 19], 3).forecast
+    (23, 29, 31)
+    """
+    if len(terms) < 3 or not all(map(_is_tractable, terms)):
         return None
-    values = [int(term) for term in terms]
-    return _polynomial(values, horizon) or _recurrence(values, horizon)
+    try:
+        guess = _guess(terms, horizon)
+    except OutOfReachError:
+        return None
+    return guess and replace(guess, text=f"{guess.text}; the first term is a(1)")
 
 
-def _polynomial(values: list[int], horizon: int) -> Guess | None:
-    row, edge = values, []
-    while len(row) > 2 and len(edge) < 10:
-        edge.append(row[-1])
-        row = [b - a for a, b in zip(row, row[1:], strict=False)]
-        if not any(row):
-            forecast = []
-            for _ in range(horizon):
-                edge = [sum(edge[place:]) for place in range(len(edge))]
-                forecast.append(edge[0])
-            text = f"a polynomial of degree {len(edge) - 1}"
-            return Guess("polynomial", text, tuple(forecast), len(row))
-    return None
+def _is_tractable(term: int | Decimal) -> bool:
+    if isinstance(term, int):
+        return term.bit_length() <= TERM_BITS
+    return term.is_finite() and -MAX_EXPONENT <= term.adjusted() <= 25 * MAX_EXPONENT
 
 
-def _recurrence(values: list[int], horizon: int) -> Guess | None:
-    for order in range(1, min(10, len(values) // 2)):
-        rows = [values[n - order : n + 1] for n in range(order, len(values))]
-        kernel, nullity = fmpz_mat(rows).nullspace()
-        if nullity == 1 and kernel[order, 0]:
-            weights = [Fraction(-int(kernel[i, 0]), int(kernel[order, 0])) for i in range(order)]
-            run = [Fraction(value) for value in values]
-            for _ in range(horizon):
-                run.append(sum(w * a for w, a in zip(weights, run[-order:], strict=True)))
-            forecast = tuple(int(a) if a.denominator == 1 else a for a in run[len(values) :])
-            text = " + ".join(f"{w}*a(n-{order - i})" for i, w in enumerate(weights))
-            return Guess("linear recurrence", f"a(n) = {text}", forecast, len(values) - 2 * order)
-    return None
+def _guess(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
+    if all(isinstance(term, int) or term == term.to_integral_value() for term in terms):
+        integers = [int(term) for term in terms]
+        large = largest_bits(integers[:SEARCH_TERMS]) > SEARCH_BITS
+        if rule := _find(integers, families.CHEAP if large else families.ALL):
+            forecast = rule.first(len(terms) + horizon)[len(terms) :]
+            return Guess(rule.family, rule.text, tuple(forecast), len(terms) - rule.fitted)
+    if len(terms) > MAX_DECIMALS or all(isinstance(term, int) for term in terms):
+        return None
+    if any(isinstance(term, int) and term.bit_length() > SEARCH_BITS for term in terms):
+        return None
+    decimals = [Decimal(term) for term in terms]
+    if not any(term.as_tuple().exponent for term in decimals):
+        return None
+    return _guess_decimals(decimals, horizon)
+
+
+def _guess_decimals(terms: Sequence[Decimal], horizon: int) -> Guess | None:
+    """Takes the decimals as exact multiples of one unit, or else as a rounded curve."""
+    exponent = min(int(term.as_tuple().exponent) for term in terms)
+    if not -MAX_EXPONENT <= exponent < 0 or not any(terms):
+        return fit_curve(terms, horizon)
+    scale = 10**-exponent
+    scaled = [above * scale // below for above, below in map(Decimal.as_integer_ratio, terms)]
+    common = gcd(*scaled)
+    rule = _find([term // common for term in scaled], families.SCALE_FREE)
+    # The rounding of a smooth curve has patterns of its own, which a long recurrence can fit.
+    if rule is None or 3 * rule.fitted > 2 * len(terms):
+        return fit_curve(terms, horizon)
+    if rule.fitted > SHORT_RULE and (curve := fit_curve(terms, horizon)):
+        return curve
+    unit = Fraction(common, scale)
+    forecast = [unit * term for term in rule.first(len(terms) + horizon)[len(terms) :]]
+    return Guess(
+        rule.family,
+        notation.scaled(rule.text, Decimal((0, Decimal(common).as_tuple().digits, exponent))),
+        tuple(term.numerator if term.denominator == 1 else term for term in forecast),
+        len(terms) - rule.fitted,
+    )
+
+
+def _find(terms: Terms, family: Family) -> Rule | None:
+    """The first convincing rule; one with a single spare term only if there is no other."""
+    rules: Iterable[Rule] = islice(convincing(terms[:SEARCH_TERMS], family), MAX_CANDIDATES)
+    if len(terms) > SEARCH_TERMS:
+        rules = chain(rules, convincing(terms[:CYCLE_TERMS], families.CYCLES))
+    # Growing prefixes refute most rules before they have been run to the end.
+    ends = [end for end in (1 << 9, 1 << 13) if end < len(terms)]
+    weakest = None
+    for rule in rules:
+        if all(rule.gives(terms[:end]) for end in (*ends, len(terms))):
+            if len(terms) - rule.fitted > 1:
+                return rule
+            weakest = weakest or rule
+    return weakest

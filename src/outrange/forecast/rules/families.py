@@ -1,0 +1,58 @@
+"""The families of exact rules, simplest first."""
+
+from outrange.forecast.rules.algebraic import algebraic_series
+from outrange.forecast.rules.convolutions import CONVOLUTIONS
+from outrange.forecast.rules.digit_maps import digit_maps
+from outrange.forecast.rules.divisor_sums import DIVISOR_SUMS, MOEBIUS_INVERSE
+from outrange.forecast.rules.formulas import formulas
+from outrange.forecast.rules.holonomic import holonomic_recurrences
+from outrange.forecast.rules.interleaved import interleaved
+from outrange.forecast.rules.lattice import small_recurrences
+from outrange.forecast.rules.linear import linear_recurrences
+from outrange.forecast.rules.multiplicative import multiplicative
+from outrange.forecast.rules.nonlinear import nonlinear_recurrences
+from outrange.forecast.rules.periodic import eventually_periodic, periodic
+from outrange.forecast.rules.polynomials import polynomials
+from outrange.forecast.rules.primes import prime_runs
+from outrange.forecast.rules.residue_maps import residue_maps
+from outrange.forecast.rules.rule import any_of
+from outrange.forecast.rules.runs import runs
+from outrange.forecast.rules.selections import selections
+from outrange.forecast.rules.steps import DIFFERENCES, LATER_TERMS, PARTIAL_SUMS, RATIOS
+
+# These hold at any scale, and are quick on terms of any size.
+SCALE_FREE = any_of(polynomials, periodic, linear_recurrences)
+
+# What is sought inside a transform or an interleaving.
+_INNER = any_of(SCALE_FREE, prime_runs, eventually_periodic, interleaved(polynomials, 6), formulas)
+_ON_DIVISORS = any_of(multiplicative, DIVISOR_SUMS.of(_INNER), MOEBIUS_INVERSE.of(_INNER))
+
+ALL = any_of(
+    polynomials,
+    periodic,
+    prime_runs,
+    interleaved(polynomials, 2),
+    linear_recurrences,
+    residue_maps,
+    eventually_periodic,
+    interleaved(polynomials, 6),
+    holonomic_recurrences,
+    formulas,
+    _ON_DIVISORS,
+    digit_maps,
+    selections,
+    nonlinear_recurrences,
+    interleaved(any_of(SCALE_FREE, prime_runs, holonomic_recurrences, formulas), 3),
+    runs(_INNER),
+    *(step.of(any_of(_INNER, multiplicative)) for step in (DIFFERENCES, RATIOS, PARTIAL_SUMS)),
+    LATER_TERMS.of(any_of(prime_runs, _ON_DIVISORS)),
+    *(convolution.of(_INNER) for convolution in CONVOLUTIONS),
+    algebraic_series,
+    small_recurrences,
+)
+
+# For terms too large for the others.
+CHEAP = any_of(SCALE_FREE, residue_maps, eventually_periodic, nonlinear_recurrences)
+
+# For cycles too long to show in the leading terms.
+CYCLES = any_of(periodic, eventually_periodic)

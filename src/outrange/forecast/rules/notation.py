@@ -1,0 +1,85 @@
+"""Formulas as a person would type them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+
+from flint import fmpz
+
+
+def number(value: int | Fraction) -> str:
+    """Python's own `str` refuses integers of more than 4,300 digits."""
+    text = str(fmpz(value.numerator))
+    return text if value.denominator == 1 else f"{text}/{fmpz(value.denominator)}"
+
+
+def listing(values: Iterable[int]) -> str:
+    return ", ".join(map(number, values))
+
+
+def power(base: str, exponent: int) -> str:
+    return "" if exponent == 0 else base if exponent == 1 else f"{base}^{exponent}"
+
+
+def product(*factors: str) -> str:
+    return "*".join(filter(None, factors))
+
+
+def weighted_sum(parts: Iterable[tuple[int | Fraction, str]]) -> str:
+    """(2, "n"), (-1, "") reads "2*n - 1"."""
+    text = ""
+    for weight, name in parts:
+        if weight:
+            size = "" if abs(weight) == 1 and name else number(abs(weight))
+            sign = (" - " if weight < 0 else " + ") if text else "-" * (weight < 0)
+            text += sign + product(size, name)
+    return text or "0"
+
+
+def polynomial(coefficients: Sequence[int], variable: str) -> str:
+    """From the coefficients of 1, x, x^2, ..."""
+    return weighted_sum(reversed([(c, power(variable, k)) for k, c in enumerate(coefficients)]))
+
+
+def grouped(text: str) -> str:
+    """In parentheses, unless it can stand as a factor."""
+    return f"({text})" if re.search(r"[ -]", _outermost(text)) else text
+
+
+def atom(text: str) -> str:
+    """In parentheses, unless it can stand as a base or an exponent."""
+    return text if re.fullmatch(r"\w*", _outermost(text)) else f"({text})"
+
+
+def _outermost(text: str) -> str:
+    while (stripped := re.sub(r"\([^()]*\)", "", text)) != text:
+        text = stripped
+    return text
+
+
+def over(text: str, divisor: int) -> str:
+    return text if divisor == 1 else f"{grouped(text)}/{number(divisor)}"
+
+
+def initial(terms: Sequence[int]) -> str:
+    """The end of a rule's text that lists the terms it starts from."""
+    if len(terms) > 2:
+        return f", with a(1..{len(terms)}) = {listing(terms)}"
+    named = " and ".join(f"a({n}) = {number(term)}" for n, term in enumerate(terms, 1))
+    return f", with {named}" if terms else ""
+
+
+def renamed(text: str, steps: int = 1) -> str:
+    """The same rule about b, and its own inner b about c, to make room for another a."""
+    return re.sub(r"\b[a-h](?=\()", lambda name: chr(ord(name[0]) + steps), text)
+
+
+def scaled(text: str, unit: Decimal) -> str:
+    """The rule for terms that are `unit` times as large."""
+    formula = text.removeprefix("a(n) = ")
+    if "a(" in formula:
+        return f"a(n) = {unit}*b(n), where {renamed(text)}"
+    if formula in ("1", "-1"):
+        return f"a(n) = {formula[:-1]}{unit}"
+    return f"a(n) = {unit}*{grouped(formula)}"
