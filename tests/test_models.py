@@ -54,7 +54,8 @@ def logits_alone(model, example):
 
 
 def test_the_table_has_every_registered_model():
-    assert {name for name, _ in MODELS.values()} >= {entry.name for entry in catalog("models")}
+    covered = {name for name, _ in MODELS.values()} | {"hybrid"}  # it reads numbers: test_hybrid.py
+    assert covered >= {entry.name for entry in catalog("models")}
 
 
 def test_no_position_sees_a_later_token(setup, examples):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from outrange.core.examples import Example, Prediction
+from outrange.core.sources import load_reference
 from outrange.engine.decoding import generate
 from outrange.engine.hardware import autocast
 from outrange.engine.passes import plan_passes
@@ -156,10 +157,16 @@ class Regression(Objective):
         return slice(len(example.answer))
 
 
-OBJECTIVES: dict[str, type[Objective]] = {"next-token": NextToken, "regression": Regression}
+# Named and not imported, since an objective in a file of its own imports this one.
+OBJECTIVES = {
+    "next-token": "outrange.engine.objectives:NextToken",
+    "regression": "outrange.engine.objectives:Regression",
+    "forecast": "outrange.engine.forecasting:Forecasting",
+}
 
 
 def make_objective(
     model: Model[Any], task: Task[Any], settings: TrainSettings, path: CodePath
 ) -> Objective:
-    return OBJECTIVES[task.objective](model, task, settings, path)
+    kind: type[Objective] = load_reference(OBJECTIVES[task.objective])
+    return kind(model, task, settings, path)

@@ -27,4 +27,9 @@ MODELS = Registry(
         "outrange.models.orbit:Orbit",
         "Orbit attention: pointers that learn how to move along the prompt",
     ),
+    Entry(
+        "hybrid",
+        "outrange.models.hybrid:Hybrid",
+        "Number forecaster that blends a difference, a ratio and a value by a gate",
+    ),
 )

@@ -14,6 +14,9 @@ from matplotlib.figure import Figure
 from outrange.report.figures.bars import draw_bars
 from outrange.report.figures.causes import draw_causes
 from outrange.report.figures.curves import draw_curves
+from outrange.report.figures.family_errors import draw_epochs, draw_family_errors, draw_horizons
+from outrange.report.figures.forecasts import draw_forecasts
+from outrange.report.figures.gates import draw_gates
 from outrange.report.figures.heads import draw_heads
 from outrange.report.figures.heatmaps import draw_heatmaps
 from outrange.report.figures.lengths import draw_lengths
@@ -24,7 +27,7 @@ from outrange.report.figures.profiles import draw_profile
 from outrange.report.figures.style import COLORS, STYLE
 from outrange.report.figures.trends import draw_trends
 from outrange.report.results import StoredGroup
-from outrange.report.summary import GroupSummary
+from outrange.report.summary import GroupSummary, families_of
 from outrange.store.files import write_file
 
 CAPTIONS = {
@@ -50,6 +53,16 @@ CAPTIONS = {
     "attention": "The heads that score highest in range, on the first example of that range and of "
     "the longest tested one, with the true earlier tokens given. The prompt lies left of the line. "
     "Shades follow the square root.",
+    "families": "Error by family beside the baselines, in units of the window's deviation: a dot "
+    "for each seed. An error under 1e-8, such as an exact baseline's, is drawn at −8.",
+    "horizon": "Error at each step of the forecast, as a mean over seeds. From the second step on, "
+    "a model reads its own estimates.",
+    "epochs": "The error of one step during training, as a mean over seeds, on 128 validation and "
+    "128 training windows of each family. The baseline's is that of id.",
+    "forecasts": "The first test example of each family, never picked by its score. The end of the "
+    "window is shaded, and a forecast far from the truth runs off the panel.",
+    "gate": "The weight of each estimate in the blend at the first step, as a mean over examples "
+    "and seeds.",
 }
 # No dates inside, so that the same results give the same files.
 _METADATA: dict[str, dict[str, str | None]] = {"png": {}, "pdf": {"CreationDate": None}}
@@ -99,6 +112,13 @@ def _figures(
         yield "trend", sheet, figure
     for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):
         some = slice(start, start + len(COLORS))
+        if families_of(summaries):
+            yield "families", sheet, draw_family_errors(summaries[some])
+            yield "horizon", sheet, draw_horizons(summaries[some])
+            yield "epochs", sheet, draw_epochs(groups[some], summaries[some])
+            yield "forecasts", sheet, draw_forecasts(groups[some])
+            yield "gate", sheet, draw_gates(summaries[some])
+            continue
         verdicts = [summary.verdict for summary in summaries[some]]
         yield "heatmap", sheet, draw_heatmaps(groups[some], verdicts)
         if by_length:

@@ -15,7 +15,7 @@ from outrange.report.published import citations
 from outrange.report.results import Results, StoredGroup
 from outrange.report.samples import samples_of
 from outrange.report.selection import MAX_WITH_TABLES, has_overview
-from outrange.report.summary import GroupSummary, Summary, splits_of
+from outrange.report.summary import GroupSummary, Summary, families_of, splits_of
 from outrange.scoring.splits import Scores, average
 
 
@@ -32,6 +32,10 @@ class Section:
     @property
     def program(self) -> Program | None:
         return Program.of(self.groups[0].facts)
+
+    @property
+    def families(self) -> list[str]:
+        return families_of(self.groups)
 
     def baselines(self) -> dict[str, dict[str, Scores]]:
         """Every baseline, by name and split, averaged over the runs."""
@@ -66,6 +70,7 @@ def render_page(
         duration=formatting.duration,
         metric_name=formatting.metric_name,
         settings=_settings,
+        skill=_skill,
     )
     return templates.get_template("report.html").render(
         summary=summary,
@@ -81,6 +86,15 @@ def render_page(
         splits_of=splits_of,
         samples_of=samples_of,
         machines_of=_machines_of,
+    )
+
+
+def _skill(skill: float | None) -> str:
+    """Only no error at all reads as 1, and a skill far below 0 needs no decimals."""
+    if skill is None:
+        return "–"
+    return (
+        f"{min(skill, 0.999) if skill < 1 else skill:z.3f}" if abs(skill) < 10 else f"{skill:.3g}"
     )
 
 

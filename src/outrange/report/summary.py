@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from outrange.report.families import FamilySplit, FamilySummary, summarize_families
 from outrange.report.results import StoredGroup, StoredRun
 from outrange.scoring.intervals import t_interval
 from outrange.scoring.splits import Scores, average, best_baseline
@@ -60,7 +61,11 @@ class GroupSummary(Part):
     """The mean over the outside splits."""
     main_cause: str | None = None
     """The commonest outside the range; None if no answer there is wrong by a known cause."""
+    families: dict[str, FamilySummary] = {}
     runs: list[SeedSummary]
+
+    def family_split(self, family: str, split: str) -> FamilySplit | None:
+        return self.families[family].splits.get(split) if family in self.families else None
 
 
 class Pooled(Part):
@@ -152,6 +157,7 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
         causes=causes,
         outside_causes=outside,
         main_cause=max(filter(outside.get, outside), key=outside.__getitem__, default=None),
+        families=summarize_families(group, [seed.verdict for seed in seeds]),
         runs=seeds,
     )
 
@@ -202,6 +208,10 @@ def by_task(groups: Sequence[GroupSummary]) -> Mapping[str, list[GroupSummary]]:
     for group in groups:
         tasks.setdefault(group.task, []).append(group)
     return tasks
+
+
+def families_of(groups: Sequence[GroupSummary]) -> list[str]:
+    return list(dict.fromkeys(family for group in groups for family in group.families))
 
 
 def splits_of(groups: Sequence[GroupSummary]) -> list[str]:

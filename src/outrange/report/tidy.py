@@ -37,6 +37,16 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
             for split, shares in run.causes.items()
             for cause, share in shares.items()
         ]
+        scores += [
+            row
+            for family, own in group.families.items()
+            for split, cell in own.splits.items()
+            if (seed := cell.seeds.get(run.seed))
+            for row in [
+                (split, f"squared_error:{family}", seed.error, seed.baseline),
+                (split, f"skill:{family}", seed.skill, None),
+            ]
+        ]
         # A seed without scores keeps a row, so that none is dropped.
         for score in scores or [(None,) * 4]:
             cost = (run.parameters, run.examples_seen, run.train_seconds)

@@ -37,6 +37,8 @@ def explain(group: GroupSummary) -> str:
             f"Its {metric_name(group.headline)} is {_series(scores)}. "
             f"Trivial baselines reach {_series(trivial)}."
         )
+    if group.families:
+        sentences += _explain_families(group)
     if group.main_cause:
         causes = explain_causes(group.outside_causes)
         sentences.append(f"Wrong outside the range, as shares of all answers: {causes}.")
@@ -46,6 +48,20 @@ def explain(group: GroupSummary) -> str:
         agreeing = seed_count(group.far_verdict_count, len(group.seeds))
         sentences.append(f"On far, which is judged apart: {group.far_verdict} ({agreeing}).")
     return " ".join(sentences)
+
+
+def _explain_families(group: GroupSummary) -> Iterator[str]:
+    for split in group.splits:
+        cells = [group.family_split(family, split) for family in group.families]
+        if judged := [cell for cell in cells if cell and cell.skill is not None]:
+            won = sum(cell.wins == len(group.seeds) for cell in judged)
+            yield f"On {split}, every seed beats both on {won} of {len(judged)} families."
+    by_verdict: dict[str, list[str]] = {}
+    for family, own in group.families.items():
+        if own.verdict:
+            by_verdict.setdefault(own.verdict, []).append(family)
+    if parts := [f"{verdict} on {_series(names)}" for verdict, names in by_verdict.items()]:
+        yield f"By family: {'; '.join(parts)}."
 
 
 def explain_causes(shares: Scores) -> str:
@@ -129,7 +145,9 @@ def _group_warnings(group: GroupSummary) -> Iterator[str]:
         )
     for split, share in group.overlap.items():
         if share:
-            yield f"{where}: {percent(share)}% of the {split} inputs were in the training set."
+            # All models of a task with families get one line, as they are many.
+            owner = group.task if group.families else where
+            yield f"{owner}: {percent(share)}% of the {split} inputs were in the training set."
     for split, share in group.unseen_tokens.items():
         if share:
             yield f"{where}: {percent(share)}% of {split} answers hold a token never trained on."

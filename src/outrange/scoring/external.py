@@ -10,14 +10,7 @@ from typing import Any
 from outrange.core.errors import InputError, located, shorten
 from outrange.core.examples import Example, Prediction
 from outrange.scoring.prediction_files import Row, read_predictions
-from outrange.scoring.splits import (
-    Scores,
-    average,
-    best_baseline,
-    cause_shares,
-    score_baselines,
-    score_each,
-)
+from outrange.scoring.splits import Scores, best_baseline, cause_shares, score_all
 from outrange.scoring.verdicts import Evidence, Thresholds, judge, judge_far
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
@@ -35,6 +28,8 @@ class ScoredFile:
     skill: dict[str, float | None]
     causes: dict[str, Scores]
     """For each split, the share of answers that are wrong by each cause that the task knows."""
+    family_skill: dict[str, dict[str, float | None]]
+    """For each split, the skill on each of the task's families; None where a baseline is exact."""
 
 
 def score(
@@ -53,9 +48,11 @@ def score(
         predictions[split].append(Prediction(row.pred, row.generated))
 
     splits, baselines, evidence, causes = {}, {}, {}, {}
+    family_skill = {}
     for name in filter(examples.__contains__, rule.splits):
-        means = average(score_each(rule, examples[name], predictions[name]))
-        trivial = score_baselines(rule, examples[name])
+        scored = score_all(rule, examples[name], predictions[name])
+        means, trivial = scored.means, scored.baselines
+        family_skill[name] = {family: own.skill for family, own in scored.families.items()}
         splits[name] = {"n": len(examples[name]), **means}
         baselines[name] = {metric: best_baseline(trivial, metric)[1] for metric in means}
         evidence[name] = Evidence(means[rule.headline], baselines[name][rule.headline])
@@ -69,6 +66,7 @@ def score(
         baselines=baselines,
         skill={name: split.skill(thresholds) for name, split in evidence.items()},
         causes=causes,
+        family_skill=family_skill,
     )
 
 

@@ -91,6 +91,18 @@ class Reading(Part):
     """heads × answer steps × places; the first place is a begin mark before the prompt."""
 
 
+class FamilyRecord(Part):
+    """A split's scores on one family of sequences."""
+
+    n: int
+    metrics: dict[str, float]
+    baselines: dict[str, dict[str, float]]
+    overlaps: dict[str, float]
+    """The share of windows that were trained on: `overlap`, and `normalized_overlap`."""
+    gate: dict[str, float]
+    """The mean weight of each of the model's estimates, at the first step."""
+
+
 class SplitRecord(Record):
     """Written after the split's per-example scores: with it, the test is finished."""
 
@@ -109,6 +121,7 @@ class SplitRecord(Record):
     reading: Reading | None = None
     causes: dict[str, float] = {}
     """For each cause that the task tells apart, the share of all answers that are wrong by it."""
+    families: dict[str, FamilyRecord] = {}
 
 
 class Failure(Record):

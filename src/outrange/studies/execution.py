@@ -94,7 +94,7 @@ def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[
 
 def _finish_all(runs: Sequence[Run], device: str, named: bool, reporter: Reporter) -> None:
     """Runs that another command holds are left for last, so two commands share a study."""
-    for run in runs:
+    for run in reversed(runs):  # where groups share a run, `predict` gets the first one's options
         run.save_config()
     pending = [(run, False) for run in runs if not run.is_done()]
     if len(pending) < len(runs):

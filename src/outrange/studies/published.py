@@ -7,6 +7,7 @@ from outrange.core.errors import InputError, located, unknown
 from outrange.core.examples import Prediction
 from outrange.core.metrics import is_share
 from outrange.core.options import Options
+from outrange.scoring.splits import score_all
 from outrange.store.records import Published
 from outrange.studies.groups import Group
 from outrange.studies.study_file import Table
@@ -47,7 +48,7 @@ def check_published(tables: Sequence[PublishedTable], groups: Sequence[Group]) -
 
 def _check_scores(table: PublishedTable, task: Task[Any]) -> None:
     (example,) = task.sample("val", 1, 0)
-    metrics = task.score(example, Prediction(example.target, example.target))
+    metrics = score_all(task, [example], [Prediction(example.target, example.target)]).means
     if (metric := table.metric or task.headline) not in metrics:
         raise InputError(unknown("metric", metric, metrics))
     for model, scores in table.scores.items():

@@ -22,6 +22,7 @@ from outrange.engine.hardware import (
 from outrange.engine.loop import train
 from outrange.engine.objectives import make_objective
 from outrange.models.base import Model, Predictor, count_parameters
+from outrange.scoring.splits import rows_by_family
 from outrange.store.files import remove_partial_files, write_file
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath, FitRecord
@@ -112,7 +113,7 @@ class Run:
         model.load_pretrained()
         if settings is None:
             return FitRecord(parameters=count_parameters(model), built_in=model.built_in)
-        watched = {split: self._curve_sample(split) for split in ["val", *self.eval.counts(task)]}
+        watched = self._watched()
         with reporter.training(self.label, settings.steps) as show:
             objective = make_objective(model, task, settings, path)
             history = train(
@@ -133,6 +134,24 @@ class Run:
             val_loss=loss,
             built_in=model.built_in,
         )
+
+    def _watched(self) -> dict[str, list[Example]]:
+        """Families get curves of their own, as in `val:prime`, on new and on training examples."""
+        task = self.setup.task
+        if not task.families:
+            return {split: self._curve_sample(split) for split in ["val", *self.eval.counts(task)]}
+        count, size = CURVE_EXAMPLES * len(task.families), task.options.train_examples
+        samples = {
+            "val": task.sample("val", count, self.seed),
+            "train": task.sample(
+                "train", count if size == "fresh" else min(count, size), self.seed
+            ),
+        }
+        return {
+            f"{split}:{family}": [examples[row] for row in rows]
+            for split, examples in samples.items()
+            for family, rows in rows_by_family(task, examples).items()
+        }
 
     def _curve_sample(self, split: str) -> list[Example]:
         examples = self.setup.task.sample(split, CURVE_EXAMPLES, self.seed)

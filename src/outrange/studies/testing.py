@@ -1,8 +1,9 @@
 """The [eval] table of a study, and testing a model on one split."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 from typing import Annotated, Any
 
@@ -12,11 +13,12 @@ from pydantic import Field
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example, Prediction
 from outrange.core.options import Count, Options
-from outrange.scoring.splits import average, cause_shares, score_baselines, score_each
+from outrange.engine.forecasting import Forecast
+from outrange.scoring.splits import average, cause_shares, rows_by_family, score_all
 from outrange.store.folders import fingerprint
-from outrange.store.records import SplitRecord
+from outrange.store.records import FamilyRecord, SplitRecord
 from outrange.studies.setups import Setup
-from outrange.tasks.base import Task
+from outrange.tasks.base import BLOCK, Task
 
 # Raise it when the same weights get other scores: old tests are then not reused.
 REVISION = 1
@@ -72,8 +74,8 @@ class EvalSettings(Options):
 class Exposure:
     """What training showed the model of the tests."""
 
-    inputs: set[str]
-    """The test inputs that were trained on."""
+    keys: dict[str, set[Hashable]]
+    """By kind of overlap, the tests' keys that were trained on."""
     tokens: set[str] | None
     """The tokens that were trained on; None where that says nothing."""
 
@@ -81,14 +83,18 @@ class Exposure:
 def measure_exposure(
     task: Task[Any], trained_on: Iterable[Example], tests: Mapping[str, Sequence[Example]]
 ) -> Exposure:
-    test_inputs = {example.input for examples in tests.values() for example in examples}
-    vocabulary, inputs, ids = task.vocabulary, set(), set[int]()
-    for example in trained_on:
-        if example.input in test_inputs:
-            inputs.add(example.input)
-        if len(ids) < len(vocabulary):
-            ids.update(example.prompt.tolist(), example.answer.tolist())
-    return Exposure(inputs, {vocabulary.symbols[i] for i in ids} or None)
+    tested = task.overlap_keys([example for examples in tests.values() for example in examples])
+    wanted = {kind: set(keys) for kind, keys in tested.items()}
+    found, ids, stream = {kind: set[Hashable]() for kind in wanted}, set[int](), iter(trained_on)
+    # The symbols of a task with families are their names, and its examples hold numbers.
+    symbols = () if task.families else task.vocabulary.symbols
+    while block := list(islice(stream, BLOCK)):
+        for kind, keys in task.overlap_keys(block).items():
+            found[kind] |= wanted[kind].intersection(keys)
+        for example in block:
+            if len(ids) < len(symbols):
+                ids.update(example.prompt.tolist(), example.answer.tolist())
+    return Exposure(found, {symbols[i] for i in ids} or None)
 
 
 def score_split(
@@ -100,7 +106,12 @@ def score_split(
 ) -> tuple[SplitRecord, pd.DataFrame]:
     started = time.monotonic()
     predictions = predict(examples)
-    scores = score_each(task, examples, predictions)
+    scored = score_all(task, examples, predictions)
+    gates = [dict(p.gate) if isinstance(p, Forecast) else {} for p in predictions]
+    overlaps = {
+        kind: [key in exposure.keys[kind] for key in keys]
+        for kind, keys in task.overlap_keys(examples).items()
+    }
     table = pd.DataFrame(
         {
             "input": example.input,
@@ -109,24 +120,36 @@ def score_split(
             "generated": prediction.generated,
             **example.coordinates,
             **metrics,
+            **{f"gate_{name}": weight for name, weight in gate.items()},
             "loss": prediction.loss,
         }
-        for example, prediction, metrics in zip(examples, predictions, scores, strict=True)
+        for example, prediction, metrics, gate in zip(
+            examples, predictions, scored.each, gates, strict=True
+        )
     )
     pairs = zip(examples, predictions, strict=True)
     diagnoses = [task.diagnose(*pair, exposure.tokens) for pair in pairs]
     if task.causes:
         table["cause"] = pd.array([d.cause if d else None for d in diagnoses], "string")
         table["first_wrong"] = pd.array([d.first_wrong if d else None for d in diagnoses], "Int64")
+    families = {
+        family: FamilyRecord(
+            **vars(scored.families[family]),
+            overlaps={kind: fmean(seen[row] for row in rows) for kind, seen in overlaps.items()},
+            gate=average([gates[row] for row in rows]),
+        )
+        for family, rows in rows_by_family(task, examples).items()
+    }
     record = SplitRecord(
         split=split,
         n=len(examples),
-        metrics=average(scores),
+        metrics=scored.means,
         loss=mean_loss(predictions),
-        baselines=score_baselines(task, examples),
-        overlap=fmean(example.input in exposure.inputs for example in examples),
+        baselines=scored.baselines,
+        overlap=fmean(overlaps["overlap"]),
         unseen_tokens=fmean(_needs_unseen(task, example, exposure) for example in examples),
         causes=cause_shares(task, diagnoses),
+        families=families,
         seconds=time.monotonic() - started,
     )
     return record, table

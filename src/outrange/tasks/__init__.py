@@ -24,6 +24,9 @@ TASKS = Registry(
     Entry("parity", "outrange.tasks.tallies:Parity", "Say whether the count of ones is odd"),
     Entry("addition", "outrange.tasks.addition:Addition", "Add two numbers, digit by digit"),
     Entry("rasp", "outrange.tasks.rasp:Rasp", "Give the output of a RASP-L program"),
+    Entry(
+        "numeric", "outrange.tasks.numeric:Numeric", "Forecast nine families of number sequences"
+    ),
 )
 
 

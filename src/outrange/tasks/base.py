@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from operator import eq
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -51,6 +51,8 @@ class Task(ABC, Generic[OptionsT]):
     """Its headline rests on the model's own greedy answer."""
     causes: ClassVar[tuple[str, ...]] = ()
     """Every cause that `diagnose` can give."""
+    families: tuple[str, ...] = ()
+    """Values of the coordinate `family`. Each is then judged apart, by its `squared_error`."""
 
     def __init__(self, options: OptionsT) -> None:
         self.options = options
@@ -99,6 +101,13 @@ class Task(ABC, Generic[OptionsT]):
         Attention is scored and stored for a task that gives this.
         """
         return None
+
+    def overlap_keys(self, examples: Sequence[Example]) -> dict[str, Sequence[Hashable]]:
+        """A test example was trained on if a training example has its key under `overlap`.
+
+        Keys under `normalized_overlap` say the same of what a model sees.
+        """
+        return {"overlap": [example.input for example in examples]}
 
     def cells(self, split: str) -> Sequence[tuple[int, ...]]:
         """The places on `axes` that a split covers."""

@@ -73,11 +73,11 @@ def in_share(
 def _bucket(strings: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.uint64]:
     places = np.arange(strings.shape[1])
     terms = np.where(places < lengths[:, None], strings + 1, 0).astype(np.uint64)
-    total = (terms * _scramble(places.astype(np.uint64) + np.uint64(1))).sum(axis=1)
-    return _scramble(total) >> np.uint64(60)
+    total = (terms * scramble(places.astype(np.uint64) + np.uint64(1))).sum(axis=1)
+    return scramble(total) >> np.uint64(60)
 
 
-def _scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's finalizer: every input bit reaches every output bit."""
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)

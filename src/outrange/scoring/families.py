@@ -1,0 +1,46 @@
+"""Skill by family, for a task whose error differs too much between families to be pooled."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from outrange.scoring.verdicts import Evidence
+
+ERROR = "squared_error"
+MEAN_SKILL = "mean_skill"
+# A baseline with less error than this is wrong by rounding alone.
+EXACT = 1e-12
+
+
+@dataclass(frozen=True)
+class FamilyScores:
+    n: int
+    metrics: dict[str, float]
+    baselines: dict[str, dict[str, float]]
+
+    @property
+    def skill(self) -> float | None:
+        return skill_of(self.metrics, self.baselines)
+
+
+def least_error(baselines: Mapping[str, Mapping[str, float]]) -> float:
+    return min(scores[ERROR] for scores in baselines.values())
+
+
+def skill_of(
+    metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, float]]
+) -> float | None:
+    """1 − error / the better baseline's error; None where that baseline is exact."""
+    least = least_error(baselines)
+    return None if least < EXACT else 1 - metrics[ERROR] / least
+
+
+def evidence_of(skill: float | None) -> Evidence:
+    """On the scale of verdicts, a baseline scores 0, and an exact one 1."""
+    return Evidence(1.0, 1.0) if skill is None else Evidence(skill, 0.0)
+
+
+def mean_skill(skills: Iterable[float | None]) -> float | None:
+    """A family that loses to its baseline counts as 0, so that it cannot outweigh the others."""
+    judged = [max(skill, 0.0) for skill in skills if skill is not None]
+    return fmean(judged) if judged else None

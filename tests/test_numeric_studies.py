@@ -1,0 +1,103 @@
+"""`numeric` and `hybrid` through a whole study: runs, the report, and a user's run."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+
+import outrange
+from outrange.forecast.hybrid import load_hybrid
+from outrange.studies.groups import expand
+from outrange.studies.study_file import load_study
+
+SMALL = {"name": "hybrid", "width": 8, "layers": 1, "heads": 1, "ffn_width": 8, "dropout": 0.0}
+STUDY = {
+    "name": "numbers",
+    "seeds": [0],
+    "tasks": [{"name": "numeric", "families": ["linear", "fibonacci"], "train_examples": 64}],
+    "models": [
+        SMALL,
+        SMALL | {"label": "hidden", "hide_family": True},
+        SMALL | {"label": "leak", "normalize_by": "sequence", "train": {"steps": 1}},
+    ],
+    "train": {"steps": 60, "batch_size": 8, "learning_rate": 0.02, "warmup_steps": 0},
+    "eval": {"examples": 8, "curve_points": 2, "splits": ["hollow"]},
+}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        # Figures are built and not rendered, which would take most of the time.
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+        return outrange.run_study(STUDY, tmp_path_factory.mktemp("numbers"), progress=False)
+
+
+def run_of(report, number):
+    return report.page.parent / "runs" / report.summary.groups[number].runs[0].run
+
+
+def test_each_family_has_its_own_verdict_unless_a_baseline_is_exact(report):
+    group = report.summary.groups[0]
+    line, fibonacci = group.families["linear"], group.families["fibonacci"]
+    assert (line.verdict, line.splits["id"].skill) == (None, None)
+    assert (fibonacci.verdict, group.verdict) == ("generalizes", "generalizes")
+    cell = fibonacci.splits["hollow"]
+    errors = cell.metrics["squared_error"], cell.baselines["straight line"]["squared_error"]
+    assert group.splits["hollow"]["mean_skill"] == pytest.approx(1 - errors[0] / errors[1])
+    assert line.splits["id"].overlaps == {"overlap": 0, "normalized_overlap": 1}
+    assert sum(cell.gate.values()) == pytest.approx(1)
+
+
+def test_the_report_has_the_figures_and_rows_by_family(report):
+    kinds = ("families", "horizon", "epochs", "forecasts", "gate")
+    assert report.summary.figures == [f"1-numeric-{kind}" for kind in kinds]
+    assert "no verdict" in report.page.read_text()
+    rows = csv.DictReader((report.page.parent / "results.csv").read_text().splitlines())
+    assert {"mean_skill", "skill:fibonacci", "step_5_error"} <= {row["metric"] for row in rows}
+
+
+def test_hiding_the_family_trains_nothing(report):
+    assert run_of(report, 0) == run_of(report, 1)
+    assert report.summary.groups[0].splits != report.summary.groups[1].splits
+
+
+def test_predict_and_forecast_agree_on_a_users_run(report):
+    squares = np.arange(35.0) ** 2
+    answer = outrange.predict(run_of(report, 0), ",".join(map(str, squares)))
+    assert answer.target == "900,961,1024,1089,1156"
+    (forecast,) = load_hybrid(run_of(report, 0)).forecast(squares[None, :30], 5)
+    assert list(map(float, answer.answer.split(","))) == pytest.approx(forecast)
+
+
+def test_a_wrong_run_is_refused_with_its_cause(report, tmp_path):
+    def edited(name, old, new):
+        copy = shutil.copytree(run_of(report, 0), tmp_path / str(len(list(tmp_path.iterdir()))))
+        (copy / name).write_bytes((copy / name).read_bytes().replace(old, new))
+        return copy
+
+    cases = {
+        "is not a run": tmp_path / "nothing",
+        "is a whole study": report.page.parent,
+        "needs the future": run_of(report, 2),
+        "is a run of lstm": edited("config.json", b'"hybrid"', b'"lstm"'),
+        "must be told": edited("config.json", b'"unknown_share": 0.25', b'"unknown_share": 0.0'),
+        "diverged": edited("fit.json", b'"diverged": false', b'"diverged": true'),
+        "damaged": edited("weights.safetensors", b"lift", b"lost"),
+    }
+    for message, path in cases.items():
+        with pytest.raises(outrange.InputError, match=message):
+            load_hybrid(path)
+
+
+@pytest.mark.parametrize("name", ["numeric", "numeric-report"])
+def test_paper_size_is_the_reports_recipe(name):
+    file = load_study(name, "paper", {})
+    for group in expand(file.study, file.base):
+        setup = group.trials[0].setup
+        model, train = setup.model_part.options, setup.train
+        assert (model.width, model.layers, model.heads, model.ffn_width) == (256, 6, 8, 256)
+        assert (train.optimizer, train.learning_rate, train.batch_size) == ("adamw", 1e-4, 256)
+        epochs = train.steps * 256 // setup.task.options.train_examples
+        assert epochs == (50 if "50 epochs" in group.model_label else 10)
