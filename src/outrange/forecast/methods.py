@@ -54,7 +54,7 @@ class Forecaster:
             except InputError as error:
                 if len(sequences) == 1:
                     raise
-                yield Forecast(series.id, label=series.label, error=str(error))
+                yield Forecast(series.id, line=series.line, label=series.label, error=str(error))
 
     @cached_property
     def _hybrid(self) -> "HybridForecaster":
@@ -85,6 +85,7 @@ class Forecaster:
             return dataclasses.replace(
                 found,
                 dates=tuple(map(series.timeline.label, ahead)) if series.timeline else None,
+                line=series.line,
                 label=series.label,
                 warnings=series.warnings + found.warnings,
                 past=series,

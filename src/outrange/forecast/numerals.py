@@ -69,8 +69,8 @@ def decimal_mark(texts: Sequence[str], separator: str, warnings: list[str]) -> s
 
     # All are like 1,234 or 1.234.
     used = "," if "," in marked[0] else "."
-    plain = [abs(parse_number(t)) for t in texts if is_number(t, ".") and not re.search("[.,]", t)]
-    looks_grouped = bool(plain) and min(plain) > 10 * abs(parse_number(marked[0], used))
+    plain = [_size(t, ".") for t in texts if is_number(t, ".") and not re.search("[.,]", t)]
+    looks_grouped = bool(plain) and min(plain) > 10 * _size(marked[0], used)
     if used == "." and not looks_grouped and separator != ";":
         return "."
     if separator == ";" and not looks_grouped:
@@ -85,6 +85,10 @@ def decimal_mark(texts: Sequence[str], separator: str, warnings: list[str]) -> s
     read = format_number(parse_number(marked[0], mark))
     warnings.append(f"{shorten(marked[0])} is read as {shorten(read)}. If not, give --decimal.")
     return mark
+
+
+def _size(text: str, mark: str) -> Decimal:
+    return Decimal(parse_number(text, mark)).copy_abs()
 
 
 def plain_number(value: int | Fraction | float) -> int | float:

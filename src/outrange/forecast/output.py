@@ -10,7 +10,7 @@ from fractions import Fraction
 from outrange.forecast.numerals import format_number
 from outrange.forecast.series import Forecast
 
-_ESTIMATE_DIGITS = 3  # of the interval's width
+_ESTIMATE_DIGITS = 3  # of the distance to a bound
 
 
 def json_line(result: Forecast) -> str:
@@ -36,7 +36,9 @@ def describe(result: Forecast) -> str:
 
     steps = result.dates or [f"+{step}" for step in range(1, len(result.forecast) + 1)]
     share = f"{100 * (result.level or 0):g}%"
-    rows = [("date" if result.dates else "step", "estimate", f"{share} from", "to")]
+    rows: list[Sequence[str]] = [
+        ("date" if result.dates else "step", "estimate", f"{share} from", "to")
+    ]
     for step, *row in zip(steps, result.forecast, result.lower, result.upper, strict=True):
         rows.append((step, *_rounded(row)))
     models = ", ".join(f"{name} {weight:.0%}" for name, weight in (result.models or {}).items())
@@ -48,16 +50,19 @@ def _rounded(row: Sequence[int | float]) -> list[str]:
     """An estimate and its bounds, without the digits that the interval leaves open."""
     value, lower, upper = map(Fraction, row)
     margin = min(value - lower, upper - value)
-    if margin <= abs(value) * Fraction(1, 10**13) and isinstance(row[0], float):
+    if margin <= (abs(value) / 10**13 if isinstance(row[0], float) else 0):
         return list(map(format_number, row))
-    if margin == 0:
-        return list(map(format_number, row))
+    # From logarithms, the upper bound can lie far away, and the lower one very near zero.
+    below = lower if 0 < 100 * lower < margin else value - lower
+    return [_round(value, margin), _round(lower, below), _round(upper, upper - value)]
+
+
+def _round(value: Fraction, margin: Fraction) -> str:
     size = math.floor(math.log10(margin.numerator) - math.log10(margin.denominator))
     last = size + 1 - _ESTIMATE_DIGITS
     if last < 12:
         last = min(last, 0)
-    digits = (format_number(round(Fraction(v) / Fraction(10) ** last)) for v in row)
-    return [str(Decimal(f"{text}e{last}")).lower() for text in digits]
+    return str(Decimal(f"{format_number(round(value / Fraction(10) ** last))}e{last}")).lower()
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> str:

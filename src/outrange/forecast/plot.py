@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -53,7 +54,7 @@ def _draw(axes: Axes, result: Forecast, past: Series) -> None:
     before, forecast, lower, upper = rows
     count = len(past.values)
     ahead = range(count + 1, count + len(forecast) + 1)
-    line = {"marker": "o", "markersize": 2.5, "linewidth": 1}
+    line: dict[str, Any] = {"marker": "o", "markersize": 2.5, "linewidth": 1}
     axes.plot(
         range(count - len(shown) + 1, count + 1), before, color=COLORS[0], label="past", **line
     )

@@ -15,6 +15,7 @@ class Series:
     values: tuple[Number | None, ...] = ()
     """Evenly spaced; None at a missing date."""
     timeline: Timeline | None = None
+    line: int | None = None
     label: str | None = None
     warnings: tuple[str, ...] = ()
     error: str | None = None
@@ -38,6 +39,8 @@ class Forecast:
     """The forecasters behind an estimate, with their weights."""
     season: int | None = None
     dates: tuple[str, ...] | None = None
+    line: int | None = None
+    """In a file with a sequence on each line, since ids may repeat."""
     label: str | None = None
     warnings: tuple[str, ...] = ()
     error: str | None = None
@@ -45,4 +48,4 @@ class Forecast:
 
     @property
     def name(self) -> str:
-        return f"{self.label} {self.id}" if self.label else str(self.id)
+        return f"{self.label} {self.id} (line {self.line})" if self.label else str(self.id)

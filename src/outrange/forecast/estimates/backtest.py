@@ -59,7 +59,7 @@ def combine_best(
         {candidate.name: float(share) for candidate, share in zip(weights, shares, strict=True)},
         forecast,
         shares @ (forecasts - forecast) ** 2,
-        np.ma.average(squares, axis=0, weights=shares).filled(np.nan),
+        np.ma.filled(np.ma.average(squares, axis=0, weights=shares), np.nan),
     )
 
 
@@ -91,9 +91,10 @@ def _errors(candidate: Candidate, values: Floats, tail: int, steps: int) -> Floa
 
 def _scores(errors: Floats) -> Floats:
     """Each one's error over the median candidate's on the same cuts, with steps counting alike."""
-    sizes = np.ma.masked_invalid(np.abs(errors))  # [candidates, cuts, steps]
-    sizes += 1e-12 * sizes.max() + 1e-100  # exact forecasters tie
-    usual = np.ma.median(sizes, axis=0)
-    per_step = usual.mean(axis=0)
-    own = (sizes / per_step).sum(axis=(1, 2))
-    return np.asarray(own / (usual / per_step * ~np.isnan(errors)).sum(axis=(1, 2)))
+    tested = np.isfinite(errors).any(axis=0)  # [cuts, steps]
+    sizes = np.abs(errors[:, tested])  # [candidates, trials]
+    sizes += 1e-12 * np.nanmax(sizes) + 1e-100  # exact forecasters tie
+    usual, steps = np.nanmedian(sizes, axis=0), np.nonzero(tested)[1]
+    per_step = (np.bincount(steps, usual) / np.bincount(steps))[steps]
+    own = np.nansum(sizes / per_step, axis=1)
+    return np.asarray(own / (np.isfinite(sizes) @ (usual / per_step)))

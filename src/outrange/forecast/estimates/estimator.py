@@ -123,4 +123,5 @@ def _estimate(
         reach = 4 * np.abs(np.diff(floats)).max() * np.arange(2, len(widths) + 2)
         rows = np.clip(rows, floats.min() - reach, floats.max() + reach)
     forecast, lower, upper = ([scale.to_exact(value) for value in row] for row in rows.tolist())
-    return Estimate(forecast, lower, upper, combination.weights, season)
+    used = any(name.startswith("seasonal") for name in combination.weights)
+    return Estimate(forecast, lower, upper, combination.weights, season if used else 1)

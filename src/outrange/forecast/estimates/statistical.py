@@ -16,22 +16,24 @@ from outrange.forecast.estimates.scales import Floats
 # The Kalman filter's cost grows with the cube of the season.
 _LONGEST_ARIMA_SEASON = 24
 _FEWEST = 10
+# On fewer values, smoothing without a season triples the cost and gains nothing.
+_FEWEST_FOR_SMOOTHING = 48
 _STATES = ("level", "trend", "seasonal")
 
 
 def statistical_candidates(season: int) -> list[Candidate]:
     damped = partial(_smoothing, trend="add", damped_trend=True)
     found: list[tuple[str, int, Paths]] = [
-        ("Theta", _FEWEST, _theta),
-        ("damped ETS", _FEWEST, damped),
+        ("Theta", _FEWEST_FOR_SMOOTHING, _theta),
+        ("damped ETS", _FEWEST_FOR_SMOOTHING, damped),
         ("autoregression", _FEWEST, _autoregression),
     ]
     if season > 1:
         needs = max(2 * season, _FEWEST + season)
-        seasonal = {"seasonal": "add", "seasonal_periods": season}
+        seasonal = partial(_smoothing, trend="add", seasonal="add", seasonal_periods=season)
         found += [
             ("seasonal Theta", needs, partial(_adjusted, season=season, inner=_theta)),
-            ("seasonal ETS", needs, partial(_smoothing, trend="add", **seasonal)),
+            ("seasonal ETS", needs, seasonal),
             ("seasonal damped ETS", needs, partial(_adjusted, season=season, inner=damped)),
         ]
         if season <= _LONGEST_ARIMA_SEASON:

@@ -12,7 +12,9 @@ from outrange.forecast.reading.dates import is_date
 
 Item = TypeVar("Item")
 _SAMPLE = 60
-_NOT_FINITE = ("inf", "infinity")
+_SPREADSHEET_ERROR = r"#(?:N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)"
+_COMMENT = re.compile(rf'\s*"?(?!{_SPREADSHEET_ERROR})(#|//|```)')
+_BAD_VALUE = re.compile(rf"[-+]?inf(inity)?|{_SPREADSHEET_ERROR}", re.IGNORECASE)
 
 
 class Line(NamedTuple):
@@ -34,17 +36,21 @@ def content_lines(text: str) -> list[Line]:
     return [
         Line(number, line)
         for number, line in enumerate(lines, 1)
-        if line.strip(' \t,;|"') and (is_missing(line) or not re.match(r'\s*"?(#|//)', line))
+        if line.strip(' \t,;|"') and not _COMMENT.match(line)
     ]
 
 
 def is_note(cell: str) -> bool:
     """Words, as in a title or a header; not a value or a date, even a mistyped one."""
-    if is_missing(cell) or cell.lower().lstrip("+-") in _NOT_FINITE or is_date(cell):
+    if is_missing(cell) or _BAD_VALUE.fullmatch(cell) or is_date(cell):
         return False
-    if re.match(r"[-+]?\.?[0-9]", cell):
+    if re.match(r"[-+]?\.?\d", cell):
         return bool(re.search(r"\s[^\W\d]{3}", cell))
     return not is_number(cell)
+
+
+def is_total(row: Row) -> bool:
+    return bool(re.fullmatch(r"(grand )?(totals?|sum|average|mean):?", row.cell(0), re.IGNORECASE))
 
 
 def sample(items: Sequence[Item]) -> Sequence[Item]:
@@ -54,9 +60,17 @@ def sample(items: Sequence[Item]) -> Sequence[Item]:
 def find_separator(lines: Sequence[Line]) -> str:
     """A space stands for any run of white space."""
     tried = [Line(n, text[:2000]) for n, text in sample(lines) if re.search("[0-9]", text)]
+
+    def splits_most(separator: str) -> bool:
+        return 2 * sum(len(split(line, separator).cells) > 1 for line in tried) > len(tried)
+
     for separator in "\t;|":
-        if 2 * sum(len(split(line, separator).cells) > 1 for line in tried) > len(tried):
+        if splits_most(separator):
             return separator
+    if not splits_most(" "):
+        return ","
+    if not splits_most(","):
+        return " "
 
     def understood(separator: str) -> float:
         rows = (split(line, separator).cells for line in tried)

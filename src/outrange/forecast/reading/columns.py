@@ -8,12 +8,11 @@ from itertools import pairwise
 
 from outrange.core.errors import InputError, shorten, unknown
 from outrange.forecast.numerals import is_missing, is_number
-from outrange.forecast.reading.cells import Row, is_note, sample, skipped
+from outrange.forecast.reading.cells import Row, is_note, is_total, sample, skipped
 from outrange.forecast.reading.dates import is_date
 
 _TIME_NAMES = {"date", "time", "year", "month", "day", "period", "ds", "datetime", "timestamp"}
 _INDEX_NAMES = {"", "n", "i", "k", "t", "index", "step", "week", "epoch", "no", "row"}
-_TOTALS = re.compile(r"(grand )?(total|sum|average|mean)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,8 @@ class Table:
     body: list[Row]
     kinds: list[str]
     """For each column: date, number, text or empty."""
+    title: str = ""
+    """A lone cell above several columns."""
 
     def name(self, column: int) -> str:
         return self.header[column] if column < len(self.header) else ""
@@ -45,7 +46,7 @@ def find_table(rows: Sequence[Row], warnings: list[str]) -> Table:
         raise InputError("it holds no column of numbers. Check the file.")
 
     def is_data(row: Row) -> bool:
-        if _TOTALS.match(row.cell(0)) or is_note(row.cell(keys[0])):
+        if is_total(row) or is_note(row.cell(keys[0])):
             return False
         return bool(row.cell(keys[0])) or any(is_number(row.cell(key)) for key in keys)
 
@@ -58,17 +59,21 @@ def find_table(rows: Sequence[Row], warnings: list[str]) -> Table:
             above = rows[first:place]
             if not any(_fits(row, kinds) for row in above):
                 first = next(later for later in places[place:] if is_data(rows[later]))
-    header = max(reversed(rows[:first]), key=lambda row: _names(row, len(kinds)), default=None)
+    header = max(reversed(rows[:first]), key=lambda row: _likeness(row, len(kinds)), default=None)
+    title = ""
     if header and len(kinds) > 1 and len(header.cells) == 1:
-        header = None
+        title, header = header.cells[0], None
     names = header.cells if header else []
     notes = [row for row in rows[:first] if header and row.line > header.line]
     warnings += [skipped(row.line, " ".join(row.cells)) for row in [*notes, *rows[last + 1 :]]]
-    return Table(names, [row for row in rows[first : last + 1] if row.cells != names], kinds)
+    body = [row for row in rows[first : last + 1] if row.cells != names]
+    return Table(names, body, kinds, title)
 
 
-def _names(row: Row, width: int) -> int:
-    return sum(not cell or is_note(cell) for cell in row.cells[:width])
+def _likeness(row: Row, width: int) -> tuple[int, bool]:
+    """How much a row looks like a header: it has names, and they hold no numbers."""
+    names = sum(not cell or is_note(cell) for cell in row.cells[:width])
+    return names, not any(map(is_number, " ".join(row.cells).split()))
 
 
 def _fits(row: Row, kinds: list[str]) -> bool:
@@ -93,10 +98,10 @@ def column_kinds(rows: Sequence[Row]) -> list[str]:
 
 
 def counts_up(cells: Sequence[str]) -> bool:
-    """Integers that step by one when sorted, but for a few gaps or repeats."""
-    numbers = sorted(int(cell) for cell in cells if re.fullmatch("-?[0-9]{1,18}", cell))
-    ones = sum(b - a == 1 for a, b in pairwise(numbers))
-    return len(cells) > 1 and ones >= 0.7 * (len(cells) - 1)
+    """Integers that step by one, but for a few gaps or repeats."""
+    numbers = [int(cell) for cell in cells if re.fullmatch("-?[0-9]{1,18}", cell)]
+    steps = [b - a for a, b in pairwise(numbers)]
+    return bool(steps) and min(steps) >= 0 and steps.count(1) >= 0.7 * (len(cells) - 1)
 
 
 def time_columns(table: Table, chosen: int | None) -> list[int]:
@@ -122,7 +127,10 @@ def time_columns(table: Table, chosen: int | None) -> list[int]:
             cyclic = name in ("month", "day", "week") and len(set(cells)) < 0.7 * len(cells)
             return [] if cyclic else [column]
     others = chosen is not None or len(numeric) > 1
-    return [0] if others and 0 in numeric and counts_up(table.cells(0)) else []
+    first = table.cells(0)
+    # Under another name, a rising column with repeats is only more data.
+    is_index = counts_up(first) and not (table.header and len(set(first)) < len(first))
+    return [0] if others and 0 in numeric and is_index else []
 
 
 def chosen_column(table: Table, wanted: str) -> int:

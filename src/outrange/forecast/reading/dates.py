@@ -76,7 +76,9 @@ def _parse(text: str, forms: list[str]) -> datetime | None:
         if date := _strptime(day, form):
             forms.insert(0, forms.pop(forms.index(form)))
             try:
-                return parser.parse(clock[1].upper(), date, tzinfos=_zone) if clock else date
+                return (
+                    parser.parse(clock[1].upper(), default=date, tzinfos=_zone) if clock else date
+                )
             except (ValueError, OverflowError):
                 return None
     return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from outrange.core.errors import InputError, shorten
-from outrange.forecast.limits import check_length
+from outrange.forecast.limits import MAX_VALUES, check_length
 from outrange.forecast.numerals import Number, is_number
 from outrange.forecast.reading.cells import Line, parse_cells
 
@@ -14,9 +14,13 @@ _TIGHT_COMMA = re.compile("[0-9],[0-9]")
 
 def read_list(lines: Sequence[Line], mark: str | None, warnings: list[str]) -> list[Number]:
     """Lines numbered 0 were typed, and their values are named by place alone."""
+    # Counted roughly first, so that a huge list is refused at once.
+    if (rough := sum(line.text.count(",") + 1 for line in lines)) > 5 * MAX_VALUES:
+        check_length(rough)
     texts = [re.sub(r"\s+#\s.*", "", line.text).strip().strip("[]{}()") for line in lines]
     separator = _separator(" ".join(texts).rstrip(".…? ,"), mark)
-    cells, places = [], []
+    cells: list[str] = []
+    places: list[str] = []
     for line, text in zip(lines, texts, strict=True):
         found = _split(text, separator)
         check_length(len(cells) + len(found))

@@ -1,5 +1,6 @@
 """Sequences as JSON: lines or an array of objects with `id` and `terms`, or of bare lists."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Sequence
@@ -61,9 +62,10 @@ def _decode(text: str, names_line: bool = False) -> Any:
 def _read_line(line: Line, place: str) -> Series:
     name = f"line {line.number}"
     try:
-        return _series(_decode(line.text.rstrip(",")), name, f"{place}: {name}")
+        series = _series(_decode(line.text.rstrip(",")), name, f"{place}: {name}")
     except InputError as error:
-        return Series(name, f"{place}: {name}", error=str(error))
+        series = Series(name, f"{place}: {name}", error=str(error))
+    return dataclasses.replace(series, line=line.number)
 
 
 def _series(record: object, name: str | int, place: str) -> Series:

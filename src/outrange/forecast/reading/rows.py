@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from outrange.core.errors import InputError
 from outrange.forecast.limits import check_length
 from outrange.forecast.numerals import is_number
-from outrange.forecast.reading.cells import Row, is_note, parse_cells, sample, skipped
+from outrange.forecast.reading.cells import Row, is_note, is_total, parse_cells, sample, skipped
 from outrange.forecast.series import Series
 
 FEWEST_IN_A_ROW = 4
@@ -34,6 +34,7 @@ def read_rows(rows: Sequence[Row], separator: str, mark: str | None, place: str)
         return []
     # Only a line of a few words is a note; a longer one is a bad sequence.
     end = max(i for i, row in enumerate(rows) if i <= filled[-1] or len(row.cells) > 3) + 1
+    end -= is_total(rows[end - 1]) and not is_number(rows[end - 1].cell(1))
     notes = [skipped(row.line, " ".join(row.cells)) for row in rows[end:]]
     body = rows[0 if header else filled[0] : end]
     return [
@@ -53,5 +54,5 @@ def _read_row(
         places = [f"value {count}" for count in range(1, len(cells) + 1)]
         values = parse_cells(cells, places, separator, mark, warnings)
     except InputError as error:
-        return Series(name, place, label=label, error=str(error))
-    return Series(name, place, tuple(values), label=label, warnings=tuple(warnings))
+        return Series(name, place, line=row.line, label=label, error=str(error))
+    return Series(name, place, tuple(values), line=row.line, label=label, warnings=tuple(warnings))

@@ -30,7 +30,7 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints, name: str, pla
     check_length(len(table.body))
     if _is_one_cut_column(table, separator, hints):
         joined = [Row(row.line, [separator.join(row.cells)]) for row in table.body]
-        table, separator = Table(table.header, joined, ["number"]), ""
+        table, separator = Table([table.title] if table.title else [], joined, ["number"]), ""
 
     chosen = None if hints.column is None else chosen_column(table, hints.column)
     times = time_columns(table, chosen)
@@ -54,18 +54,20 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints, name: str, pla
 def _is_one_cut_column(table: Table, separator: str, hints: Hints) -> bool:
     """Whether lines such as 1,5 or 1 250 are one number each."""
     rows = sample(table.body)
-    if separator not in ", " or len(table.kinds) < 2 or len(table.header) > 1:
+    if separator not in ", " or len(table.kinds) < 2 or table.header:
         return False
-    if hints.column is not None and not table.header:
+    if hints.column is not None and hints.column.casefold() != table.title.casefold():
         return False
     if not all(is_number(separator.join(row.cells)) or is_missing(row.cell(0)) for row in rows):
         return False
-    if hints.decimal or any(len(row.cells) != 2 for row in rows):
-        return separator == "," or not counts_up(table.cells(0))
-    if not counts_up(table.cells(0)):
-        if table.header or separator == " ":
-            return True
-    elif separator == " " or (not table.header and len(set(table.cells(1))) > 2):
+    indexed = counts_up(table.cells(0))
+    if separator == " ":
+        if indexed or table.title or any(len(row.cells) != 2 for row in rows):
+            return not indexed
+    elif hints.decimal or any(len(row.cells) != 2 for row in rows) or (table.title and not indexed):
+        return True
+    # Decimals would not step by one for long with fractions of several lengths.
+    elif indexed and not table.title and len(rows) > 7 and len({len(r.cell(1)) for r in rows}) > 1:
         return False
     first = table.body[0]
     raise InputError(
@@ -120,6 +122,8 @@ def _spaced(series: Series, known: dict[int, Number], order: Order, warnings: li
     kind = "date" if order.timeline else "index"
     check_gaps(len(known), last - first + 1, kind)
     timeline = order.timeline
+    if first:
+        warnings.append(f"the first {first} of the rows have no value, and are left out.")
     if unused := max(order.steps) - last:
         warnings.append(f"the last {unused} of the rows have no value: the forecast starts there.")
         timeline = timeline and dataclasses.replace(timeline, last=timeline.date(-unused))
