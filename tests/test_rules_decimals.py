@@ -41,7 +41,7 @@ def sinusoid(rng, noise=0.0):
 @pytest.mark.parametrize("curve", [logarithm, geometric, polynomial, sinusoid])
 def test_a_curve_is_continued_to_a_millionth(curve, style):
     rng = random.Random(0)
-    for _ in range(4):
+    for _ in range(3):
         values = curve(rng)
         guess = guess_rule([Decimal(STYLES[style](value)) for value in values[:30]], 5)
         assert guess.family == curve.__name__

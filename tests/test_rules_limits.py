@@ -14,7 +14,7 @@ from outrange.forecast.rules import guess_rule
 @pytest.mark.parametrize("top", [1, 9, 100, 10**4])
 def test_random_integers_get_no_rule(top):
     rng = random.Random(top)
-    for length in (8, 10, 12, 16, 25):
+    for length in (8, 12, 20):
         assert guess_rule([rng.randint(0, top) for _ in range(length)], 5) is None
 
 

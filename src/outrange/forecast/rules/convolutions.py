@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from math import comb
 
 from outrange.forecast.rules.divisor_sums import sum_over_divisors, undo_divisor_sums
-from outrange.forecast.rules.limits import exact_quotient
+from outrange.forecast.rules.limits import SEARCH_BITS, exact_quotient, require
 from outrange.forecast.rules.rule import Terms
 from outrange.forecast.rules.transform import Transform
 
@@ -27,6 +27,7 @@ class Convolution:
         b: list[int] = []
         for n in range(1, len(a)):
             b.append(exact_quotient(self.lead(n) * a[n] - self._sum(n, a, b), a[0]))
+            require(b[-1].bit_length() <= SEARCH_BITS)
         return b
 
     def backward(self, kept: Terms, b: Terms) -> Iterator[int]:

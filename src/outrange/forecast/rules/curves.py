@@ -84,7 +84,6 @@ def _sinusoid_start(values: Floats) -> list[float]:
 
 
 CURVES = (
-    Curve("constant", "{}", np.polyval, lambda values: [values[0]]),
     Curve("logarithm", "ln(n + {})", lambda p, n: np.log(n + p[0]), lambda v: [np.exp(v[0]) - 1]),
     _polynomial(1),
     Curve("geometric", "{}*({})^(n-1)", geometric, _geometric_start),

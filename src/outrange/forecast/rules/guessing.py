@@ -21,7 +21,7 @@ from outrange.forecast.rules.tolerant import fit_curve
 MAX_DECIMALS = 100_000  # terms, if they are not integers
 MAX_EXPONENT = 400  # of ten, beyond any double's
 SHORT_RULE = 4  # fitted terms
-CYCLE_TERMS = 20_000
+LONG_LIST = 20_000
 MAX_CANDIDATES = 6  # that hold on the leading terms, and are then checked on all
 
 
@@ -94,13 +94,14 @@ def _find(terms: Terms, family: Family) -> Rule | None:
     """The first convincing rule; one with a single spare term only if there is no other."""
     rules: Iterable[Rule] = islice(convincing(terms[:SEARCH_TERMS], family), MAX_CANDIDATES)
     if len(terms) > SEARCH_TERMS:
-        rules = chain(rules, convincing(terms[:CYCLE_TERMS], families.CYCLES))
-    # Growing prefixes refute most rules before they have been run to the end.
-    ends = [end for end in (1 << 9, 1 << 13) if end < len(terms)]
+        rules = chain(rules, convincing(terms[:LONG_LIST], families.CYCLES))
     weakest = None
     for rule in rules:
-        if all(rule.gives(terms[:end]) for end in (*ends, len(terms))):
-            if len(terms) - rule.fitted > 1:
-                return rule
-            weakest = weakest or rule
+        if not rule.gives(terms[:LONG_LIST]):
+            continue
+        if len(terms) > LONG_LIST:  # only one rule is run to the end of a long list
+            return rule if rule.gives(terms) else None
+        if len(terms) - rule.fitted > 1:
+            return rule
+        weakest = weakest or rule
     return weakest

@@ -31,7 +31,7 @@ def weighted_sum(parts: Iterable[tuple[int | Fraction, str]]) -> str:
     text = ""
     for weight, name in parts:
         if weight:
-            size = "" if abs(weight) == 1 and name else number(abs(weight))
+            size = "" if abs(weight) == 1 and name else number(max(weight, -weight))
             sign = (" - " if weight < 0 else " + ") if text else "-" * (weight < 0)
             text += sign + product(size, name)
     return text or "0"

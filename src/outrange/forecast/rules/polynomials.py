@@ -16,7 +16,8 @@ MAX_ADDITIONS = 10_000_000
 
 
 def polynomials(terms: Terms) -> Iterator[Rule]:
-    row, edge = list(terms), []  # the edge holds the first value of each row of differences
+    row = list(terms)
+    edge: list[int] = []  # the first value of each row of differences
     while len(row) > 1 and len(edge) <= MAX_DEGREE:
         edge.append(row[0])
         row = differences(row)

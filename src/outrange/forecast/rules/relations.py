@@ -31,7 +31,7 @@ def only_relation(columns: Columns) -> tuple[list[int], int] | None:
 def worth_reducing(terms: Sequence[int], rows: int, weights: int) -> bool:
     """Rows are too few to solve for the weights, yet large enough to single out small ones."""
     bits = [term.bit_length() for term in terms[-rows:]]
-    return 3 < rows < weights and 16 <= bits[-1] <= max(bits) <= 256 and sum(bits) >= 8 * weights
+    return 3 < rows < weights and 16 <= bits[-1] <= max(bits) <= 128 and sum(bits) >= 8 * weights
 
 
 def small_relation(columns: Columns) -> list[int] | None:

@@ -22,6 +22,9 @@ class Branch(NamedTuple):
     def bits(self) -> float:
         return integer_bits(self.factor) + integer_bits(self.addend)
 
+    def takes(self, steps: list[tuple[int, int]]) -> bool:
+        return all(self.factor * x + self.addend == self.divisor * y for x, y in steps)
+
     def __str__(self) -> str:
         line = notation.weighted_sum([(self.factor, "a(n-1)"), (self.addend, "")])
         return notation.over(line, self.divisor)
@@ -37,6 +40,8 @@ def residue_maps(terms: Terms) -> Iterator[Rule]:
                 break
             branches.append(branch)
         else:
+            if any(branch.takes(steps) for branch in branches):
+                return  # one map does for all remainders: a linear recurrence
             cases = (f"{b} if a(n-1) mod {modulus} = {r}" for r, b in enumerate(branches))
             yield Rule(
                 "map on residues",
@@ -57,10 +62,7 @@ def _simplest_branch(steps: list[tuple[int, int]], modulus: int) -> Branch | Non
         for divisor in (1, modulus)
         for factor in FACTORS
     )
-    fitting = (
-        b for b in branches if all(b.factor * x + b.addend == b.divisor * y for x, y in steps)
-    )
-    return min(fitting, key=Branch.bits, default=None)
+    return min((b for b in branches if b.takes(steps)), key=Branch.bits, default=None)
 
 
 def _first(branches: list[Branch], start: int, count: int) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from outrange.forecast.rules.curves import CURVES, Curve, Floats, geometric
 from outrange.forecast.rules.rule import Guess
 
-FLOAT_ERROR = 1e-13  # relative: what a few hundred operations on doubles can leave
+FLOAT_ERROR = 1e-15  # relative, for each term: what a few operations on doubles can add
 SLACK = 1.6  # least squares can miss a term by more than its rounding, where the true curve cannot
 NEEDED_BITS = 16.0
 START_TERMS = 200
@@ -39,7 +39,7 @@ def _rounding(terms: Sequence[Decimal]) -> Floats:
     leads = [term.adjusted() for term in terms]
     digits = max(lead - exponent for lead, exponent in zip(leads, exponents, strict=True))
     last_places = np.where([bool(term) for term in terms], np.array(leads) - digits, -400)
-    return 0.5 * 10.0 ** np.maximum(last_places, min(exponents)).clip(-300, 300)
+    return np.asarray(0.5 * 10.0 ** np.maximum(last_places, min(exponents)).clip(-300, 300))
 
 
 def _guess(curve: Curve, values: Floats, rounding: Floats, horizon: int) -> Guess | None:
@@ -50,7 +50,7 @@ def _guess(curve: Curve, values: Floats, rounding: Floats, horizon: int) -> Gues
         return None
     # Sums cancel, so their errors follow the largest value; a product's follow its own.
     sizes = np.abs(values) if curve.at is geometric else np.abs(values).max()
-    tolerance = rounding + FLOAT_ERROR * max(1, count / START_TERMS) * sizes
+    tolerance = rounding + FLOAT_ERROR * count * sizes
     if _evidence(curve, values, tolerance) < NEEDED_BITS:
         return None
     n = np.arange(1.0, count + 1)
@@ -82,7 +82,7 @@ def _guess(curve: Curve, values: Floats, rounding: Floats, horizon: int) -> Gues
 
 def _evidence(curve: Curve, values: Floats, tolerance: Floats) -> float:
     """Bits in the steps between terms, less the steps that the parameters could absorb."""
-    steps = np.abs(values[1:] if curve.family == "constant" else np.diff(values))
+    steps = np.abs(np.diff(values))
     bits = np.log2(np.maximum(steps / (4 * SLACK * tolerance[1:]), 1))
     return float(np.sort(bits)[: len(values) - curve.size].sum())
 
