@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from outrange.forecast.api import forecast_file as forecast_file
     from outrange.forecast.api import forecast_numbers as forecast_numbers
     from outrange.forecast.plot import plot_forecasts as plot_forecasts
+    from outrange.forecast.rules import Guess as Guess
+    from outrange.forecast.rules import guess_rule as guess_rule
     from outrange.forecast.series import Forecast as Forecast
     from outrange.models.base import Predictor as Predictor
     from outrange.models.base import Regressor as Regressor
@@ -57,6 +59,7 @@ _EXPORTS = {
     "core.options": ("Options",),
     "forecast.api": ("forecast_file", "forecast_numbers"),
     "forecast.plot": ("plot_forecasts",),
+    "forecast.rules": ("Guess", "guess_rule"),
     "forecast.series": ("Forecast",),
     "models.base": ("Predictor", "Regressor", "TokenModel"),
     "models.batch": ("NumberBatch", "TokenBatch"),
