@@ -32,7 +32,7 @@ def is_prime(n):
 
 
 def is_polynomial(terms, lead, *limits):
-    top, *rest = np.polyfit(range(40), terms, len(limits))
+    _, *rest = np.polyfit(range(40), terms, len(limits))
     within = all(abs(value) <= limit for value, limit in zip(rest, limits, strict=True))
     return within and np.allclose(terms, np.polyval([lead, *rest], range(40)))
 

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from itertools import islice
+from itertools import cycle, islice
 from statistics import fmean
 
 from outrange.core.examples import Example
-from outrange.engine.data import training_examples
 from outrange.engine.hardware import choose_code_path, running_on
 from outrange.engine.loop import make_optimizer, take_step
 from outrange.engine.objectives import make_objective
@@ -22,7 +21,10 @@ def training_seconds(setup: Setup, device: str) -> float:
     path = choose_code_path(device, settings.precision, model)
     objective = make_objective(model, setup.task, settings, path)
     optimizer = make_optimizer(objective)
-    examples = list(islice(training_examples(setup.task, 0), max(settings.batch_size, 256)))
+    # Only the start of the training set, since a large one takes long to draw.
+    count, most = max(settings.batch_size, 256), setup.task.options.train_examples
+    drawn = setup.task.sample("train", count if most == "fresh" else min(count, most), 0)
+    examples = list(islice(cycle(drawn), count))
 
     def seconds_of(batch: Sequence[Example]) -> float:
         started = time.monotonic()
