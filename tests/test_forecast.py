@@ -11,6 +11,7 @@ from decimal import Decimal
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from safetensors.torch import load_file, save_file
 
@@ -104,6 +105,44 @@ def test_an_estimate_has_intervals_and_is_no_rule(cli, forecast):
     assert shown == pytest.approx([wide[k][0] for k in ("forecast", "lower", "upper")], abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("1,2,3", [4, 5]),
+        ("2,4,8", [16, 32]),
+        ("100,50,25", [12.5, 6.25]),
+        ("1,4,9,16", [25, 36]),
+        ("1,1,2,3,5", [8, 13]),
+        ("0,1,0,1", [0, 1]),
+    ],
+)
+def test_a_short_pattern_is_followed_but_is_no_rule(forecast, values, expected):
+    result = forecast(values, "--horizon", 2)
+    assert (result["forecast"], result["rule"]) == (expected, None)
+    assert "too little evidence" in result["warnings"][0]
+    for value in (expected[0], float(values.rpartition(",")[2])):
+        assert result["lower"][0] < value < result["upper"][0]
+
+
+def test_a_pattern_that_grows_too_large_is_dropped():
+    result = outrange.forecast_numbers("1,1e400,1e800", 1000, method="statistical")
+    assert "equal ratios" not in result.models
+
+
+@pytest.mark.parametrize("method", ["auto", "rule"])
+def test_a_rule_that_outgrows_the_horizon_says_so(forecast, method):
+    result = forecast("2,3,7,43,1807,3263443", "--horizon", 30, "--method", method)
+    assert (result["rule"], "shorter --horizon" in result["warnings"][0]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "values", [{1: 5, 2: 9}, {1, 4, 9}, b"1,2,3", pd.DataFrame([[5, 9, 4], [1, 7, 2]])]
+)
+def test_keys_and_column_names_are_not_taken_for_values(values):
+    with pytest.raises(outrange.InputError, match="Give a list or a column"):
+        outrange.forecast_numbers(values)
+
+
 def test_each_method_does_its_own_work(forecast):
     line = forecast("1,2,3,4,5,6", "--method", "statistical", "--horizon", 2)
     assert (line["forecast"], line["rule"], line["method"]) == ([7, 8], None, "statistical")
@@ -167,7 +206,7 @@ def test_a_plot_keeps_users_text_as_text(cli, tmp_path):
     name = "$x^ <script>$"
     rows = [
         {"id": name, "terms": NOISY[:9]},
-        {"id": "大", "terms": [10**400 + n for n in range(9)]},
+        {"id": "大\x01\ud83d", "terms": [10**400 + n for n in range(9)]},
     ]
     (tmp_path / "two.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert cli("forecast", tmp_path / "two.jsonl", "--plot", tmp_path / "two.svg")[0] == 0
@@ -187,6 +226,8 @@ def test_a_plot_keeps_users_text_as_text(cli, tmp_path):
         ("1,2,3 --method rules", "Did you mean 'rule'?"),
         ("1,2,3 --method hybrid", "needs 30 values"),
         ("1,2,3 --level 95", "such as 0.95"),
+        ("1,2,3 --level 0.9999999999999999", "up to 0.999999"),
+        ("1,000,2,000,3,000,4,000", "mark thousands"),
         ("1,2,3 --season 0", "1 for none"),
         ("1,2,3 --column a", "--column is for tables"),
         ("1,2,3 --decimal dot", "Choose from: point, comma"),

@@ -84,6 +84,10 @@ def test_a_table_however_it_is_saved(text):
         ("# A000000\n0 300\n1 100\n2 400\n", {}, "300 100 400"),
         ("-1 3\n0 1\n1 4\n2 1\n4 9\n", {}, "3 1 4 1 _ 9"),
         ("Our sales report\nMonth Sales\n2020-01 3\n2020-02 1\n2020-03 4\n", {}, "3 1 4"),
+        ("Jahr;Umsatz\n2022;4\n2021;1\n2020;3\n", {"column": "Umsatz"}, "3 1 4"),
+        ("2022,4\n2020,3\n2021,1\n", {"column": "2"}, "3 1 4"),
+        ("date,note,v\n2024-01,a,3\n2024-02,Order # 7,1\n2024-03,b,4 # sure\n", {}, "3 1 4"),
+        ("| n | v |\n|---|--:|\n| 1 | 3 |\n| 2 | 1 |\n| 3 | 4 |\n", {"column": "v"}, "3 1 4"),
         ("n,a\n2,4\n0,3\n1,1\n", {}, "3 1 4"),
         ("day,visits\nMon,3\nTue,1\nWed,4\n", {}, "3 1 4"),
         ("a,b\n3,5\n1,9\n2,2\n", {"column": "B"}, "5 9 2"),
@@ -105,6 +109,7 @@ def test_other_layouts(text, hints, expected):
         ("1,5 2,5", "1.5 2.5"),
         ("100,200,300", "100 200 300"),
         ("[1,2,3]", "1 2 3"),
+        ("098,099,100", "98 99 100"),
     ],
 )
 def test_typed_numbers(typed, expected):
@@ -137,6 +142,7 @@ def test_typed_numbers(typed, expected):
         ("1e999999999, 2", "limit of 100,000 digits"),
         pytest.param("7\n" * 1_000_000, "limit is 100,000", id="long column"),
         pytest.param("7," * 200_000, "limit is 100,000", id="long line"),
+        ("d,y\n2024-01-01 10:00 +99:00,1\n2024-01-02 10:00 +99:00,2\n", "line 2: .* not a date"),
         ("words alone", "no numbers"),
     ],
 )
@@ -209,6 +215,20 @@ def test_a_bad_sequence_leaves_the_others(text):
     first, bad, last = read_sequences(text, Hints(), "name", "file")
     assert (str(first.id), first.values, last.values) == ("0", (1, 2, 3), (7, 11))
     assert (first.error, bool(bad.error), last.error) == (None, True, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ('v\n3\n""\n1\n4\n', "line 3 holds no value"),
+        ("q,v\nQ1-24,3\nQ4-23,1\nQ3-23,4\n", "'Q1-24' is not read as a date"),
+        ("Sales,5,3,1,4,1\n", "'5' is the id of 'Sales'"),
+        ("3\n\n1\n\n4\n", None),
+        ("linear,5,3,1,4,1\n", None),
+    ],
+)
+def test_a_doubtful_reading_has_a_warning(text, warning):
+    assert [warning in given for given in read(text).warnings] == ([True] if warning else [])
 
 
 def test_bare_rows_are_sequences_with_a_warning():

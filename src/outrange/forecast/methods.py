@@ -1,7 +1,6 @@
 """Chooses between a rule and an estimate. NumPy, statsmodels and torch load only when needed."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from outrange.core.errors import InputError, located, unknown
-from outrange.forecast.limits import MAX_HORIZON, MAX_SEASON
+from outrange.forecast.limits import FEW_VALUES, MAX_HORIZON, MAX_SEASON
 from outrange.forecast.numerals import plain_number
 from outrange.forecast.series import Forecast, Series
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 METHODS = ("auto", "rule", "hybrid", "statistical")
 # Known here, so that shorter sequences never wait for torch.
 SHIPPED_WINDOW = 30
-_FEW_VALUES = 8
+_HIGHEST_LEVEL = 0.999999
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,10 @@ class Forecaster:
             raise InputError(unknown("method", self.method, METHODS))
         if not 1 <= self.horizon <= MAX_HORIZON:
             raise InputError(f"--horizon is {self.horizon}. Ask for 1 to {MAX_HORIZON:,} values.")
-        if not 0 < self.level < 1:
-            raise InputError(f"--level is {self.level:g}. Give a share below 1, such as 0.95.")
+        if not 0 < self.level <= _HIGHEST_LEVEL:
+            raise InputError(
+                f"--level is {self.level}. Give a share up to {_HIGHEST_LEVEL}, such as 0.95."
+            )
         if self.season is not None and not 1 <= self.season <= MAX_SEASON:
             raise InputError(f"--season is {self.season}. Give 2 to {MAX_SEASON}, or 1 for none.")
         if self.season is not None and self.method in ("rule", "hybrid"):
@@ -75,12 +76,7 @@ class Forecaster:
             if len(series.values) < 2:
                 cause = "one value is too few" if series.values else "there are no values"
                 raise InputError(f"{cause}. Give at least 2.")
-            found = self._by_rule(series) if self.method in ("auto", "rule") else None
-            if found is None and self.method == "rule":
-                cause = "values are missing" if None in series.values else "none was found"
-                warning = f"no rule is claimed: {cause}. --method auto gives an estimate."
-                found = Forecast(series.id, method="rule", warnings=(warning,))
-            found = found or self._by_estimate(series)
+            found = self._by_method(series)
             ahead = range(1, len(found.forecast) + 1)
             return dataclasses.replace(
                 found,
@@ -91,17 +87,41 @@ class Forecaster:
                 past=series,
             )
 
-    def _by_rule(self, series: Series) -> Forecast | None:
-        from outrange.forecast.rules import guess_rule
+    def _by_method(self, series: Series) -> Forecast:
+        if self.method not in ("auto", "rule"):
+            return self._by_estimate(series)
+        ruled = self._by_rule(series)
+        if ruled.rule:
+            return ruled
+        if self.method == "rule":
+            why = ruled.warnings[0] if ruled.warnings else "no rule is claimed: none was found."
+            return dataclasses.replace(ruled, warnings=(f"{why} --method auto gives an estimate.",))
+        found = self._by_estimate(series)
+        return dataclasses.replace(found, warnings=ruled.warnings + found.warnings)
+
+    def _by_rule(self, series: Series) -> Forecast:
+        """Without a rule, a warning gives any cause other than that none holds."""
+        from outrange.forecast.rules.guessing import search_rule
+        from outrange.forecast.rules.limits import OutOfReachError
+
+        def refused(cause: str) -> Forecast:
+            return Forecast(series.id, method="rule", warnings=(f"no rule is claimed: {cause}.",))
 
         terms = [value for value in series.values if value is not None]
-        guess = guess_rule(terms, self.horizon) if len(terms) == len(series.values) else None
-        if guess is None or any(
-            isinstance(v, float) and not math.isfinite(v) for v in guess.forecast
-        ):
-            return None
-        forecast = tuple(map(plain_number, guess.forecast))
-        return Forecast(series.id, forecast, "rule", guess.text, guess.spare)
+        if len(terms) < len(series.values):
+            return refused("values are missing")
+        try:
+            guess = search_rule(terms, self.horizon)
+        except OutOfReachError:
+            return refused(
+                "one fits, but its terms become undefined or too large. Try a shorter --horizon"
+            )
+        if guess:
+            forecast = tuple(map(plain_number, guess.forecast))
+            return Forecast(series.id, forecast, "rule", guess.text, guess.spare)
+        if len(terms) < FEW_VALUES:
+            return refused(f"these {len(terms)} values are too little evidence for one. Give more")
+        return Forecast(series.id, method="rule")
 
     def _by_estimate(self, series: Series) -> Forecast:
         from outrange.forecast.estimates import estimator
@@ -115,7 +135,7 @@ class Forecaster:
                 values, self.horizon, self.level, season, self._hybrid_for
             )
         warnings = list(found.warnings)
-        if len(values) < _FEW_VALUES:
+        if len(values) < FEW_VALUES:
             warnings.append(f"{len(values)} values are few: trust the intervals little.")
         elif self.season and len(values) < self.season + 3:
             warnings.append(f"a season of {self.season} takes more values, and is left out.")

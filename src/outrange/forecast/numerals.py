@@ -1,9 +1,11 @@
-"""Numbers to and from text. Decimal does the work, since int and str stop at 4,300 digits."""
+"""Numbers to and from text. Decimal and FLINT do it, since int and str stop at 4,300 digits."""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
+
+from flint import fmpz
 
 from outrange.core.errors import InputError, shorten
 from outrange.forecast.limits import MAX_DIGITS
@@ -99,4 +101,4 @@ def plain_number(value: int | Fraction | float) -> int | float:
 
 
 def format_number(value: Number | float) -> str:
-    return repr(value) if isinstance(value, float) else str(Decimal(value))
+    return str(fmpz(value) if isinstance(value, int) else value)

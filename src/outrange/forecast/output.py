@@ -27,7 +27,7 @@ def _json(value: object) -> str:
 
 def describe(result: Forecast) -> str:
     if not result.forecast:
-        return "No rule found."
+        return "No rule is claimed."
     if result.lower is None or result.upper is None:
         values = list(map(format_number, result.forecast))
         listed = _columns(list(zip(result.dates, values, strict=True))) if result.dates else None

@@ -48,4 +48,6 @@ class Forecast:
 
     @property
     def name(self) -> str:
-        return f"{self.label} {self.id} (line {self.line})" if self.label else str(self.id)
+        """Fit to print or draw: an id may hold control characters, or half an emoji."""
+        name = f"{self.label} {self.id} (line {self.line})" if self.label else str(self.id)
+        return "".join(c if c.isprintable() else " " for c in name)

@@ -18,6 +18,7 @@ from outrange.forecast.estimates.backtest import (
 from outrange.forecast.estimates.candidates import Candidate
 from outrange.forecast.estimates.intervals import half_widths
 from outrange.forecast.estimates.naive import LAST_VALUE, naive_candidates
+from outrange.forecast.estimates.patterns import continue_pattern
 from outrange.forecast.estimates.scales import Floats, Logarithmic, Scale, best_scale, linear_scale
 from outrange.forecast.estimates.seasons import detect_season, fill_gaps
 from outrange.forecast.numerals import Number
@@ -50,6 +51,8 @@ def estimate_by_backtest(
 ) -> Estimate:
     """`hybrid` gives the model if a history of the given length is enough for it."""
     exact = _latest(values)
+    if pattern := continue_pattern(exact, horizon):
+        return _estimate_by_pattern(exact, *pattern, level)
     scale = best_scale(exact)
     floats = scale.to_floats(exact)
     if season is None:
@@ -99,6 +102,21 @@ def estimate_by_hybrid(
         "values. The intervals are as wide as those of repeating the last value."
     )
     return found if tested else dataclasses.replace(found, warnings=(borrowed,))
+
+
+def _estimate_by_pattern(
+    values: Sequence[Fraction | None], name: str, forecast: list[Fraction], level: float
+) -> Estimate:
+    """The pattern may be chance, so the interval holds that of the last value, moved or not."""
+    scale = linear_scale(values)
+    floats = scale.to_floats(values)
+    trials = combine_best([LAST_VALUE], floats, len(forecast), 1)
+    assert trials
+    still = _estimate(trials, scale, floats, level, season=1)
+    moves = [value - last for value, last in zip(forecast, still.forecast, strict=True)]
+    lower = [bound + min(move, Fraction(0)) for bound, move in zip(still.lower, moves, strict=True)]
+    upper = [bound + max(move, Fraction(0)) for bound, move in zip(still.upper, moves, strict=True)]
+    return Estimate(forecast, lower, upper, {name: 1.0}, season=1)
 
 
 def _latest(values: Sequence[Number | None]) -> list[Fraction | None]:

@@ -13,7 +13,7 @@ from outrange.forecast.reading.dates import is_date
 Item = TypeVar("Item")
 _SAMPLE = 60
 _SPREADSHEET_ERROR = r"#(?:N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)"
-_COMMENT = re.compile(rf'\s*"?(?!{_SPREADSHEET_ERROR})(#|//|```)')
+_COMMENT = re.compile(rf'\s*"?(?!{_SPREADSHEET_ERROR})(#|//|```|[|:+ ]*[-=]{{3}}[-=|:+ ]*$)')
 _BAD_VALUE = re.compile(rf"[-+]?inf(inity)?|{_SPREADSHEET_ERROR}", re.IGNORECASE)
 
 
@@ -31,7 +31,7 @@ class Row(NamedTuple):
 
 
 def content_lines(text: str) -> list[Line]:
-    """Without comments and empty rows."""
+    """Without comments, ruled lines and empty rows."""
     lines = (line.rstrip() for line in io.StringIO(text, newline=None))
     return [
         Line(number, line)
@@ -83,7 +83,8 @@ def find_separator(lines: Sequence[Line]) -> str:
 
 
 def split(line: Line, separator: str) -> Row:
-    text = re.sub(r"\s+#\s.*", "", line.text)
+    # In "Order # 7,120", the # is part of a cell.
+    text = re.sub(rf"\s+#\s[^\n{separator.strip(' ')}]*$", "", line.text)
     if separator == " ":
         text = re.sub("[ \t]+", " ", text.strip())
     try:

@@ -104,6 +104,12 @@ def counts_up(cells: Sequence[str]) -> bool:
     return bool(steps) and min(steps) >= 0 and steps.count(1) >= 0.7 * (len(cells) - 1)
 
 
+def _are_years(cells: Sequence[str]) -> bool:
+    """In any order, since many a table puts the latest first."""
+    years = sorted({cell for cell in cells if re.fullmatch("(1[5-9]|20)[0-9]{2}", cell)})
+    return len(years) == len(cells) and counts_up(years)
+
+
 def time_columns(table: Table, chosen: int | None) -> list[int]:
     """One column of dates or an index; or a year's with a month's and a day's; or none."""
     free = [column for column in range(len(table.kinds)) if column != chosen]
@@ -130,6 +136,7 @@ def time_columns(table: Table, chosen: int | None) -> list[int]:
     first = table.cells(0)
     # Under another name, a rising column with repeats is only more data.
     is_index = counts_up(first) and not (table.header and len(set(first)) < len(first))
+    is_index = is_index or _are_years(first)
     return [0] if others and 0 in numeric and is_index else []
 
 

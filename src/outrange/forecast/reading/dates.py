@@ -44,14 +44,18 @@ def readings(texts: Sequence[str], date_format: str | None) -> list[list[datetim
     """The dates under each order, the likeliest first. Each stops at a text that it cannot read."""
     found = []
     for forms in [[date_format]] if date_format else [[*_NAMED, *order] for order in _ORDERS]:
-        dates = []
+        dates, universal = [], []
         for text in texts:
             date = _strptime(text, date_format) if date_format else _parse(text, forms)
             if date is None:
                 break
+            try:
+                universal.append(date.astimezone(UTC) if date.tzinfo else date)
+            except (ValueError, OverflowError):  # an offset of over a day, or before the year 1
+                break
             dates.append(date)
         # With daylight saving, days are even by the clock, and hours by universal time.
-        for zoned in (dates, [d.astimezone(UTC) if d.tzinfo else d for d in dates]):
+        for zoned in (dates, universal):
             if (naive := [date.replace(tzinfo=None) for date in zoned]) not in found:
                 found.append(naive)
         if len(dates) == len(texts) and all(re.match("[0-9]{4}", text) for text in texts):

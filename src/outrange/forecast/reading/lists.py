@@ -10,6 +10,8 @@ from outrange.forecast.reading.cells import Line, parse_cells
 
 _TRAILING = ("...", "…", "?")
 _TIGHT_COMMA = re.compile("[0-9],[0-9]")
+# As in 1,000,2,000; not 099,100 or 998,999,000, whose values are padded alike.
+_ROUND_THOUSANDS = re.compile(r"(?=(.*,)?-?[0-9]{1,2},[0-9]{3}\b).*[0-9],0[0-9]{2}\b")
 
 
 def read_list(lines: Sequence[Line], mark: str | None, warnings: list[str]) -> list[Number]:
@@ -44,6 +46,10 @@ def _separator(text: str, mark: str | None) -> str:
     if mark == ",":
         return " "
     if len(words) == 1 or not all(is_number(word) for word in words):
+        if _ROUND_THOUSANDS.match(text):
+            raise InputError(
+                f"the commas in {shorten(text)!r} seem to mark thousands too. Remove those."
+            )
         return ","
     if mark is None and not all("," in word for word in words):
         raise InputError(

@@ -41,9 +41,9 @@ def order_by_date(texts: Sequence[str], lines: Sequence[int], date_format: str |
         try:
             orders.append(Order(_steps(positions, timeline.stride, texts, lines, "date"), timeline))
         except InputError as error:
-            errors.append((max(dates) - min(dates), error))
+            errors.append(error)
     if not orders:
-        raise errors[0][1]
+        raise errors[0]
     best, *others = sorted(orders, key=lambda order: max(order.steps))
     for other in others:
         if max(other.steps) == max(best.steps) and _differ(best.timeline, other.timeline):

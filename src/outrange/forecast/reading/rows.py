@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from outrange.core.errors import InputError
+from outrange.core.errors import InputError, shorten
 from outrange.forecast.limits import check_length
 from outrange.forecast.numerals import is_number
 from outrange.forecast.reading.cells import Row, is_note, is_total, parse_cells, sample, skipped
@@ -37,10 +37,23 @@ def read_rows(rows: Sequence[Row], separator: str, mark: str | None, place: str)
     end -= is_total(rows[end - 1]) and not is_number(rows[end - 1].cell(1))
     notes = [skipped(row.line, " ".join(row.cells)) for row in rows[end:]]
     body = rows[0 if header else filled[0] : end]
+    warnings: list[list[str]] = [[] for _ in body]
+    if start and body and not header and _may_lack_ids(body):
+        label, name = (shorten(body[0].cell(column)) for column in (0, 1))
+        warnings[0].append(
+            f"lines are read as label,id,values, so {name!r} is the id of {label!r} and no value. "
+            "If there are no ids, remove the labels."
+        )
     return [
-        _read_row(row, start, separator, mark, place, notes if row is body[-1] else [])
-        for row in body
+        _read_row(row, start, separator, mark, place, own + notes * (row is body[-1]))
+        for row, own in zip(body, warnings, strict=True)
     ]
+
+
+def _may_lack_ids(rows: Sequence[Row]) -> bool:
+    from outrange.tasks.numeric_file import LABELS  # slow to load, and seldom needed
+
+    return is_number(rows[0].cell(1)) and rows[0].cell(0).casefold() not in LABELS
 
 
 def _read_row(

@@ -4,7 +4,7 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -51,6 +51,10 @@ def read_numbers(values: str | Iterable[object]) -> Series:
     with located(_TYPED):
         if isinstance(values, str):
             return _read_typed(values, None)
+        if isinstance(values, Mapping | Set | bytes) or getattr(values, "ndim", 1) != 1:
+            raise InputError(
+                f"this {type(values).__name__} is not one run of values. Give a list or a column."
+            )
         given = list(islice(values, 100 * MAX_VALUES))
         check_length(len(given))
         return Series("input", _TYPED, tuple(_exact(v, n) for n, v in enumerate(given, 1)))

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from outrange.core.errors import InputError, shorten
 from outrange.forecast.limits import check_length
@@ -41,6 +42,8 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints, name: str, pla
 
     rows = table.body
     order = _order(table, times, hints.date_format) if times and len(rows) > 1 else None
+    if not times:
+        warnings += _doubts_about_order(table)
     known = [i for i, row in enumerate(rows) if not (order and is_missing(row.cell(column)))]
     cells, places = [rows[i].cell(column) for i in known], [f"line {rows[i].line}" for i in known]
     numbers = parse_cells(cells, places, separator, hints.mark, warnings)
@@ -49,6 +52,23 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints, name: str, pla
         steps = [order.steps[i] for i in known]
         series = _spaced(series, dict(zip(steps, numbers, strict=True)), order, warnings)
     return dataclasses.replace(series, warnings=tuple(warnings))
+
+
+def _doubts_about_order(table: Table) -> list[str]:
+    """Without dates or an index, nothing shows that a row is missing or out of place."""
+    doubts = []
+    labels = sample(table.cells(0))
+    if table.kinds[0] == "text" and all(re.search("[0-9]", label) for label in labels):
+        doubts.append(
+            f"{shorten(labels[0])!r} is not read as a date, so rows are taken as they come. "
+            "If it is one, give --date-format."
+        )
+    holes = [a.line + 1 for a, b in pairwise(table.body) if b.line > a.line + 1]
+    if 0 < 2 * len(holes) < len(table.body):  # more are the file's spacing
+        doubts.append(
+            f"line {holes[0]} holds no value, and is skipped. If one is missing, fill it in."
+        )
+    return doubts
 
 
 def _is_one_cut_column(table: Table, separator: str, hints: Hints) -> bool:

@@ -34,12 +34,17 @@ def guess_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
     >>> guess_rule([2, 3, 5, 7, 11, 13, 17, 19], 3).forecast
     (23, 29, 31)
     """
-    if len(terms) < 3 or not all(map(_is_tractable, terms)):
-        return None
     try:
-        guess = _guess(terms, horizon)
+        return search_rule(terms, horizon)
     except OutOfReachError:
         return None
+
+
+def search_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
+    """As `guess_rule`, but a rule that cannot be continued so far raises OutOfReachError."""
+    if len(terms) < 3 or not all(map(_is_tractable, terms)):
+        return None
+    guess = _guess(terms, horizon)
     return guess and replace(guess, text=f"{guess.text}; the first term is a(1)")
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 
-from flint import fmpz
+from outrange.forecast.numerals import format_number
 
 
 def number(value: int | Fraction) -> str:
-    """Python's own `str` refuses integers of more than 4,300 digits."""
-    text = str(fmpz(value.numerator))
-    return text if value.denominator == 1 else f"{text}/{fmpz(value.denominator)}"
+    text = format_number(value.numerator)
+    return text if value.denominator == 1 else f"{text}/{format_number(value.denominator)}"
 
 
 def listing(values: Iterable[int]) -> str:
