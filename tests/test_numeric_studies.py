@@ -54,6 +54,7 @@ def test_the_report_has_the_figures_and_rows_by_family(report):
     kinds = ("families", "horizon", "epochs", "forecasts", "gate")
     assert report.summary.figures == [f"1-numeric-{kind}" for kind in kinds]
     assert "no verdict" in report.page.read_text()
+    assert any("after normalizing" in warning for warning in report.summary.warnings)
     rows = csv.DictReader((report.page.parent / "results.csv").read_text().splitlines())
     assert {"mean_skill", "skill:fibonacci", "step_5_error"} <= {row["metric"] for row in rows}
 

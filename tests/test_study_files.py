@@ -143,8 +143,9 @@ def test_only_for_leaves_nothing_out_silently(only_for, message):
 
 @pytest.mark.parametrize("model", [entry.name for entry in outrange.catalog("models")])
 def test_shown_options_are_the_defaults(model):
-    shown = tomllib.loads(outrange.show("tasks.coper") + outrange.show(f"models.{model}"))
-    bare = {"tasks": [{"name": "coper"}], "models": [{"name": model}]}
+    task = "numeric" if model == "hybrid" else "coper"
+    shown = tomllib.loads(outrange.show(f"tasks.{task}") + outrange.show(f"models.{model}"))
+    bare = {"tasks": [{"name": task}], "models": [{"name": model}]}
     first, second = (groups({"name": "x", "seeds": [0], **tables}) for tables in (shown, bare))
     assert first == second
 

@@ -79,7 +79,7 @@ class EncoderLayer(nn.Module):
             nn.Linear(width, options.ffn_width),
             nn.Linear(options.ffn_width, width),
         )
-        self.dropout = nn.Dropout(options.dropout)
+        self.dropout = options.dropout
 
     def forward(self, x: Tensor, kept: slice) -> Tensor:
         """Only the `kept` positions are computed: examples × kept × width."""
@@ -88,10 +88,10 @@ class EncoderLayer(nn.Module):
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for part in (self.query(normed[:, kept]), *self.key_value(normed).chunk(2, -1))
         )
-        dropout = self.dropout.p * self.training
+        dropout = self.dropout * self.training
         read = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
-        x = x[:, kept] + self.dropout(self.out(read.transpose(1, 2).flatten(2)))
-        change: Tensor = self.down(self.dropout(F.relu(self.up(self.ffn_norm(x)))))
+        x = x[:, kept] + F.dropout(self.out(read.transpose(1, 2).flatten(2)), dropout)
+        change = self.down(F.dropout(F.relu(self.up(self.ffn_norm(x))), dropout))
         return x + F.dropout(change, dropout)
 
 

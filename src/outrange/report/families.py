@@ -10,6 +10,8 @@ from outrange.scoring.splits import Scores, average
 from outrange.scoring.verdicts import Thresholds, judge, majority
 from outrange.store.records import FamilyRecord, Part
 
+NEARLY_ALL = 0.95
+
 
 class FamilySeed(Part):
     error: float
@@ -41,6 +43,11 @@ class FamilySummary(Part):
     """None where a baseline is exact, or there is no outside split."""
     verdict_count: int
     splits: dict[str, FamilySplit]
+
+    @property
+    def repeats_training(self) -> bool:
+        shares = (split.overlaps.get("normalized_overlap", 0) for split in self.splits.values())
+        return min(shares) >= NEARLY_ALL
 
 
 def summarize_families(group: StoredGroup, verdicts: Sequence[str]) -> dict[str, FamilySummary]:

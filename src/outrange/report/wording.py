@@ -55,7 +55,7 @@ def _explain_families(group: GroupSummary) -> Iterator[str]:
         cells = [group.family_split(family, split) for family in group.families]
         if judged := [cell for cell in cells if cell and cell.skill is not None]:
             won = sum(cell.wins == len(group.seeds) for cell in judged)
-            yield f"On {split}, every seed beats both on {won} of {len(judged)} families."
+            yield f"On {split}, every seed beats them on {won} of {len(judged)} families."
     by_verdict: dict[str, list[str]] = {}
     for family, own in group.families.items():
         if own.verdict:
@@ -148,6 +148,11 @@ def _group_warnings(group: GroupSummary) -> Iterator[str]:
             # All models of a task with families get one line, as they are many.
             owner = group.task if group.families else where
             yield f"{owner}: {percent(share)}% of the {split} inputs were in the training set."
+    if repeated := [name for name, own in group.families.items() if own.repeats_training]:
+        yield (
+            f"{group.task}: after normalizing, nearly every test window of {_series(repeated)} "
+            "was trained on, so those scores say nothing about generalization."
+        )
     for split, share in group.unseen_tokens.items():
         if share:
             yield f"{where}: {percent(share)}% of {split} answers hold a token never trained on."

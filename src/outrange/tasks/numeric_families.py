@@ -40,7 +40,7 @@ class Dice:
         return self.whole(purpose, low, high) if self.as_report else self.real(purpose, low, high)
 
     def sign(self, purpose: int) -> Numbers:
-        return 2 * self.whole(purpose, 0, 1) - 1
+        return np.where(self.whole(purpose, 0, 1), 1, -1)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _draw_prime(dice: Dice, purpose: int, low: float, high: float) -> Numbers:
 
 
 def _prime(first: Numbers, dice: Dice) -> Numbers:
-    return _primes()[np.searchsorted(_primes(), first) + _N]
+    return np.asarray(_primes()[np.searchsorted(_primes(), first) + _N])
 
 
 def _collatz(start: Numbers, dice: Dice) -> Numbers:

@@ -23,7 +23,7 @@ LABEL = "mean squared error, log₁₀"
 
 def _log(errors: ArrayLike) -> NDArray[np.float64]:
     """Logarithms on a plain axis: labels of a log axis need the math text that the style bars."""
-    return np.log10(np.maximum(np.asarray(errors, float), LEAST_DRAWN))
+    return np.asarray(np.log10(np.asarray(errors, float).clip(LEAST_DRAWN)))
 
 
 def draw_family_errors(groups: Sequence[GroupSummary]) -> Figure | None:
