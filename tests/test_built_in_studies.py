@@ -54,7 +54,8 @@ def test_paper_size_is_the_periodicity_papers_recipe(name):
         if hasattr(options, "position"):
             shape = values(options, "heads", "ffn_width", "dropout", "final_norm")
             assert shape == (8, 896, 0.1, False)
-            assert options.position == "input-rotary" or options.position in group.model_label
+            named = [kind for kind in ("rope", "sinusoidal") if kind in group.model_label]
+            assert [options.position] == (named or ["input-rotary"])
         if name.startswith("coper"):
             assert values(setup.task.options, "modulus", "cycles") == (10, 2)
 

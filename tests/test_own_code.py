@@ -1,6 +1,7 @@
 """The files in examples/ run, and a user's faulty layer is refused with the reason."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -76,6 +77,7 @@ def test_editing_a_layer_trains_it_again_and_nothing_else(tmp_path):
         ("x - x.mean(0) if self.training else x", "it mixes examples in training"),
         ("x * next(self.calls)", "two outputs for one input"),
         ("x[:, -1]", r"returned \(\d+, 16\)\. Return one tensor of the same shape"),
+        ("x.detach()", "no gradient reaches its mixer"),
         ("x, None", "returned a tuple"),
         ("x @ torch.ones(3, 3)", r"mine\.py, line 10: RuntimeError"),
         ("x +", r"SyntaxError.*mine\.py, line 10"),
@@ -98,3 +100,34 @@ def test_a_model_that_returns_a_tuple_is_told_the_shape(tmp_path):
     (tmp_path / "gru.py").write_text(source)
     with pytest.raises(InputError, match=r"is a tuple\. Return one tensor of the shape \(2, "):
         run(small_study(models=[{"name": f"{tmp_path}/gru.py:Gru"}]), tmp_path / "out", {})
+
+
+def test_a_fault_in_an_installed_module_has_its_line(tmp_path, monkeypatch):
+    study = study_with_layer(tmp_path, "x @ torch.ones(3, 3)")
+    (tmp_path / "mine.py").rename(tmp_path / "installed_layer.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    study["models"][0]["mixer"] = "installed_layer:Layer"
+    with pytest.raises(InputError, match=r"installed_layer\.py, line 10: RuntimeError"):
+        run(study, tmp_path / "out")
+
+
+def test_a_layer_is_told_how_it_is_built(tmp_path):
+    study = study_with_layer(tmp_path, "x")
+    study["models"][0]["mixer_options"] = {"heads": 2}
+    with pytest.raises(InputError, match=r"built as Layer\(width, \*\*mixer_options\).*'heads'"):
+        run(study, tmp_path / "out")
+
+
+def test_a_file_imports_its_neighbor(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "next_door.py").write_text("def seven(): return 7")
+    (tmp_path / "mine.py").write_text("from next_door import seven")
+    assert load_reference(f"{tmp_path}/mine.py:seven")() == 7
+
+
+def test_the_readme_study_runs_with_any_layer(tmp_path):
+    readme = (EXAMPLES.parent / "README.md").read_text()
+    (tmp_path / "layer.toml").write_text(readme.split("```toml")[1].split("```")[0])
+    (tmp_path / "my.py").write_text(LAYER.format("x"))
+    report = run(tmp_path / "layer.toml", tmp_path / "out", FEW_STEPS | {"models.layers": 1})
+    assert [group.model for group in report.summary.groups] == ["transformer", "transformer (mine)"]

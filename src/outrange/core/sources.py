@@ -93,7 +93,7 @@ def describe_fault(error: BaseException) -> str:
     places = [
         f"{frame.f_code.co_filename}, line {line}: "
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)
+        if _is_users(frame.f_globals.get("__name__", ""))
     ]
     return f"{places[-1] if places else ''}{type(error).__name__}: {error}"
 
@@ -109,10 +109,17 @@ def faults_as_input_errors() -> Iterator[None]:
 
 
 _MODULE_PREFIX = "_outrange_user_"
+_named_packages: set[str] = set()
+
+
+def _is_users(module: str) -> bool:
+    package = module.partition(".")[0]
+    return module.startswith(_MODULE_PREFIX) or package in _named_packages - {"outrange", "torch"}
 
 
 def _import(reference: str) -> ModuleType:
     module = reference.rpartition(":")[0]
+    _named_packages.add(module.partition(".")[0])
     try:
         return importlib.import_module(module)
     except Exception as error:
@@ -128,6 +135,8 @@ def _execute(source: Source) -> ModuleType:
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(source.path)
+        if str(source.path.parent) not in sys.path:  # like a script, it may import its neighbors
+            sys.path.append(str(source.path.parent))
         try:
             exec(compile(source.code, source.path, "exec"), vars(module))
         except Exception as error:

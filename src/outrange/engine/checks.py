@@ -11,6 +11,7 @@ from outrange.core.errors import InputError
 from outrange.engine.objectives import Objective
 from outrange.models.base import Model, TokenModel
 from outrange.models.batch import TokenBatch
+from outrange.models.blocks import PlainMixer
 from outrange.tasks.base import Task
 
 # A layer that starts at zero would hide a leak, so the check before training shakes the weights.
@@ -40,6 +41,7 @@ def check_network(objective: Objective) -> None:
     if (shape := tuple(outputs.shape)) != expected:
         raise InputError(f"its output has the shape {shape}. It should be {expected}.")
     outputs.sum().backward()
+    _check_mixers_learn(model)
     noise = torch.Generator().manual_seed(0)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -47,6 +49,16 @@ def check_network(objective: Objective) -> None:
     check_causal(model, task, objective.device)
     # Batch normalization leaks in training alone.
     check_causal(model, task, objective.device, training=True)
+
+
+def _check_mixers_learn(model: Model[Any]) -> None:
+    """The residual path carries a gradient past a mixer that gets none itself."""
+    for mixer in (part for part in model.modules() if isinstance(part, PlainMixer)):
+        trained = [parameter for parameter in mixer.parameters() if parameter.requires_grad]
+        if trained and all(parameter.grad is None for parameter in trained):
+            raise InputError(
+                "no gradient reaches its mixer's parameters. Look for a detach() or a no_grad()."
+            )
 
 
 @torch.no_grad()

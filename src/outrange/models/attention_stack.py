@@ -1,5 +1,6 @@
 """The frame of the Transformer and its relatives: embedding, positions, blocks, norm, head."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -119,7 +120,15 @@ class AttentionStack(Stack[OptionsT]):
         options = self.options
         if options.mixer == "attention":
             return Attention(options.width, options.heads, self.attention_dropout, bias)
-        return PlainMixer(load_reference(options.mixer)(options.width, **options.mixer_options))
+        layer = load_reference(options.mixer)
+        try:
+            inspect.signature(layer).bind(options.width, **options.mixer_options)
+        except TypeError as error:
+            raise InputError(
+                f"the mixer is built as {layer.__name__}(width, **mixer_options): {error}. "
+                "Give its other arguments in mixer_options."
+            ) from error
+        return PlainMixer(layer(options.width, **options.mixer_options))
 
     @abstractmethod
     def new_ffn(self) -> nn.Module: ...

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from outrange.core.errors import InputError, located, shorten
-from outrange.core.text_files import read_text
+from outrange.core.text_files import read_stream, read_text
 from outrange.forecast.limits import MAX_BYTES, MAX_VALUES, check_length
 from outrange.forecast.numerals import Number, format_number, parse_number
 from outrange.forecast.reading.cells import Line
@@ -80,12 +80,6 @@ def _read_standard_input(hints: Hints) -> list[Series]:
     if sys.stdin is None or sys.stdin.isatty():
         raise InputError("there are no numbers. Give some, as in 2,3,5,7, or a file's name.")
     place = "standard input"
+    text = read_stream(sys.stdin.buffer, place, MAX_BYTES)
     with located(place):
-        content = sys.stdin.buffer.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError("it is not UTF-8 text. Save it as UTF-8.") from error
         return read_sequences(text, hints, "input", place)
