@@ -1,12 +1,14 @@
 """`numeric` and `hybrid` through a whole study: runs, the report, and a user's run."""
 
 import csv
+import re
 import shutil
 
 import numpy as np
 import pytest
 
 import outrange
+from outrange.cli.reporting import print_report
 from outrange.forecast.hybrid import load_hybrid
 from outrange.studies.groups import expand
 from outrange.studies.study_file import load_study
@@ -102,3 +104,10 @@ def test_paper_size_is_the_reports_recipe(name):
         assert (train.optimizer, train.learning_rate, train.batch_size) == ("adamw", 1e-4, 256)
         epochs = train.steps * 256 // setup.task.options.train_examples
         assert epochs == (50 if "50 epochs" in group.model_label else 10)
+
+
+def test_the_terminal_shows_errors_rather_than_wrong_digits(report, cli, capsys):
+    print_report(report, as_json=False)
+    assert re.search(r"fibonacci +generalizes +[\d.e-]+", capsys.readouterr().out)
+    code, text, _ = cli("predict", run_of(report, 0), ",".join(map(str, range(35))))
+    assert (code, "error " in text, "^" in text) == (0, True, False)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from outrange.models.base import TokenModel as TokenModel
     from outrange.models.batch import NumberBatch as NumberBatch
     from outrange.models.batch import TokenBatch as TokenBatch
+    from outrange.models.forecaster import Forecaster as Forecaster
+    from outrange.models.forecaster import WindowBatch as WindowBatch
     from outrange.rasp.catalog import CatalogEntry as CatalogEntry
     from outrange.rasp.catalog import program_catalog as program_catalog
     from outrange.rasp.catalog import select_programs as select_programs
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from outrange.tasks.base import Task as Task
     from outrange.tasks.base import TaskOptions as TaskOptions
     from outrange.tasks.base import TokenTask as TokenTask
+    from outrange.tasks.numeric_file import write_sequences as write_sequences
 
 __version__ = "0.1.0"
 
@@ -63,6 +66,7 @@ _EXPORTS = {
     "forecast.series": ("Forecast",),
     "models.base": ("Predictor", "Regressor", "TokenModel"),
     "models.batch": ("NumberBatch", "TokenBatch"),
+    "models.forecaster": ("Forecaster", "WindowBatch"),
     "rasp.catalog": ("CatalogEntry", "program_catalog", "select_programs"),
     "rasp.enumerator": ("Enumeration", "enumerate_programs"),
     "rasp.interpreter": ("run_program", "run_program_batch"),
@@ -77,6 +81,7 @@ _EXPORTS = {
     "studies.trained": ("Answer", "predict"),
     "tasks": ("make_task", "sample"),
     "tasks.base": ("Task", "TaskOptions", "TokenTask"),
+    "tasks.numeric_file": ("write_sequences",),
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
 

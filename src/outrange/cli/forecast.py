@@ -40,7 +40,7 @@ def forecast(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines alone.")] = False,
 ) -> None:
     """Continue numbers by an exact rule, or else by an estimate."""
-    from outrange.forecast.methods import Forecaster
+    from outrange.forecast.methods import Request
     from outrange.forecast.output import describe, json_line
     from outrange.forecast.reading.hints import Hints
     from outrange.forecast.reading.sources import read_arguments
@@ -49,11 +49,11 @@ def forecast(
         from outrange.forecast.plot import MAX_PANELS, check_plot_path, plot_forecasts
 
         check_plot_path(plot)
-    forecaster = Forecaster(horizon, method, level, season, run)
+    request = Request(horizon, method, level, season, run)
     sequences = read_arguments(source or [], Hints(column, layout, decimal, date_format))
 
     results = []
-    for series, result in zip(sequences, forecaster.forecast_all(sequences), strict=True):
+    for series, result in zip(sequences, request.forecast_all(sequences), strict=True):
         results.append(result)
         for warning in result.warnings:
             print(f"outrange: warning: {series.place}: {warning}", file=sys.stderr)

@@ -83,7 +83,14 @@ def print_selection(entries: Sequence["CatalogEntry"]) -> None:
 
 
 def print_answer(answer: "Answer") -> None:
+    from outrange.scoring.families import ERROR
+
     print(f"input   {answer.input}  (split: {answer.split or 'none'})")
     print(f"target  {answer.target}\nanswer  {answer.answer}")
+    if ERROR in answer.scores:  # an estimate is near or far, and never right digit by digit
+        print(
+            f"error   {score(answer.scores[ERROR], ERROR)}  (squared, in deviations of the input)"
+        )
+        return
     marks = "".join(" " if a == b else "^" for a, b in zip_longest(answer.answer, answer.target))
     print("        right" if answer.correct else f"wrong   {marks.rstrip()}")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from outrange.cli.tables import print_table
-from outrange.core.formatting import count, duration, metric_name, percent, seed_count
+from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
 
 if TYPE_CHECKING:
     from outrange import Report
+    from outrange.report.families import FamilySplit
     from outrange.report.summary import CohortSummary, GroupSummary, Pooled
 
 _BRACKETS = "in %, with the best trivial baseline in brackets"
@@ -44,6 +45,8 @@ def print_report(report: "Report", as_json: bool) -> None:
         for task, groups in tasks.items():
             print(f"\n{task}: {metric_name(groups[0].headline)} {_BRACKETS}")
             _print_task(groups, splits_of(groups))
+            if groups[0].families:
+                _print_families(groups[0])
             for group in filter(lambda group: group.main_cause, groups):
                 causes = explain_causes(group.outside_causes)
                 print(f"Wrong outside the range, for {group.model}: {causes}")
@@ -67,6 +70,24 @@ def _print_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -> None
         for group in groups
     ]
     print_table(["model", "verdict", *splits, "parameters\nexamples", "time"], rows, left=2)
+
+
+def _print_families(group: "GroupSummary") -> None:
+    """Of the first model alone: the page has every one."""
+    from outrange.scoring.families import ERROR
+
+    def cell(split: "FamilySplit | None") -> str:
+        if split is None:
+            return percent(None)
+        baseline = min(scores[ERROR] for scores in split.baselines.values())
+        return f"{score(split.metrics[ERROR], ERROR)}\n[{score(baseline, ERROR)}]"
+
+    print(f"\n{group.model}: squared error by family, with the better baseline's in brackets")
+    rows = [
+        [name, family.verdict or "none", *map(cell, map(family.splits.get, group.splits))]
+        for name, family in group.families.items()
+    ]
+    print_table(["family", "verdict", *group.splits], rows, left=2)
 
 
 def _print_every_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -> None:

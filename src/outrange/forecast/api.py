@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import SupportsFloat
 
-from outrange.forecast.methods import Forecaster
+from outrange.forecast.methods import Request
 from outrange.forecast.reading.hints import Hints
 from outrange.forecast.reading.sources import read_file, read_numbers
 from outrange.forecast.series import Forecast
@@ -25,8 +25,8 @@ def forecast_numbers(
     `values` are evenly spaced numbers, or text such as "2, 3, 5". `run` is the folder of a trained
     hybrid model, to use in place of the shipped one.
     """
-    forecaster = Forecaster(horizon, method, level, season, None if run is None else Path(run))
-    return next(forecaster.forecast_all([read_numbers(values)]))
+    request = Request(horizon, method, level, season, None if run is None else Path(run))
+    return next(request.forecast_all([read_numbers(values)]))
 
 
 def forecast_file(
@@ -43,6 +43,6 @@ def forecast_file(
     date_format: str | None = None,
 ) -> list[Forecast]:
     """Continue each sequence in a file. Among several, a bad one has `error` set."""
-    forecaster = Forecaster(horizon, method, level, season, None if run is None else Path(run))
+    request = Request(horizon, method, level, season, None if run is None else Path(run))
     hints = Hints(None if column is None else str(column), layout, decimal, date_format)
-    return list(forecaster.forecast_all(read_file(Path(path), hints)))
+    return list(request.forecast_all(read_file(Path(path), hints)))

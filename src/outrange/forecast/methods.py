@@ -22,7 +22,7 @@ _HIGHEST_LEVEL = 0.999999
 
 
 @dataclass(frozen=True)
-class Forecaster:
+class Request:
     horizon: int
     method: str = "auto"
     level: float = 0.95
