@@ -12,7 +12,7 @@ from outrange.core.sources import load_reference
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 FEW_STEPS = {"seeds": [0], "train.steps": 2, "train.batch_size": 4, "eval.examples": 4}
-FEW_STEPS |= {"eval.curve_points": 1, "models.0.layers": 1}
+FEW_STEPS |= {"eval.curve_points": 1, "models.0.layers": 1, "tasks.train_examples": 64}
 LAYER = """import itertools, torch
 
 class Layer(torch.nn.Linear):

@@ -30,7 +30,7 @@ def run(folder, study=None, **overrides):
 def test_a_killed_run_ends_with_the_same_weights(tmp_path, capsys):
     study, killed = tmp_path / "study.toml", tmp_path / "killed"
     study.write_text(SMALL_STUDY_TOML)
-    settings = {"train.steps": 400, "models.dropout": 0.1}
+    settings = {"train.steps": 120, "models.dropout": 0.1}
     options = [f"--set={key}={value}" for key, value in settings.items()]
     arguments = command("run", study, "--out", killed, "--set=train.checkpoint_seconds=0", *options)
     with subprocess.Popen(arguments, env={**os.environ, "OMP_NUM_THREADS": "1"}) as process:

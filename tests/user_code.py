@@ -141,7 +141,7 @@ class PeekingOnceTrained(Peeking):
 
     def forward(self, x):
         self.trained |= is_training(self)
-        return super().forward(x) if self.trained else x
+        return super().forward(x) if self.trained else x + 0 * super().forward(x)
 
 
 def multiply(a, b, cycle):
