@@ -131,8 +131,7 @@ def test_it_overfits_one_batch_then_saves_and_loads(setup, tmp_path):
     objective, examples = objective_of(setup), setup.task.sample("train", 3, 0)
     optimizer = make_optimizer(objective)
     for step in range(setup.train.steps):
-        if take_step(objective, optimizer, examples, step) < 0.01:
-            break
+        take_step(objective, optimizer, examples, step)
     save_weights(tmp_path / "weights", objective.model)
     loaded = objective_of(setup, seed=1)
     load_weights(tmp_path / "weights", loaded.model)
