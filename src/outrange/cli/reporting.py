@@ -74,12 +74,12 @@ def _print_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -> None
 
 def _print_families(group: "GroupSummary") -> None:
     """Of the first model alone: the page has every one."""
-    from outrange.scoring.families import ERROR
+    from outrange.scoring.families import ERROR, least_error
 
     def cell(split: "FamilySplit | None") -> str:
         if split is None:
             return percent(None)
-        baseline = min(scores[ERROR] for scores in split.baselines.values())
+        baseline = least_error(split.baselines)
         return f"{score(split.metrics[ERROR], ERROR)}\n[{score(baseline, ERROR)}]"
 
     print(f"\n{group.model}: squared error by family, with the better baseline's in brackets")
