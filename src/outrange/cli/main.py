@@ -5,17 +5,15 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import outrange
-from outrange.cli import forecast, printing, rasp, reporting
+from outrange.cli import forecast, printing, rasp, reporting, run
+from outrange.cli.arguments import Device, Json, TaskName, TaskOptions
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
 
 app = typer.Typer(
     help="Did your sequence model learn the rule, or only the range it was trained on?",
@@ -27,14 +25,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(rasp.app, name="rasp")
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
-Device = Annotated[str, typer.Option(help="auto (CUDA, else MPS, else the CPU), cpu, cuda:1, ...")]
-TaskName = Annotated[str, typer.Argument(help="A built-in task, or my_file.py:MyTask.")]
-TaskOptions = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="A task option, as in rule=convolution."),
-]
 
 
 def _print_version(asked: bool) -> None:
@@ -52,31 +42,7 @@ def _options(
     pass
 
 
-@app.command()
-def run(
-    study: Annotated[str, typer.Argument(help="A built-in study, or a TOML file.")],
-    out: Annotated[Path | None, typer.Option(help="The study's folder.", metavar="DIR")] = None,
-    size: Annotated[str, typer.Option(help="small, or paper where the study has it.")] = "small",
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="A dotted path, as in train.steps=500."),
-    ] = None,
-    device: Device = "auto",
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check every run, and print the plan and its cost.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Train and test a study. Run again, it resumes."""
-    overrides = parse_assignments(assignments or [])
-    if dry_run:
-        plan = outrange.plan_study(study, out, size=size, overrides=overrides, device=device)
-        return _print_json(plan) if as_json else printing.print_plan(plan)
-    if out is None:
-        raise InputError("there is no folder for the results. Name one with --out DIR.")
-    result = outrange.run_study(study, out, size=size, overrides=overrides, device=device)
-    reporting.print_report(result, as_json)
-    raise typer.Exit(1 if result.failures else 0)
+app.command()(run.run)
 
 
 @app.command()
@@ -136,7 +102,7 @@ def score(
 ) -> None:
     """Score predictions made elsewhere, and give a verdict."""
     scored = outrange.score(task, file, parse_assignments(assignments or []))
-    return _print_json(scored) if as_json else printing.print_scores(scored)
+    return printing.print_json(scored) if as_json else printing.print_scores(scored)
 
 
 @app.command()
@@ -148,15 +114,11 @@ def predict(
 ) -> None:
     """Print a trained model's answer beside the right one."""
     answer = outrange.predict(run_dir, text, device=device)
-    return _print_json(answer) if as_json else printing.print_answer(answer)
+    return printing.print_json(answer) if as_json else printing.print_answer(answer)
 
 
 # The first number may begin with a minus.
 app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)
-
-
-def _print_json(result: "DataclassInstance") -> None:
-    print(json.dumps(dataclasses.asdict(result), indent=1))
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """Results as they appear in a terminal."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -9,7 +10,13 @@ from outrange.cli.tables import print_table
 from outrange.core.formatting import count, duration, percent, score
 
 if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
     from outrange import Answer, CatalogEntry, Enumeration, Listed, Plan, ScoredFile
+
+
+def print_json(result: "DataclassInstance") -> None:
+    print(json.dumps(dataclasses.asdict(result), indent=1))
 
 
 def print_plan(plan: "Plan") -> None:

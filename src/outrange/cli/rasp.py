@@ -8,12 +8,12 @@ import typer
 
 import outrange
 from outrange.cli import printing
+from outrange.cli.arguments import Json
 
 app = typer.Typer(
     help="Run, enumerate and select RASP-L programs.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 Semantics = Annotated[str, typer.Option(help="causal or thesis.")]
 
 

@@ -1,0 +1,38 @@
+"""The `run` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import outrange
+from outrange.cli import printing, reporting
+from outrange.cli.arguments import Device, Json
+from outrange.core.assignments import parse_assignments
+from outrange.core.errors import InputError
+
+
+def run(
+    study: Annotated[str, typer.Argument(help="A built-in study, or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(help="The study's folder.", metavar="DIR")] = None,
+    size: Annotated[str, typer.Option(help="small, or paper where the study has it.")] = "small",
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A dotted path, as in train.steps=500."),
+    ] = None,
+    device: Device = "auto",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check every run, and print the plan and its cost.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Train and test a study. Run again, it resumes."""
+    overrides = parse_assignments(assignments or [])
+    if dry_run:
+        plan = outrange.plan_study(study, out, size=size, overrides=overrides, device=device)
+        return printing.print_json(plan) if as_json else printing.print_plan(plan)
+    if out is None:
+        raise InputError("there is no folder for the results. Name one with --out DIR.")
+    result = outrange.run_study(study, out, size=size, overrides=overrides, device=device)
+    reporting.print_report(result, as_json)
+    raise typer.Exit(1 if result.failures else 0)
