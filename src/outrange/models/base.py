@@ -102,6 +102,13 @@ class Predictor(Model[OptionsT]):
 
     objective = None
 
+    shots: Sequence[Example] = ()
+    """The worked examples that it may use: the first `shots_wanted` of its seed's training set."""
+
+    @property
+    def shots_wanted(self) -> int:
+        return 0
+
     @abstractmethod
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
         """One prediction per example. Targets are there for teacher forcing alone."""

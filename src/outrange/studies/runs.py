@@ -12,7 +12,7 @@ from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import load_weights, save_weights
 from outrange.engine.checks import check_causal
-from outrange.engine.data import examples_trained_on, validation_examples
+from outrange.engine.data import validation_examples
 from outrange.engine.hardware import (
     available_devices,
     choose_code_path,
@@ -30,7 +30,7 @@ from outrange.studies.heads import record_attention
 from outrange.studies.progress import Reporter
 from outrange.studies.reading import record_reading
 from outrange.studies.setups import Setup, copy_of
-from outrange.studies.testing import EvalSettings, mean_loss, measure_exposure, score_split
+from outrange.studies.testing import EvalSettings, exposure_of, mean_loss, score_split
 
 # The curves use a small sample of each split, to cost a few percent of the training time.
 CURVE_EXAMPLES, CURVE_TOKENS = 128, 8192
@@ -112,7 +112,10 @@ class Run:
         settings, task = self.setup.train, self.setup.task
         model.load_pretrained()
         if settings is None:
-            return FitRecord(parameters=count_parameters(model), built_in=model.built_in)
+            shots = len(model.shots) if isinstance(model, Predictor) else 0
+            return FitRecord(
+                parameters=count_parameters(model), examples_seen=shots, built_in=model.built_in
+            )
         watched = self._watched()
         with reporter.training(self.label, settings.steps) as show:
             objective = make_objective(model, task, settings, path)
@@ -163,8 +166,7 @@ class Run:
         counts = self.eval.counts(task)
         check_causal(model, task, torch.device(path.device))  # training can open a leak
         tests = {split: task.sample(split, counts[split], self.seed) for split in names}
-        trained_on = examples_trained_on(task, self.seed, fit.examples_seen)
-        exposure = measure_exposure(task, trained_on, tests)
+        exposure = exposure_of(model, task, self.seed, fit.examples_seen, tests)
         reporter.note(f"{self.label}: testing on {', '.join(names)}")
         for split, examples in tests.items():
             # A task may only have estimated its longest example.

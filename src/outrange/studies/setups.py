@@ -15,7 +15,7 @@ from outrange.core.sources import Source, anchor, is_reference, names_a_file, pi
 from outrange.engine import settings
 from outrange.engine.settings import TrainSettings
 from outrange.models import MODELS
-from outrange.models.base import Model
+from outrange.models.base import Model, Predictor
 from outrange.store.folders import fingerprint
 from outrange.store.records import ComponentConfig, RunConfig
 from outrange.tasks import task_class
@@ -126,4 +126,7 @@ class Setup:
         with torch.random.fork_rng([]), pinned(self.model_part.sources):
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             model: Model[Any] = self.model_part.kind(self.model_part.options, self.task.vocabulary)
+        if isinstance(model, Predictor) and model.shots_wanted:
+            with located("shots"):
+                model.shots = self.task.sample("train", model.shots_wanted, seed)
         return model

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import fmean
 from typing import Annotated, Any
@@ -13,7 +13,9 @@ from pydantic import Field
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example, Prediction
 from outrange.core.options import Count, Options
+from outrange.engine.data import examples_trained_on
 from outrange.engine.forecasting import Forecast
+from outrange.models.base import Model, Predictor
 from outrange.scoring.splits import average, cause_shares, rows_by_family, score_all
 from outrange.store.folders import fingerprint
 from outrange.store.records import FamilyRecord, SplitRecord
@@ -78,6 +80,15 @@ class Exposure:
     """By kind of overlap, the tests' keys that were trained on."""
     tokens: set[str] | None
     """The tokens that were trained on; None where that says nothing."""
+
+
+def exposure_of(
+    model: Model[Any], task: Task[Any], seed: int, seen: int, tests: Mapping[str, Sequence[Example]]
+) -> Exposure:
+    if isinstance(model, Predictor):
+        # Its shots count as its training set, but it knows tokens that they do not hold.
+        return replace(measure_exposure(task, model.shots, tests), tokens=None)
+    return measure_exposure(task, examples_trained_on(task, seed, seen), tests)
 
 
 def measure_exposure(
