@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
-from outrange.store.files import replacing
+from outrange.store.files import write_file
 
 
 @dataclass
@@ -34,7 +34,7 @@ def load_weights(path: Path, model: nn.Module) -> None:
     except (OSError, RuntimeError, SafetensorError) as error:
         raise InputError(
             f"{path} is missing, damaged or not this model's. "
-            "Delete its folder and run the study again."
+            "Run the study again; if this message stays, delete the run's folder first."
         ) from error
 
 
@@ -68,5 +68,5 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
 def _save(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None) -> None:
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as partial:
-        save_file(copies, partial, metadata)
+    # Written by Python, since safetensors turns a full disk into an error without a number.
+    write_file(path, save(copies, metadata))

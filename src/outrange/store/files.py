@@ -1,10 +1,12 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import errno
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from outrange.core.errors import InputError
@@ -12,18 +14,36 @@ from outrange.core.errors import InputError
 _PARTIAL = ".partial"
 
 
+class DiskFullError(InputError):
+    pass
+
+
+@contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DiskFullError(
+            f"there is no room to write {path}: {os.strerror(error.errno)}. "
+            "Finished work is kept. Free some space, and run the same command again."
+        ) from error
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write beside `path`, which is renamed to it on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{_PARTIAL}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with explaining_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -31,16 +51,20 @@ def write_file(path: Path, content: str | bytes) -> None:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def remove_partial_files(folder: Path) -> None:
-    for partial in folder.rglob(f".*{_PARTIAL}"):
-        partial.unlink()
+def remove_partial_files(*folders: Path, older_than: float | None = None) -> None:
+    """What killed processes left. Where a live one may be writing, give an age in seconds."""
+    for partial in (file for folder in folders for file in folder.glob(f".*{_PARTIAL}")):
+        with suppress(FileNotFoundError):
+            if older_than is None or time.time() - partial.stat().st_mtime > older_than:
+                partial.unlink()
 
 
 def check_writable(folder: Path) -> None:
     """Refuse a folder that cannot be made or written, and leave nothing behind."""
     try:
         nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        with explaining_full_disk(folder):
+            tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise InputError(
             f"cannot write to {folder}: {error.strerror}. Choose another folder with --out."

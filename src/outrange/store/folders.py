@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
 from outrange.core.errors import InputError
 from outrange.store.attention import HeadAttention, HeadScores
-from outrange.store.files import check_writable, replacing, write_file
+from outrange.store.files import check_writable, explaining_full_disk, write_file
 from outrange.store.records import (
     Environment,
     Failure,
@@ -32,6 +32,19 @@ def fingerprint(values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+@contextmanager
+def _locked(folder: Path, wait: bool) -> Iterator[None]:
+    # The system lets go of it when its process dies, so no lock is ever stale.
+    lock = FileLock(folder / ".lock")
+    with explaining_full_disk(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=wait)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -44,9 +57,9 @@ class RunFolder:
     def checkpoint(self) -> Path:
         return self.path / "checkpoint.safetensors"
 
-    def lock(self) -> FileLock:
-        self.path.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.path / ".lock")
+    def locked(self, wait: bool = True) -> AbstractContextManager[None]:
+        """Without `wait`, it raises filelock's Timeout if another process has the run."""
+        return _locked(self.path, wait)
 
     def config(self) -> RunConfig | None:
         return RunConfig.read(self.path / "config.json")
@@ -72,9 +85,20 @@ class RunFolder:
     def clear_failure(self) -> None:
         (self.path / "failure.json").unlink(missing_ok=True)
 
+    def forget_training(self) -> None:
+        """The tests go first: they must never stand beside other weights than their own."""
+        for path in [*self.path.glob("tests/*.json"), *self.path.glob("tests/*")]:
+            path.unlink(missing_ok=True)
+        (self.path / "fit.json").unlink(missing_ok=True)
+
     def curves(self) -> pd.DataFrame | None:
         path = self.path / "curves.csv"
-        return pd.read_csv(path) if path.exists() else None
+        if not path.exists():
+            return None
+        try:
+            return pd.read_csv(path, usecols=["step", "split", "loss"])
+        except ValueError as error:
+            raise InputError(f"{path} is damaged. Run the study again.") from error
 
     def save_curves(self, points: list[tuple[int, str, float]]) -> None:
         table = pd.DataFrame(points, columns=["step", "split", "loss"])
@@ -100,8 +124,8 @@ class RunFolder:
             yield path
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
-                f"{path} is missing or damaged. Delete {name}.json beside it, "
-                "and run the study again."
+                f"{path} is missing or damaged. Run the study again; "
+                "if this message stays, delete that file first."
             ) from error
 
     def attention(self, name: str) -> HeadAttention | None:
@@ -114,8 +138,7 @@ class RunFolder:
         attention.write(self.path / "tests" / f"{name}.attention.npz")
 
     def save_test(self, name: str, record: SplitRecord, examples: pd.DataFrame) -> None:
-        with replacing(self.path / "tests" / f"{name}.parquet") as partial:
-            examples.to_parquet(partial, index=False)
+        write_file(self.path / "tests" / f"{name}.parquet", examples.to_parquet(index=False))
         record.write(self.path / "tests" / f"{name}.json")
 
 
@@ -125,6 +148,13 @@ class StudyFolder:
 
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.path / "runs" / name)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """For study.json and the report. Each run has a lock of its own."""
+        return _locked(self.path, True)
+
+    def has_runs(self) -> bool:
+        return any(self.path.glob("runs/*/.lock")) or any(self.path.glob("runs/*/fit.json"))
 
     def record(self) -> StudyRecord | None:
         return StudyRecord.read(self.path / "study.json")
@@ -138,7 +168,7 @@ class StudyFolder:
         if (self.path / "runs").exists():
             check_writable(self.path / "runs")
         taken = [name for name in REPORT_FILES if (self.path / name).exists()]
-        if self.record() is None and taken and not any(self.path.glob("runs/*/.lock")):
+        if self.record() is None and taken and not self.has_runs():
             raise InputError(
                 f"{self.path} is not a study folder, and its {taken[0]} would be replaced. "
                 "Choose another folder with --out."

@@ -1,31 +1,29 @@
-"""Runs a study on this machine: trials, then every seed, then the report."""
+"""Runs a study: trials, then every seed, then the report."""
 
-import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
 from outrange.core.errors import located
-from outrange.core.sources import describe_fault, faults_as_input_errors
+from outrange.core.sources import faults_as_input_errors
 from outrange.report.build import Report, build_report
-from outrange.store.folders import StudyFolder
-from outrange.store.records import (
-    Failure,
-    GroupEntry,
-    RunEntry,
-    StudyRecord,
-    TaskEntry,
-    TrialEntry,
-)
+from outrange.store.files import remove_partial_files
+from outrange.store.folders import RunFolder, StudyFolder
+from outrange.store.records import GroupEntry, RunEntry, StudyRecord, TaskEntry, TrialEntry
+from outrange.store.repairs import repair_run, repair_study
+from outrange.studies.dispatch import check_workers, finish_all, open_finisher
 from outrange.studies.groups import TUNING_SEED, Group
 from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.progress import Reporter
 from outrange.studies.published import published_for
 from outrange.studies.runs import Run
+from outrange.studies.shards import Shard
 from outrange.studies.study_file import StudySource
+from outrange.studies.workers.parcels import Packer
+
+# `outrange report` takes no lock, but it spends far less than this on one file.
+STALE_SECONDS = 600
 
 
 def run_study(
@@ -35,40 +33,63 @@ def run_study(
     size: str = "small",
     overrides: Mapping[str, Any] | None = None,
     device: str = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
+    shard: str | None = None,
     progress: bool = True,
 ) -> Report:
     """Train and test every task × model × seed, and build the report. Called again, it resumes.
 
     `overrides` maps dotted paths to values, as in {"train.steps": 500}. A run that fails does not
     stop the others; it is listed in the result's `failures`.
+
+    Runs are done in this process, by `workers` processes, or by the Dask cluster whose `scheduler`
+    has this address. With `shard`, as in "2/8", only that share of them is done.
     """
-    folder = StudyFolder(Path(out))
-    folder.check_usable()
-    checked = check_study(study, size, overrides, device)
-    reporter, seeds = Reporter(progress), checked.study.seeds
+    share, reporter = Shard.parse(shard), Reporter(progress)
+    check_workers(workers, scheduler)
+    folder = StudyFolder(Path(out).absolute())
+    for notice in repair_study(folder):
+        reporter.note(notice)
+    StudyFolder(Path(out)).check_usable()
+    # A cluster's devices are not this machine's, so each of its workers checks the name.
+    checked = check_study(study, size, overrides, "auto" if scheduler else device)
+    groups, seeds = checked.groups, checked.study.seeds
+    examined: set[RunFolder] = set()
+
+    def repaired(runs: Iterable[Run]) -> list[Run]:
+        for run in (found := list(runs)):
+            for notice in repair_run(run.folder) if run.folder not in examined else ():
+                reporter.note(f"{run.label}: {notice}")
+            examined.add(run.folder)
+        return found
+
+    def seed_runs() -> list[Run]:
+        return repaired(run for group in groups for run in _seed_runs(group, seeds, folder))
+
+    trials = repaired(run for group in groups for run in _trial_runs(group, folder))
+    seed_runs()
     _read_checkpoints(checked, folder)
-
-    def finish(runs: Sequence[Run]) -> None:
-        # Saved first, so that `outrange report` can show a study that is still running.
+    setups, named = [t.setup for group in groups for t in group.trials], device.lower() != "auto"
+    packer = Packer(setups, device if scheduler else checked.device, named)
+    with open_finisher(workers, scheduler, folder.path, packer, reporter) as finisher:
+        if trials:
+            folder.save(_record(checked, folder))  # so that `outrange report` works meanwhile
+            own = share.of(trials)
+            finish_all(own, finisher, reporter)
+            # Its seeds need their groups' winners, and the other shards may not have started.
+            mine = share.of([group for group in groups for _ in seeds])
+            needed = {folder.run(trial.run_name) for group in mine for trial in group.competing}
+            needed -= {run.folder for run in own}
+            finish_all([run for run in trials if run.folder in needed], finisher, reporter)
+        runs = seed_runs()
         folder.save(_record(checked, folder))
-        _finish_all(runs, checked.device, device.lower() != "auto", reporter)
-
-    trials = [
-        Run(
-            f"{group.label}, trial {number}",
-            trial.setup,
-            TUNING_SEED,
-            folder.run(trial.run_name),
-            group.eval,
-            tested=False,
-        )
-        for group in checked.groups
-        for number, trial in enumerate(group.competing, 1)
-    ]
-    finish(trials)
-    finish([run for group in checked.groups for run in _seed_runs(group, seeds, folder)])
+        finish_all(share.of(runs), finisher, reporter)
     reporter.note("building the report")
-    return build_report(folder.path)
+    with folder.locked():  # one at a time, so that the last report has every command's runs
+        remove_partial_files(folder.path, folder.path / "figures", older_than=STALE_SECONDS)
+        folder.save(_record(checked, folder))
+        return build_report(out)
 
 
 def _read_checkpoints(checked: CheckedStudy, folder: StudyFolder) -> None:
@@ -82,6 +103,20 @@ def _read_checkpoints(checked: CheckedStudy, folder: StudyFolder) -> None:
                     trial.setup.new_model(0).load_pretrained()
 
 
+def _trial_runs(group: Group, folder: StudyFolder) -> list[Run]:
+    return [
+        Run(
+            f"{group.label}, trial {number}",
+            trial.setup,
+            TUNING_SEED,
+            folder.run(trial.run_name),
+            group.eval,
+            tested=False,
+        )
+        for number, trial in enumerate(group.competing, 1)
+    ]
+
+
 def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[Run]:
     setup = group.setup(folder)
     return [
@@ -90,34 +125,6 @@ def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[
         )
         for seed in seeds
     ]
-
-
-def _finish_all(runs: Sequence[Run], device: str, named: bool, reporter: Reporter) -> None:
-    """Runs that another command holds are left for last, so two commands share a study."""
-    for run in reversed(runs):  # where groups share a run, `predict` gets the first one's options
-        run.save_config()
-    pending = [(run, False) for run in runs if not run.is_done()]
-    if len(pending) < len(runs):
-        reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
-    while pending:
-        run, wait = pending.pop(0)
-        if wait and not run.is_done():
-            reporter.note(f"{run.label}: waiting for another command to finish it")
-        try:
-            with run.folder.lock().acquire(blocking=wait):
-                if not run.is_done():
-                    _attempt(run, device, named, reporter)
-        except Timeout:
-            pending.append((run, True))
-
-
-def _attempt(run: Run, device: str, named: bool, reporter: Reporter) -> None:
-    run.folder.clear_failure()
-    try:
-        run.finish(device, named, reporter)
-    except Exception as error:
-        reporter.note(f"{run.label}: failed: {describe_fault(error)}")
-        run.folder.save(Failure(cause=describe_fault(error), traceback=traceback.format_exc()))
 
 
 def _record(checked: CheckedStudy, folder: StudyFolder) -> StudyRecord:

@@ -14,11 +14,16 @@ SECONDS_BETWEEN_LOG_LINES = 20
 
 
 class Reporter:
-    def __init__(self, enabled: bool) -> None:
+    def __init__(self, enabled: bool, relay: Callable[[str], None] | None = None) -> None:
+        """A worker has no bar: it gives its lines to `relay`, for the command to print."""
+        self.relay = relay
         self.console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False)
 
     def note(self, text: str) -> None:
-        self.console.print(text, soft_wrap=True, emoji=False)
+        if self.relay:
+            self.relay(text)
+        else:
+            self.console.print(text, soft_wrap=True, emoji=False)
 
     @contextmanager
     def training(self, label: str, steps: int) -> Iterator[Callable[[History], None]]:
@@ -33,7 +38,7 @@ class Reporter:
             expand=True,
             transient=True,
             refresh_per_second=2,
-            disable=not self.console.is_terminal,
+            disable=bool(self.relay) or not self.console.is_terminal,
         )
         logged = 0.0
 

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import Timeout
 
 from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_seed
@@ -67,16 +70,39 @@ class Run:
 
     def save_config(self) -> None:
         """Also for a finished run: options outside its name may have changed since."""
-        if self.folder.config() != (config := self.setup.config(self.seed)):
-            with self.folder.lock():
-                for part in self.setup.task_part, self.setup.model_part:
-                    for source in part.sources.values():
-                        write_file(self.folder.path / copy_of(source), source.code)
-                self.folder.save(config)
+        if not self._config_is_stored():
+            with suppress(Timeout), self.folder.locked(wait=False):  # or its holder does it
+                self._write_config()
+
+    def _copies(self) -> dict[Path, bytes]:
+        parts = self.setup.task_part, self.setup.model_part
+        sources = (source for part in parts for source in part.sources.values())
+        return {self.folder.path / copy_of(source): source.code for source in sources}
+
+    def _config_is_stored(self) -> bool:
+        return self.folder.config() == self.setup.config(self.seed) and all(
+            path.exists() and path.read_bytes() == code for path, code in self._copies().items()
+        )
+
+    def _write_config(self) -> None:
+        for path, code in self._copies().items():
+            write_file(path, code)
+        self.folder.save(self.setup.config(self.seed))
+
+    def prepare(self, reporter: Reporter) -> None:
+        """Clear up after whatever stopped the last attempt. The caller holds the folder's lock."""
+        folder = self.folder
+        copies = [path.parent for path in self._copies()]
+        remove_partial_files(folder.path, folder.path / "tests", *copies)
+        if folder.config() is None:
+            self._write_config()
+        if self.setup.train and folder.fit() and not folder.weights.exists():
+            reporter.note(f"{self.label}: a test needs its weights, so it is trained again")
+            folder.forget_training()
 
     def finish(self, device: str, device_is_named: bool, reporter: Reporter) -> None:
         """Do what is left. The caller holds the folder's lock."""
-        remove_partial_files(self.folder.path)
+        self.prepare(reporter)
         model = self.setup.new_model(self.seed)
         path = self._code_path(model, device, device_is_named, reporter)
         model.to(path.device)
@@ -97,7 +123,9 @@ class Run:
     def _code_path(
         self, model: Model[Any], device: str, device_is_named: bool, reporter: Reporter
     ) -> CodePath:
-        if started := self.folder.environment():
+        # With nothing to go on from, it takes this command's share of the machine.
+        has_begun = self.folder.checkpoint.exists() or self.folder.weights.exists()
+        if has_begun and (started := self.folder.environment()):
             before = started.code_path
             if before.device in ([device] if device_is_named else available_devices()):
                 return before

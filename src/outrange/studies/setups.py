@@ -97,6 +97,10 @@ class Setup:
             None if config.train is None else TrainSettings.parse(config.train),
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker builds the task anew: it may hold caches, or what cannot be pickled."""
+        return {key: value for key, value in vars(self).items() if key != "task"}
+
     @cached_property
     def task(self) -> Task[Any]:
         with pinned(self.task_part.sources):

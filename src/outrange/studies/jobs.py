@@ -1,0 +1,80 @@
+"""A job is what one process takes on at a time: this one, a worker, or a Dask worker."""
+
+import gc
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import torch
+from filelock import Timeout
+
+from outrange.core.sources import describe_fault
+from outrange.store.files import DiskFullError
+from outrange.store.records import Failure
+from outrange.studies.outcomes import LESS_MEMORY, Outcome
+from outrange.studies.progress import Reporter
+from outrange.studies.runs import Run
+
+Job = list[Run]
+Finisher = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]
+"""Calls `finish_job` on each job, somewhere, and gives them back as they end."""
+
+
+def make_jobs(runs: Sequence[Run]) -> list[Job]:
+    return [[run] for run in runs]
+
+
+def finish_job(job: Job, device: str, device_is_named: bool, reporter: Reporter) -> Outcome:
+    """Each run ends finished or with a stored failure. Only a full disk is raised."""
+    with holding(job) as free:
+        if not free:
+            return Outcome(held=True)
+        for run in job:
+            if not run.is_done():
+                with storing_failure([run], reporter):
+                    run.finish(device, device_is_named, reporter)
+    return Outcome()
+
+
+@contextmanager
+def holding(job: Job) -> Iterator[bool]:
+    """Takes every run's lock without waiting. False if another process has one."""
+    with ExitStack() as locks:
+        try:
+            for folder in dict.fromkeys(run.folder for run in job):
+                locks.enter_context(folder.locked(wait=False))
+            free = True
+        except Timeout:
+            free = False
+        yield free
+
+
+@contextmanager
+def storing_failure(runs: Sequence[Run], reporter: Reporter) -> Iterator[None]:
+    """An exception inside fails these runs, and the study goes on."""
+    for run in runs:
+        run.folder.clear_failure()
+    try:
+        yield
+    except DiskFullError:
+        raise  # every other run would train, and then fail in the same way
+    except Exception as error:
+        cause, trace = describe_fault(error), traceback.format_exc()
+        if _is_out_of_memory(error):
+            cause = f"out of memory. {LESS_MEMORY} ({cause.strip(': ')})"
+            traceback.clear_frames(error.__traceback__)  # they hold the model
+            gc.collect()
+            torch.cuda.empty_cache()
+        for run in runs:
+            fail(run, cause, trace, reporter)
+
+
+def fail(run: Run, cause: str, trace: str, reporter: Reporter) -> None:
+    reporter.note(f"{run.label}: failed: {cause}")
+    run.folder.save(Failure(cause=cause, traceback=trace))
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    # On a CPU and on MPS, torch raises a plain RuntimeError.
+    said = any(words in str(error) for words in ("DefaultCPUAllocator", "out of memory"))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or said

@@ -1,0 +1,13 @@
+"""How a job ended. Results and failures are in the run's folder; this is the rest."""
+
+from dataclasses import dataclass
+
+LESS_MEMORY = "Lower train.batch_size, the model's size or the number of workers."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    held: bool = False
+    """Another process has one of its runs, so nothing was done."""
+    death: str = ""
+    """The cause, if it kept killing its worker."""

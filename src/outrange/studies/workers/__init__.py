@@ -1,0 +1,1 @@
+"""Finishing jobs in other processes: on this machine, or on a Dask cluster."""

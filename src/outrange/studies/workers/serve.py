@@ -1,0 +1,59 @@
+"""What a worker process runs: parcels come in on standard input; notes and outcomes go out."""
+
+import os
+import pickle
+import sys
+import threading
+from queue import SimpleQueue
+from typing import BinaryIO, NoReturn
+
+from outrange.core.errors import InputError
+
+
+def serve(slot: int, threads: int) -> NoReturn:
+    inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Whatever a user's code reads or prints stays out of the conversation.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    parcels: SimpleQueue[bytes] = SimpleQueue()
+    threading.Thread(target=_listen, args=(inbox, parcels), daemon=True).start()
+
+    def send(message: object) -> None:
+        sys.stdout.flush()
+        try:
+            outbox.write(pickle.dumps(message))
+            outbox.flush()
+        except BrokenPipeError:
+            os._exit(1)
+
+    # Only now, so that the listener is already there during these seconds.
+    import torch
+
+    from outrange.engine.hardware import choose_device
+    from outrange.studies.jobs import finish_job
+    from outrange.studies.progress import Reporter
+    from outrange.studies.workers.parcels import unpack
+
+    torch.set_num_threads(threads)
+    while True:
+        try:
+            job, device, device_is_named = unpack(parcels.get())
+            device = choose_device(device if device_is_named else "auto")
+            if device == "cuda":  # which then means this GPU, so a run can resume on any worker
+                torch.cuda.set_device(slot % torch.cuda.device_count())
+            send(finish_job(job, device, device_is_named, Reporter(False, send)))
+        except (InputError, OSError) as error:
+            send(InputError(str(error)))
+
+
+def _listen(inbox: BinaryIO, parcels: SimpleQueue[bytes]) -> None:
+    """The input closes however the parent ends, so no worker outlives it."""
+    try:
+        while True:
+            parcels.put(pickle.load(inbox))
+    finally:
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    serve(*map(int, sys.argv[1:]))
