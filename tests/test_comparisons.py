@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import EXAMPLES, SMALL_MODELS, SMALL_TRANSFORMER, USER_CODE, small_setup, small_study
@@ -16,8 +17,8 @@ from outrange import InputError
 from outrange.report.figures import profiles
 from outrange.report.figures.curves import draw_curves
 from outrange.report.figures.trends import draw_trends
+from outrange.report.judging import summarize_group
 from outrange.report.results import load_results
-from outrange.report.summary import summarize_group
 from outrange.studies import costs
 from outrange.studies.groups import expand
 from outrange.studies.plan import check_study
@@ -31,12 +32,18 @@ PUBLISHED = {
 }
 STUDY = small_study(
     seeds=[0, 1, 2],
-    tasks=[{"name": "periodic"}],
+    tasks=[{"name": "periodic", "train_examples": 64}],
     models=[{"name": "lstm", "width": 16}],
     grid={"models.layers": [1, 2]},
     eval={"examples": 24, "curve_points": 1, "generate": False},
     published=[PUBLISHED],
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick():
+    with few_examples(), unrendered():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -172,7 +179,9 @@ def test_the_trend_joins_the_means_at_each_depth(folder):
 
 
 def test_the_curve_draws_the_sine_and_counts_what_it_leaves_out(tmp_path):
-    outrange.run_study(small_study(tasks=[{"name": "sine"}]), tmp_path, progress=False)
+    outrange.run_study(
+        small_study(tasks=[{"name": "sine", "train_examples": 64}]), tmp_path, progress=False
+    )
     (group,) = load_results([tmp_path]).groups
     (axes,) = draw_curves([group]).axes
     (x, right), (_, given) = (line.get_data() for line in axes.lines)

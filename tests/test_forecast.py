@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 
 import outrange
 from outrange.forecast.hybrid import SHIPPED, load_hybrid
-from outrange.forecast.methods import SHIPPED_WINDOW
+from outrange.tasks.numeric import WINDOW
 
 NOISY = [round(10 + value, 2) for value in np.random.default_rng(0).normal(size=36).tolist()]
 PRIMES = [n for n in range(1000, 1300) if all(n % d for d in range(2, n))]
@@ -125,7 +125,7 @@ def test_a_short_pattern_is_followed_but_is_no_rule(forecast, values, expected):
 
 
 def test_a_pattern_that_grows_too_large_is_dropped():
-    result = outrange.forecast_numbers("1,1e400,1e800", 1000, method="statistical")
+    result = outrange.forecast_numbers("1,1e400,1e800", 100, method="statistical")
     assert "equal ratios" not in result.models
 
 
@@ -158,7 +158,7 @@ def test_each_method_does_its_own_work(forecast):
         assert (hybrid["method"], hybrid["rule"]) == ("hybrid", None)
         assert hybrid["forecast"] == pytest.approx(expected, rel=1e-5)
         assert (hybrid["lower"] < hybrid["upper"], bool(hybrid["warnings"])) == (True, count == 30)
-    assert load_hybrid().window == SHIPPED_WINDOW
+    assert load_hybrid().window == WINDOW
 
 
 def test_a_users_run_replaces_the_shipped_model(forecast, tmp_path):

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TRANSFORMER, small_study
-from outrange.report import gallery
 from outrange.report.cohorts import cohorts_of
 from outrange.report.figures.causes import draw_causes
 from outrange.report.figures.depths import draw_depths, draw_entropy_scores
@@ -19,15 +19,21 @@ from outrange.report.figures.heads import draw_heads, draw_top_heads
 from outrange.report.figures.lengths import draw_lengths, draw_lengths_by_task
 from outrange.report.figures.maps import draw_maps
 from outrange.report.figures.programs import draw_programs
+from outrange.report.judging import summarize_group
 from outrange.report.results import load_results
 from outrange.report.samples import _sample
-from outrange.report.summary import summarize_group
 
 LABEL = "=<script>$x^ $"
 LENGTHS = {"train_lengths": [2, 3], "test_lengths": [[1, 1], [6, 7]], "train_examples": 64}
 NOTE = {"source": "Someone 2025", "note": "Near 0 outside."}
 PROGRAMS = ["inp", "tok_map(inp, one, add)", "indices(inp)"]
 TASKS = 24
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick():
+    with few_examples(), unrendered():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -127,11 +133,7 @@ def test_formats_are_not_pooled(small, tmp_path):
     assert found == [("end_token=true", 4), ("end_token=false", 2)]
 
 
-def test_a_large_report_is_bounded_and_keeps_users_text_as_text(large, monkeypatch, cli):
-    def save(figure, folder, name, caption):
-        return gallery.Picture(name, caption, "", 1)
-
-    monkeypatch.setattr(gallery, "_save", save)  # rendering would take most of the time
+def test_a_large_report_is_bounded_and_keeps_users_text_as_text(large, cli):
     code, out, _ = cli("report", large)
     assert code == 0
     assert len(out.splitlines()) < 25

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from shortcuts import unrendered
 
 import outrange
 from outrange.cli.reporting import print_report
@@ -30,9 +31,7 @@ STUDY = {
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        # Figures are built and not rendered, which would take most of the time.
-        patch.setattr("matplotlib.figure.Figure.savefig", lambda *arguments, **options: None)
+    with unrendered():
         return outrange.run_study(STUDY, tmp_path_factory.mktemp("numbers"), progress=False)
 
 

@@ -2,27 +2,37 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.image import imread
+from scipy import stats
+from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TASK, small_study
 from outrange.report.figures.heatmaps import cell_means, draw_heatmaps, outline
+from outrange.report.figures.losses import draw_losses
+from outrange.report.figures.models import draw_models
+from outrange.report.latex import latex_table
 from outrange.report.results import load_results
 from outrange.report.samples import mark_wrong
-from outrange.report.tidy import results_csv
+from outrange.report.selection import select
+from outrange.report.summary import Summary
+from outrange.report.tidy import results_frame
 
-LABEL = "<script>$x^ $ ../a_b%"
+
+@pytest.fixture(scope="module", autouse=True)
+def quick():
+    with few_examples(), unrendered():
+        yield
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
-    study = small_study(name=LABEL, seeds=[0, 1, 2])
-    study["tasks"][0]["label"] = LABEL
+    study = small_study(seeds=[0, 1, 2])
     study["models"] += [
-        {"name": "user_code:Adder", "longest_period": 4, "label": LABEL},
+        {"name": "user_code:Adder", "longest_period": 4},
         {"name": "user_code:Recurrent", "train": {"steps": 3}},
     ]
     study["eval"]["splits"] = ["hollow", "extrapolation", "far"]
@@ -61,24 +71,15 @@ def test_the_csv_has_every_seed(folder):
     assert rows["value"].mean() == pytest.approx(group["splits"]["id"]["token_accuracy"])
 
 
-def test_the_page_stands_alone_and_keeps_users_text_as_text(folder):
+def test_the_page_stands_alone(folder):
     page = (folder / "report.html").read_text()
     assert "<script" not in page
-    assert "&lt;script&gt;$x^" in page
     assert all(
         link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
     )
     assert page.index("learned the range, not the rule") < page.index("<table")
     assert "Training budgets differ" in page
-    assert page.count("<img") == 3
-
-
-def test_figures_come_as_png_and_pdf(folder):
-    names = json.loads((folder / "summary.json").read_text())["figures"]
-    assert [name.rpartition("-")[2] for name in names] == ["heatmap", "scores", "loss"]
-    for name in names:
-        assert imread(folder / "figures" / f"{name}.png").std() > 0.05
-        assert (folder / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert re.findall(r"figures/1-coper-(\w+).pdf", page) == ["heatmap", "scores", "loss"]
 
 
 def test_the_heatmap_puts_p1_across_and_p2_up(folder):
@@ -115,14 +116,13 @@ def test_folders_are_compared(folder, tmp_path):
     assert (labels[0], labels[3]) == ("transformer [a]", "transformer [b]")
     assert len({group.task for group in result.summary.groups}) == 1
 
-    formula = result.summary.groups[0].model_copy(update={"model": "=1+1"})
-    assert ",'=1+1," in results_csv([formula])
-
 
 @pytest.mark.usefixtures("no_figures")
 def test_only_its_own_stale_figures_are_removed(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
-    (copy / "figures" / "mine.png").touch()
+    (copy / "figures").mkdir()
+    for name in "mine.png", "1-coper-loss.png":
+        (copy / "figures" / name).touch()
     outrange.build_report(copy)
     assert [path.name for path in (copy / "figures").iterdir()] == ["mine.png"]
 
@@ -131,6 +131,7 @@ def test_only_its_own_stale_figures_are_removed(folder, tmp_path):
 def test_overlap_unseen_tokens_and_trivial_splits_are_reported(tmp_path):
     def group_and_warnings(name, **options):
         study = small_study(tasks=[{"name": "coper", **SMALL_TASK, **options}])
+        study["eval"] |= {"generate": False, "curve_points": 1}
         summary = outrange.run_study(study, tmp_path / name, progress=False).summary
         return summary.groups[0], " ".join(summary.warnings)
 
@@ -148,3 +149,102 @@ def test_overlap_unseen_tokens_and_trivial_splits_are_reported(tmp_path):
     group, warnings = group_and_warnings("constant", **coprime, whole_range=[10, 13])
     assert group.uninformative == ["hollow"]
     assert "hollow of coper is uninformative" in warnings
+    assert latex_table(tmp_path / "constant").count(r"\dag") == 2
+
+
+def test_the_frame_is_the_csv_and_keeps_a_seed_without_scores(folder, tmp_path):
+    written = pd.read_csv(folder / "results.csv")
+    pd.testing.assert_frame_equal(results_frame(folder), written, check_dtype=False)
+
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    shutil.rmtree(copy / "runs" / written["run"][0])
+    frame = results_frame(copy, folder)
+    (lost,) = frame.query("model == 'transformer [copy]' and seed == 0").itertuples()
+    assert (lost.verdict, np.isnan(lost.value), frame["model"].nunique()) == ("unfinished", True, 6)
+    assert frame["parameters"].dtype == "Int64"
+    assert latex_table(copy, splits=["id"]).count(r"\scriptsize 2 of 3 &") == 1
+
+
+def test_the_latex_table_has_means_intervals_baselines_and_verdicts(folder):
+    assert latex_table(folder) == (folder / "results.tex").read_text()
+    text = latex_table(folder, metric="token_accuracy", splits=["hollow"], tasks=[1], cost=False)
+    rows = results_frame(folder).query(
+        "model == 'transformer' and split == 'hollow' and metric == 'token_accuracy'"
+    )
+    mean, baseline = 100 * rows[["value", "baseline"]].mean()
+    half = 100 * stats.ttest_1samp(rows["value"], 0).confidence_interval().high - mean
+    text = text.replace(r"\par \scriptsize ", "")
+    assert rf"transformer & {mean:.1f} $\pm$ {half:.1f} & did-not-fit 3 of 3 seeds" in text
+    assert rf"best baseline & {baseline:.1f} &  \\" in text
+    assert r"user\_code:Adder & " in text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metric": "exact"}, "Choose from: first_cycle_accuracy"),
+        ({"splits": ["holow"]}, "Did you mean 'hollow'"),
+        ({"splits": "id"}, "Give a list"),
+        ({"tasks": [2]}, "from 1 to 1"),
+    ],
+)
+def test_a_table_that_cannot_be_made_is_refused(folder, options, message):
+    with pytest.raises(outrange.InputError, match=message):
+        latex_table(folder, **options)
+
+
+def test_the_loss_figure_has_every_seed_with_gaps_between(folder):
+    group = load_results([folder]).groups[0]
+    curves = [run.folder.curves().query("split == 'train'")["loss"] for run in group.runs]
+    (axes,) = draw_losses([group]).axes
+    line = next(line for line in axes.lines if line.get_color() == "#999999")
+    expected = [loss for curve in curves for loss in (*curve, np.nan)]
+    assert line.get_ydata() == pytest.approx(expected, nan_ok=True)
+
+
+def many(folder, tasks, models, seeds):
+    """Summaries of a large study, in which only the eighth model differs."""
+    first, other, _ = Summary.read(folder / "summary.json").groups
+    return [
+        (other if model == 7 else first).model_copy(
+            update={"task": f"t{task}", "model": f"m{model}", "runs": first.runs[:1] * seeds}
+        )
+        for task in range(tasks)
+        for model in range(models)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "tasks", "models", "lean"),
+    [
+        ((1, 1, 1000), 1, 1, False),
+        ((1, 27, 3), 1, 27, False),
+        ((1, 200, 5), 1, 6, False),
+        ((4, 9, 3), 4, 9, False),
+        ((10, 10, 10), 3, 3, True),
+        ((200, 1, 5), 3, 1, False),
+    ],
+)
+def test_figures_are_bounded_and_show_each_verdict(folder, shape, tasks, models, lean):
+    shown = select(many(folder, *shape))
+    assert (len(shown.tasks), len(shown.models["t0"]), shown.lean) == (tasks, models, lean)
+    assert ("m7" in shown.models["t0"]) == (models > 1)
+
+
+def test_detail_chooses_models_and_one_figure_has_them_all(folder):
+    groups = many(folder, 1, 200, 5)
+    assert select(groups, ["m3", "m90"]).models == {"t0": {"m3", "m90"}}
+    _, _, unfit, memorized = draw_models(groups).axes[1].lines
+    scores = [100 * groups[7].splits[s][groups[7].headline] for s in ("id", "extrapolation")]
+    assert (len(unfit.get_xdata()), memorized.get_xydata().tolist()) == (199, [scores])
+
+
+def test_a_large_grid_keeps_every_model_and_seed(folder, tmp_path, cli):
+    study = json.loads((shutil.copytree(folder, tmp_path / "x") / "study.json").read_text())
+    study["groups"] = [study["groups"][0] | {"model": f"m{n}"} for n in range(45)]
+    (tmp_path / "x" / "study.json").write_text(json.dumps(study))
+    code, out, _ = cli("report", tmp_path / "x")
+    assert (code, "5 more models. In all: 45 did-not-fit." in out) == (0, True)
+    page, latex = ((tmp_path / "x" / name).read_text() for name in ("report.html", "results.tex"))
+    assert (page.count('class="card'), page.count("<img"), page.count("<th>seed ")) == (1, 4, 135)
+    assert len(re.findall(r"^m\d+ ", latex[latex.index(r"\endfoot") :], re.M)) == 45

@@ -73,6 +73,7 @@ def test_terms_that_explode_are_not_claimed():
 @pytest.mark.parametrize(("name", "given", "share"), [("easy-35", 25, 0.3), ("easy-20", 15, 0.55)])
 def test_oeis_samples(outside_data, name, given, share):
     lines = (outside_data / "oeis" / f"{name}.jsonl").read_text().splitlines()
+    lines = lines[::3]  # benchmarks/oeis.py measures them all
     verdicts = []
     for terms in (json.loads(line)["terms"] for line in lines):
         if guess := guess_rule(terms[:given], len(terms) - given):

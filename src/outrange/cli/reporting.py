@@ -1,75 +1,109 @@
 """A study's report as it appears in a terminal."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from outrange.cli.tables import print_table
 from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
+from outrange.report.text import printable
 
 if TYPE_CHECKING:
     from outrange import Report
     from outrange.report.families import FamilySplit
-    from outrange.report.summary import CohortSummary, GroupSummary, Pooled
+    from outrange.report.summary import GroupSummary, Pooled, Summary
 
+MAX_ROWS = 40
 _BRACKETS = "in %, with the best trivial baseline in brackets"
 
 
 def print_report(report: "Report", as_json: bool) -> None:
-    from outrange.report.selection import MAX_WITH_TABLES, has_overview
-    from outrange.report.summary import by_task, splits_of
-    from outrange.report.wording import explain_causes, explain_cost
+    from outrange.report.selection import has_overview
+    from outrange.report.summary import by_task
 
     summary = report.summary
     for failure in report.failures:
-        print(f"failed: {failure}", file=sys.stderr)
+        print(f"failed: {printable(failure)}", file=sys.stderr)
     if as_json:
         print(summary.model_dump_json(indent=1))
         return
     tasks = by_task(summary.groups)
     if has_overview(len(tasks)):
-        splits = splits_of(summary.groups)
-        headlines = dict.fromkeys(metric_name(group.headline) for group in summary.groups)
-        print(f"\n{len(tasks)} tasks: {' or '.join(headlines)} {_BRACKETS}")
-        if len(tasks) <= MAX_WITH_TABLES:
-            _print_every_task(summary.groups, splits)
-        for cohort in summary.across_tasks:
-            verdicts = ", ".join(f"{n} {verdict}" for verdict, n in cohort.verdicts.items())
-            print(f"\n{cohort.label}: {verdicts}")
-            print(explain_cost([group for group in summary.groups if group.model == cohort.model]))
-            if len(tasks) > MAX_WITH_TABLES:
-                _print_means(cohort, splits)
-            if cohort.outside_causes:
-                print(f"Wrong outside the range: {explain_causes(cohort.outside_causes)}")
+        _print_overview(summary, len(tasks))
     else:
-        for task, groups in tasks.items():
-            print(f"\n{task}: {metric_name(groups[0].headline)} {_BRACKETS}")
-            _print_task(groups, splits_of(groups))
-            if groups[0].families:
-                _print_families(groups[0])
-            for group in filter(lambda group: group.main_cause, groups):
-                causes = explain_causes(group.outside_causes)
-                print(f"Wrong outside the range, for {group.model}: {causes}")
+        for groups in tasks.values():
+            _print_task(groups)
     print()
     # Variants of one model often share their note, which is then given once.
     for note, model in {g.built_in: g.model for g in reversed(summary.groups)}.items():
         if note:
-            print(f"Built into {model}: {note}")
+            _say(f"Built into {model}: {note}")
     for warning in summary.warnings:
-        print(f"Note: {warning}")
+        _say(f"Note: {warning}")
     print(f"Report: {report.page}")
 
 
-def _print_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -> None:
+def _say(line: str, gap: bool = False) -> None:
+    print("\n" * gap + printable(line))
+
+
+def _counted(verdicts: Mapping[str, int]) -> str:
+    return ", ".join(f"{n} {verdict}" for verdict, n in verdicts.items())
+
+
+def _print_overview(summary: "Summary", tasks: int) -> None:
+    from outrange.report.selection import MAX_MODELS, MAX_WITH_TABLES
+    from outrange.report.summary import splits_of
+    from outrange.report.wording import explain_causes, explain_cost
+
+    groups, cohorts, splits = summary.groups, summary.across_tasks, splits_of(summary.groups)
+    headlines = dict.fromkeys(metric_name(group.headline) for group in groups)
+    _say(f"{tasks} tasks: {' or '.join(headlines)} {_BRACKETS}", gap=True)
+    has_table = tasks <= MAX_WITH_TABLES and len(groups) <= MAX_ROWS
+    if has_table:
+        _print_every_task(groups, splits)
+    elif len(cohorts) > MAX_MODELS:
+        _print_means({cohort.label: cohort for cohort in cohorts[:MAX_ROWS]}, splits)
+        _print_rest(len(cohorts), groups)
+        return
+    for cohort in cohorts:
+        _say(f"{cohort.label}: {_counted(cohort.verdicts)}", gap=True)
+        _say(explain_cost([group for group in groups if group.model == cohort.model]))
+        if not has_table:
+            depths = {f"depth {depth}": own for depth, own in cohort.by_depth.items()}
+            _print_means(depths | {"all": cohort}, splits)
+        if cohort.outside_causes:
+            _say(f"Wrong outside the range: {explain_causes(cohort.outside_causes)}")
+
+
+def _print_rest(models: int, groups: Sequence["GroupSummary"]) -> None:
+    from outrange.report.summary import count_verdicts
+
+    if models > MAX_ROWS:
+        counts = _counted(count_verdicts(groups))
+        _say(f"The report has {models - MAX_ROWS} more models. In all: {counts}.")
+
+
+def _print_task(groups: Sequence["GroupSummary"]) -> None:
+    from outrange.report.summary import splits_of
+    from outrange.report.wording import explain_causes
+
+    splits, shown = splits_of(groups), groups[:MAX_ROWS]
+    _say(f"{groups[0].task}: {metric_name(groups[0].headline)} {_BRACKETS}", gap=True)
     rows = [
         [
-            *(group.model, _verdict(group), *_scores(group, splits, group.headline)),
+            *(printable(group.model), _verdict(group), *_scores(group, splits, group.headline)),
             f"{count(group.parameters)}\n{count(group.examples_seen)}",
             duration(group.train_seconds),
         ]
-        for group in groups
+        for group in shown
     ]
     print_table(["model", "verdict", *splits, "parameters\nexamples", "time"], rows, left=2)
+    _print_rest(len(groups), groups)
+    if groups[0].families:
+        _print_families(groups[0])
+    for group in filter(lambda group: group.main_cause, shown):
+        _say(f"Wrong outside the range, for {group.model}: {explain_causes(group.outside_causes)}")
 
 
 def _print_families(group: "GroupSummary") -> None:
@@ -82,7 +116,7 @@ def _print_families(group: "GroupSummary") -> None:
         baseline = least_error(split.baselines)
         return f"{score(split.metrics[ERROR], ERROR)}\n[{score(baseline, ERROR)}]"
 
-    print(f"\n{group.model}: squared error by family, with the better baseline's in brackets")
+    _say(f"{group.model}: squared error by family, with the better baseline's in brackets", True)
     rows = [
         [name, family.verdict or "none", *map(cell, map(family.splits.get, group.splits))]
         for name, family in group.families.items()
@@ -98,16 +132,15 @@ def _print_every_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -
         below = [group.main_cause, group.far_verdict and f"far: {group.far_verdict}"]
         verdict = "\n".join([group.verdict + agreeing, *filter(None, below)])
         scores = _scores(group, splits, group.headline)
-        rows.append([f"{group.task}\n  {group.model}", verdict, *scores])
+        rows.append([f"{printable(group.task)}\n  {printable(group.model)}", verdict, *scores])
     cause = "\nmain cause" * any(group.main_cause for group in groups)
     print_table(["task\n  model", f"verdict{cause}", *splits], rows, left=2)
 
 
-def _print_means(cohort: "CohortSummary", splits: Sequence[str]) -> None:
-    parts = {f"depth {depth}": own for depth, own in cohort.by_depth.items()} | {"all": cohort}
+def _print_means(parts: Mapping[str, "Pooled"], splits: Sequence[str]) -> None:
     rows = [
         [
-            *(name, count(own.tasks), count(own.verdicts.get("generalizes", 0))),
+            *(printable(name), count(own.tasks), count(own.verdicts.get("generalizes", 0))),
             *_scores(own, splits, "headline"),
         ]
         for name, own in parts.items()

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from outrange.forecast.hybrid import HybridForecaster
 
 METHODS = ("auto", "rule", "hybrid", "statistical")
-# Known here, so that shorter sequences never wait for torch.
-SHIPPED_WINDOW = 30
 _HIGHEST_LEVEL = 0.999999
 
 
@@ -64,10 +62,10 @@ class Request:
         return load_hybrid(self.run)
 
     def _hybrid_for(self, values: int) -> "HybridForecaster | None":
-        if self.method != "auto":
-            return None
-        window = SHIPPED_WINDOW if self.run is None else self._hybrid.window
-        return self._hybrid if values >= window else None
+        # Every model is trained on this task, whose window is known without waiting for torch.
+        from outrange.tasks.numeric import WINDOW
+
+        return self._hybrid if self.method == "auto" and values >= WINDOW else None
 
     def _forecast(self, series: Series) -> Forecast:
         with located(series.place):

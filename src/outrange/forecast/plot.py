@@ -2,20 +2,18 @@
 
 import io
 import math
-import warnings
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from outrange.core.errors import InputError, shorten
 from outrange.forecast.numerals import Number
 from outrange.forecast.series import Forecast, Series
-from outrange.report.figures.style import COLORS, STYLE, panels, wrap
+from outrange.report.figures.style import COLORS, panels, styled, wrap
 from outrange.store.files import write_file
 
 MAX_PANELS = 12
@@ -38,8 +36,7 @@ def plot_forecasts(forecasts: Forecast | Sequence[Forecast], path: str | Path) -
     if not drawn:
         raise InputError(f"no sequence could be read, so {path} is not drawn.")
     content = io.BytesIO()
-    with matplotlib.rc_context(STYLE | {"svg.fonttype": "none"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled():
         figure, axes = panels(len(drawn), height=2.6)
         figure.set_figwidth(max(figure.get_figwidth(), 3.6 * min(len(drawn), 3), 7))
         for panel, (result, past) in zip(axes, drawn, strict=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from outrange.forecast.numerals import Number
 from outrange.forecast.timeline import Timeline
+from outrange.report.text import printable
 
 
 @dataclass(frozen=True)
@@ -50,4 +51,4 @@ class Forecast:
     def name(self) -> str:
         """Fit to print or draw: an id may hold control characters, or half an emoji."""
         name = f"{self.label} {self.id} (line {self.line})" if self.label else str(self.id)
-        return "".join(c if c.isprintable() else " " for c in name)
+        return printable(name)

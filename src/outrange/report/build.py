@@ -6,16 +6,18 @@ from os import PathLike
 from pathlib import Path
 
 from outrange.core.errors import InputError
+from outrange.report.cautions import warnings_for
 from outrange.report.cohorts import cohorts_of
-from outrange.report.comparisons import differences
+from outrange.report.differences import differences
 from outrange.report.gallery import draw_task
+from outrange.report.judging import summarize_group
+from outrange.report.latex import results_tex
 from outrange.report.overview import draw_overview
 from outrange.report.page import Section, render_page
 from outrange.report.results import Results, load_results
-from outrange.report.selection import featured_tasks, has_overview
-from outrange.report.summary import Summary, by_task, summarize_group
+from outrange.report.selection import has_overview, select
+from outrange.report.summary import Summary, by_task
 from outrange.report.tidy import results_csv
-from outrange.report.wording import warnings_for
 from outrange.store.files import check_writable, write_file
 from outrange.store.folders import REPORT_FILES
 
@@ -37,26 +39,28 @@ def build_report(
     """Report on one study folder, or compare several.
 
     Without `out`, one folder gets its own report, and several get `comparison/` in the first.
-    In a large study only some tasks get figures; `detail` chooses them, by label or number.
+    In a large study only some tasks and models get figures. `detail` chooses them: tasks by
+    label or number, and models by label.
     """
-    paths = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
-    if not paths:
-        raise InputError("there is nothing to report on. Name at least one study folder.")
-    results = load_results(paths)
+    results = load_results(folders)
+    paths = results.folders
     target = Path(out or (paths[0] if len(paths) == 1 else paths[0] / "comparison"))
     check_writable(target)
     earlier_figures = _earlier_figures(target, paths[0])
 
     groups = [summarize_group(group) for group in results.groups]
     tasks, cohorts = by_task(groups), cohorts_of(results.groups, groups)
-    featured, figures = featured_tasks(tasks, detail), target / "figures"
-    overview = draw_overview(cohorts, figures) if has_overview(len(tasks)) else []
-    brief = has_overview(len(tasks)) and not detail
+    shown, figures = select(groups, detail), target / "figures"
+    is_large = has_overview(len(tasks))
+    overview = draw_overview(cohorts, shown.across_tasks, figures) if is_large else []
     sections = []
     for number, (task, summaries) in enumerate(tasks.items(), 1):
         stored = [group for group in results.groups if group.task.label == task]
-        pictures = draw_task(number, stored, summaries, figures, brief) if task in featured else []
-        sections.append(Section(number, stored, summaries, pictures, task in featured))
+        is_featured = task in shown.tasks
+        pictures = draw_task(number, stored, summaries, shown, figures) if is_featured else []
+        sections.append(
+            Section(number, stored, summaries, shown.models[task], pictures, is_featured)
+        )
     drawn = overview + [picture for section in sections for picture in section.pictures]
     summary = Summary(
         name=" and ".join(dict.fromkeys(study.name for study in results.studies)),
@@ -71,6 +75,7 @@ def build_report(
             file.unlink(missing_ok=True)
     summary.write(target / "summary.json")
     write_file(target / "results.csv", results_csv(groups))
+    write_file(target / "results.tex", results_tex(results.groups, groups))
     write_file(target / "report.html", render_page(results, summary, sections, overview))
     return Report(target / "report.html", summary, _failures(results, summary))
 

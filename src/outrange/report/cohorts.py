@@ -1,14 +1,13 @@
 """Cohorts: one model's groups across tasks, and the means over them."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from outrange.report.programs import Program
 from outrange.report.results import StoredGroup
-from outrange.report.summary import CohortSummary, GroupSummary, Pooled
+from outrange.report.summary import CohortSummary, GroupSummary, Pooled, count_verdicts
 from outrange.scoring.splits import Scores
 
 
@@ -77,7 +76,7 @@ def pool(groups: Sequence[GroupSummary]) -> Pooled:
 
     return Pooled(
         tasks=len(groups),
-        verdicts=dict(Counter(group.verdict for group in groups).most_common()),
+        verdicts=count_verdicts(groups),
         splits=mean_by_split(with_headline(g.splits, g.headline) for g in groups),
         baselines=mean_by_split(with_headline(g.baselines, g.headline) for g in groups),
         causes=mean_by_split(group.causes for group in groups),

@@ -1,15 +1,9 @@
-"""Draws a task's figures, and saves each as PNG and PDF."""
+"""Which figures a task gets, and their captions."""
 
-import base64
-import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
-
-import matplotlib
-from matplotlib.figure import Figure
 
 from outrange.report.figures.bars import draw_bars
 from outrange.report.figures.causes import draw_causes
@@ -22,18 +16,22 @@ from outrange.report.figures.heatmaps import draw_heatmaps
 from outrange.report.figures.lengths import draw_lengths
 from outrange.report.figures.losses import draw_losses
 from outrange.report.figures.maps import draw_maps
+from outrange.report.figures.models import draw_models
 from outrange.report.figures.pointers import draw_pointers
 from outrange.report.figures.profiles import draw_profile
-from outrange.report.figures.style import COLORS, STYLE
+from outrange.report.figures.style import COLORS
 from outrange.report.figures.trends import draw_trends
+from outrange.report.pictures import Picture, Sheet, save_sheets
 from outrange.report.results import StoredGroup
+from outrange.report.selection import Selection
 from outrange.report.summary import GroupSummary, families_of
-from outrange.store.files import write_file
 
 CAPTIONS = {
     "heatmap": "The score at each place in the range, pooled over seeds. Cells outside both "
     "outlines are extrapolation; a gray cell had no test example.",
     "trend": "The score against a value of the grid. Lines join the means, and dots are seeds.",
+    "models": "Every model's mean score outside the range against its score inside. On the "
+    "diagonal, a model loses nothing.",
     "profile": "The score at each place in the range: the mean, and a dot for each seed.",
     "curve": "The first seed's own answers and the right ones, with the training range shaded. "
     "Answers that are not numbers, or lie off the scale, are left out.",
@@ -64,52 +62,44 @@ CAPTIONS = {
     "gate": "The weight of each estimate in the blend at the first step, as a mean over examples "
     "and seeds.",
 }
-# No dates inside, so that the same results give the same files.
-_METADATA: dict[str, dict[str, str | None]] = {"png": {}, "pdf": {"CreationDate": None}}
-
-Sheet = tuple[str, int, Figure | None]
-"""A figure's kind, its number among those of the kind, and the figure if there is one."""
-
-
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    caption: str
-    png_base64: str
-    inches: float
 
 
 def draw_task(
     number: int,
     groups: Sequence[StoredGroup],
     summaries: Sequence[GroupSummary],
+    shown: Selection,
     folder: Path,
-    brief: bool,
 ) -> list[Picture]:
-    """`brief` leaves out what the overview and the tables already show of a length task."""
-    stem = "-".join([str(number), *re.findall(r"[a-z0-9]+", groups[0].task.label.lower()[:40])])
-    return save_sheets(_figures(groups, summaries, brief), folder, stem, CAPTIONS)
+    task = groups[0].task.label
+    stem = "-".join([str(number), *re.findall(r"[a-z0-9]+", task.lower()[:40])])
+    models = shown.models[task]
+    own = [group for group in groups if group.model in models]
+    parts = (
+        _all_models(groups, summaries, len(own) < len(groups)),
+        _each_model(own, [s for s in summaries if s.model in models], shown.brief),
+    )
+    drawn = (islice((s for s in part if s[2]), 1 if shown.lean else None) for part in parts)
+    return save_sheets(chain(*drawn), folder, stem, CAPTIONS)
 
 
-def save_sheets(
-    sheets: Iterable[Sheet], folder: Path, stem: str, captions: Mapping[str, str]
-) -> list[Picture]:
-    """`sheets` must be lazy, since the style holds only while they are drawn here."""
-    with matplotlib.rc_context(STYLE):
-        return [
-            _save(figure, folder, f"{stem}-{kind}" + f"-{sheet}" * (sheet > 1), captions[kind])
-            for kind, sheet, figure in sheets
-            if figure is not None
-        ]
-
-
-def _figures(
-    groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], brief: bool
+def _all_models(
+    groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], some_are_left_out: bool
 ) -> Iterator[Sheet]:
-    """Models share a sheet for as long as there are colors to tell them apart."""
-    task, by_length = groups[0].task.label, any(group.is_length_task for group in groups)
     for sheet, figure in enumerate(draw_trends(groups, summaries), 1):
         yield "trend", sheet, figure
+    if some_are_left_out:
+        yield "models", 1, draw_models(summaries)
+
+
+def _each_model(
+    groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], brief: bool
+) -> Iterator[Sheet]:
+    """Models share a sheet for as long as there are colors to tell them apart.
+
+    `brief` leaves out what the overview and the tables already show of a length task.
+    """
+    task, by_length = groups[0].task.label, any(group.is_length_task for group in groups)
     for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):
         some = slice(start, start + len(COLORS))
         if families_of(summaries):
@@ -136,12 +126,3 @@ def _figures(
         yield "attention", sheet, figure
     for sheet, figure in enumerate(filter(None, map(draw_pointers, groups)), 1):
         yield "pointers", sheet, figure
-
-
-def _save(figure: Figure, folder: Path, name: str, caption: str) -> Picture:
-    files = {kind: io.BytesIO() for kind in _METADATA}
-    for kind, file in files.items():
-        figure.savefig(file, format=kind, metadata=_METADATA[kind])
-        write_file(folder / f"{name}.{kind}", file.getvalue())
-    png = base64.b64encode(files["png"].getvalue()).decode()
-    return Picture(name, caption, png, figure.get_figwidth())

@@ -1,6 +1,6 @@
 """Draws the figures that run across the tasks of a large study."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from outrange.report.cohorts import Cohort
@@ -10,7 +10,7 @@ from outrange.report.figures.heads import draw_top_heads
 from outrange.report.figures.lengths import draw_lengths, draw_lengths_by_task
 from outrange.report.figures.programs import draw_programs
 from outrange.report.figures.style import COLORS
-from outrange.report.gallery import Picture, Sheet, save_sheets
+from outrange.report.pictures import Picture, Sheet, save_sheets
 from outrange.report.selection import MAX_WITH_TABLES
 
 CAPTIONS = {
@@ -30,8 +30,11 @@ CAPTIONS = {
 }
 
 
-def draw_overview(cohorts: Sequence[Cohort], folder: Path) -> list[Picture]:
-    return save_sheets(_sheets(cohorts), folder, "0-overview", CAPTIONS)
+def draw_overview(
+    cohorts: Sequence[Cohort], models: Collection[str], folder: Path
+) -> list[Picture]:
+    drawn = [cohort for cohort in cohorts if cohort.model in models]
+    return save_sheets(_sheets(drawn), folder, "0-overview", CAPTIONS)
 
 
 def _sheets(cohorts: Sequence[Cohort]) -> Iterator[Sheet]:

@@ -1,21 +1,22 @@
 """report.html: one file that needs no network and no script."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from outrange.core import formatting
 from outrange.report import wording
-from outrange.report.gallery import Picture
+from outrange.report.pictures import Picture
 from outrange.report.programs import Program
 from outrange.report.published import citations
 from outrange.report.results import Results, StoredGroup
 from outrange.report.samples import samples_of
-from outrange.report.selection import MAX_WITH_TABLES, has_overview
-from outrange.report.summary import GroupSummary, Summary, families_of, splits_of
+from outrange.report.selection import MAX_MODELS, MAX_SEEDS, MAX_WITH_TABLES, has_overview
+from outrange.report.summary import GroupSummary, Summary, count_verdicts, families_of, splits_of
 from outrange.scoring.splits import Scores, average
 
 
@@ -26,6 +27,8 @@ class Section:
     number: int
     stored: Sequence[StoredGroup]
     groups: Sequence[GroupSummary]
+    models: Collection[str]
+    """Those that are shown one by one: in figures and sample answers."""
     pictures: Sequence[Picture]
     featured: bool
 
@@ -37,6 +40,19 @@ class Section:
     def families(self) -> list[str]:
         return families_of(self.groups)
 
+    @property
+    def has_cards(self) -> bool:
+        """One for each model, rather than one for them all."""
+        return len(self.groups) <= max(MAX_MODELS, len(self.models))
+
+    @property
+    def folds_seeds(self) -> bool:
+        """Whether a row for each seed would bury the means."""
+        return len(self.models) < len(self.groups) or any(
+            len(group.seeds) > MAX_SEEDS for group in self.groups
+        )
+
+    @cached_property
     def baselines(self) -> dict[str, dict[str, Scores]]:
         """Every baseline, by name and split, averaged over the runs."""
         found: dict[str, dict[str, list[Scores]]] = {}
@@ -54,6 +70,27 @@ def render_page(
     results: Results, summary: Summary, sections: Sequence[Section], overview: Sequence[Picture]
 ) -> str:
     is_large, cited = has_overview(len(sections)), citations(results.groups, summary.groups)
+    return _template().render(
+        summary=summary,
+        studies=results.studies,
+        sections=sections,
+        detailed=[s for s in sections if s.featured or len(sections) <= MAX_WITH_TABLES],
+        is_large=is_large,
+        overview=overview,
+        cited_on_top=[c for c in cited if is_large or c.is_shared_note],
+        cited_with_tasks=[c for c in cited if not (is_large or c.is_shared_note)],
+        has_model_cards=len(summary.across_tasks) <= MAX_MODELS,
+        gaps={(gap.task, gap.model, gap.split): gap for gap in summary.differences},
+        count_verdicts=count_verdicts,
+        splits_of=splits_of,
+        samples_of=samples_of,
+        machines_of=_machines_of,
+    )
+
+
+@cache
+def _template() -> Template:
+    """Compiling takes longer than a small report does."""
     templates = Environment(
         loader=PackageLoader("outrange.report"),
         autoescape=True,
@@ -72,21 +109,8 @@ def render_page(
         settings=_settings,
         skill=_skill,
     )
-    return templates.get_template("report.html").render(
-        summary=summary,
-        studies=results.studies,
-        sections=sections,
-        detailed=[s for s in sections if s.featured or len(sections) <= MAX_WITH_TABLES],
-        is_large=is_large,
-        overview=overview,
-        cited_on_top=[c for c in cited if is_large or c.is_shared_note],
-        cited_with_tasks=[c for c in cited if not (is_large or c.is_shared_note)],
-        wording=wording,
-        seed_count=formatting.seed_count,
-        splits_of=splits_of,
-        samples_of=samples_of,
-        machines_of=_machines_of,
-    )
+    templates.globals.update(wording=wording, seed_count=formatting.seed_count)
+    return templates.get_template("report.html")
 
 
 def _skill(skill: float | None) -> str:

@@ -1,11 +1,14 @@
 """Reads study folders into groups of runs, ready to be compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from outrange.core.errors import InputError
 from outrange.scoring.splits import best_baseline
@@ -32,6 +35,11 @@ class StoredRun:
     def examples(self, split: str) -> pd.DataFrame:
         return self.folder.examples(self.entry.tests[split])
 
+    def numbers(self, columns: list[str], splits: Iterable[str]) -> NDArray[np.float64]:
+        """examples × columns. Over thousands of runs, it is much quicker than `examples`."""
+        tables = [self.folder.numbers(self.entry.tests[split], columns) for split in splits]
+        return np.concatenate([np.empty((0, len(columns))), *tables])
+
 
 @dataclass(frozen=True)
 class StoredGroup:
@@ -57,6 +65,14 @@ class StoredGroup:
         has_oracle = any("oracle_exact_match" in test.metrics for test in tests)
         return has_oracle and list(self.task.axes) == ["length"] and all(self.task.cells.values())
 
+    def means_by(self, coordinate: str, metrics: Sequence[str]) -> pd.DataFrame:
+        """Each metric's mean, by seed and by the coordinate's value."""
+        columns = list(dict.fromkeys([coordinate, *metrics]))
+        seeds = [run.numbers(columns, run.tests) for run in self.runs]
+        table = pd.DataFrame(np.concatenate(seeds), columns=columns)
+        table["seed"] = np.repeat([run.entry.seed for run in self.runs], list(map(len, seeds)))
+        return table.groupby(["seed", coordinate]).mean()
+
     def best_baselines(self, metric: str) -> dict[str, float]:
         """By split, as a mean over seeds."""
         found: dict[str, list[float]] = {}
@@ -68,11 +84,15 @@ class StoredGroup:
 
 @dataclass(frozen=True)
 class Results:
+    folders: list[Path]
     studies: list[StudyRecord]
     groups: list[StoredGroup]
 
 
-def load_results(paths: Sequence[Path]) -> Results:
+def load_results(folders: Sequence[str | PathLike[str]]) -> Results:
+    paths = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
+    if not paths:
+        raise InputError("there is nothing to report on. Name at least one study folder.")
     studies, groups = [], []
     tasks: dict[str, TaskEntry] = {}
     names_differ = len({path.resolve().name for path in paths}) == len(paths)
@@ -92,7 +112,7 @@ def load_results(paths: Sequence[Path]) -> Results:
             runs = [_load_run(run, folder.run(run.run)) for run in entry.runs]
             task = own_tasks[entry.task]
             groups.append(StoredGroup(task, entry.model + origin, entry, folder, thresholds, runs))
-    return Results(studies, groups)
+    return Results(paths, studies, groups)
 
 
 def _distinguish(task: TaskEntry, known: dict[str, TaskEntry], origin: str) -> TaskEntry:

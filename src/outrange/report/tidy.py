@@ -1,28 +1,56 @@
-"""results.csv: one row for each task, model, seed, split and metric."""
+"""The tidy table, as a frame and as results.csv: a row for each seed, split and metric."""
 
 import csv
 import io
 import json
 from collections.abc import Iterator, Sequence
+from os import PathLike
 
+import pandas as pd
+
+from outrange.report.judging import summarize_group
+from outrange.report.results import load_results
 from outrange.report.summary import GroupSummary
+from outrange.report.text import for_spreadsheet
 
 COLUMNS = (
     *("task", "model", "seed", "split", "metric", "value", "baseline"),
     *("verdict", "parameters", "examples_seen", "train_seconds", "run"),
 )
+# A column keeps its type where seeds have no scores yet.
+_TYPES = {
+    **dict.fromkeys(["value", "baseline", "train_seconds"], "float64"),
+    **dict.fromkeys(["parameters", "examples_seen"], "Int64"),
+}
+
+
+def results_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
+    """A row for each task, model, seed, split and metric of one or more study folders.
+
+    It is read from the runs, so it is current even while a study is running. Nothing is written.
+    """
+    header, *rows = _table([summarize_group(group) for group in load_results(folders).groups])
+    return pd.DataFrame(rows, columns=header).astype(_TYPES)
 
 
 def results_csv(groups: Sequence[GroupSummary]) -> str:
     text = io.StringIO()
-    facts = list(dict.fromkeys(name for group in groups for name in group.facts))
-    rows = (
-        [_as_text(cell) for cell in (*row, *map(group.facts.get, facts))]
-        for group in groups
-        for row in _rows(group)
+    csv.writer(text).writerows(
+        [for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in row]
+        for row in _table(groups)
     )
-    csv.writer(text).writerows([[*COLUMNS, *(f"fact_{name}" for name in facts)], *rows])
     return text.getvalue()
+
+
+def _table(groups: Sequence[GroupSummary]) -> Iterator[list[object]]:
+    """The header, and then the rows."""
+    facts = list(dict.fromkeys(name for group in groups for name in group.facts))
+    axes = list(dict.fromkeys(name for group in groups for name in group.grid))
+    yield [*COLUMNS, *(f"fact_{name}" for name in facts), *(f"grid_{name}" for name in axes)]
+    for group in groups:
+        values = [*map(group.facts.get, facts), *map(group.grid.get, axes)]
+        cells = [json.dumps(v) if isinstance(v, list | dict) else v for v in values]
+        yield from ([*row, *cells] for row in _rows(group))
 
 
 def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
@@ -51,11 +79,3 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
         for score in scores or [(None,) * 4]:
             cost = (run.parameters, run.examples_seen, run.train_seconds)
             yield (group.task, group.model, run.seed, *score, run.verdict, *cost, run.run)
-
-
-def _as_text(cell: object) -> object:
-    """Keeps a spreadsheet from running a user's label as a formula."""
-    if isinstance(cell, list | dict):
-        return json.dumps(cell)
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell

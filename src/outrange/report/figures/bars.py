@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from outrange.core.formatting import metric_name
-from outrange.report.figures.style import COLORS, wrap
+from outrange.report.figures.style import COLORS, MANY, fade, wrap
 from outrange.report.summary import GroupSummary, splits_of
 
 
@@ -28,7 +28,8 @@ def draw_bars(groups: Sequence[GroupSummary]) -> Figure | None:
                 axes.vlines(x, *(100 * np.clip(interval, 0, 1)), color="#333333", linewidth=0.8)
             seeds = [100 * run.splits[split][metric] for run in group.runs if split in run.splits]
             spread = np.linspace(-0.35, 0.35, len(seeds) + 2)[1:-1] * width
-            axes.plot(x + spread, seeds, "ko", markersize=3.5, mfc="white", mew=0.7, clip_on=False)
+            (dots,) = axes.plot(x + spread, seeds, "ko", markersize=3.5, mfc="white", mew=0.7)
+            dots.set(clip_on=False, alpha=fade(len(seeds)), rasterized=len(seeds) > MANY)
             baseline = 100 * group.baselines[split][metric]
             axes.hlines(baseline, x - width / 2, x + width / 2, "black", "dashed", linewidth=1)
     axes.set_xticks(range(len(splits)), splits)

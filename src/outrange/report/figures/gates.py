@@ -33,7 +33,8 @@ def draw_gates(groups: Sequence[GroupSummary]) -> Figure | None:
             left = left + weights
         axes.set_yticks(range(len(families)), families, fontsize=8)
         axes.tick_params(labelleft=number % columns == 0)
-        axes.set(title=wrap(model, 28), xlim=(0, 1), xticks=[0, 0.5, 1])
+        axes.set(title=wrap(model, 28), xlim=(0, 1))
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
         axes.invert_yaxis()
     figure.suptitle(wrap(f"{groups[0].task}, id: the gate's mean weights", 80))
     handles = [Patch(color=color) for color in colors.values()]

@@ -33,6 +33,8 @@ def draw_heatmaps(groups: Sequence[StoredGroup], verdicts: Sequence[str]) -> Fig
     for axes, (group, verdict) in zip(axes_list, scored, strict=True):
         image = _draw_one(axes, group)
         axes.set_title(f"{wrap(group.model)}\n{verdict}")
+        if (place := axes.get_subplotspec()) and not place.is_first_col():
+            axes.set_ylabel("")
     label = f"{metric_name(task.headline)} (%)"
     figure.colorbar(image, ax=axes_list, label=label, shrink=0.85, aspect=25, pad=0.03)
     drawn = [style for split, style in _OUTLINES.items() if split in task.cells]
@@ -43,8 +45,12 @@ def draw_heatmaps(groups: Sequence[StoredGroup], verdicts: Sequence[str]) -> Fig
 
 def cell_means(group: StoredGroup) -> "pd.Series[float]":
     """Pooled over seeds. `far` is too wide and too sparsely sampled to share the picture."""
-    tables = [run.examples(split) for run in group.runs for split in run.tests if split != "far"]
-    return pd.concat(tables).groupby(list(group.task.axes))[group.task.headline].mean()
+    axes, metric = list(group.task.axes), group.task.headline
+    seeds = [
+        run.numbers([*axes, metric], [s for s in run.tests if s != "far"]) for run in group.runs
+    ]
+    table = pd.DataFrame(np.concatenate(seeds), columns=[*axes, metric])
+    return table.astype(dict.fromkeys(axes, int)).groupby(axes)[metric].mean()
 
 
 def _draw_one(axes: Axes, group: StoredGroup) -> AxesImage:

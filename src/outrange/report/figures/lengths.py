@@ -14,26 +14,20 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from outrange.core.formatting import metric_name
-from outrange.report.figures.style import COLORS, SHADE, baseline_handle, wrap
+from outrange.report.figures.style import COLORS, MANY, SHADE, baseline_handle, wrap
 from outrange.report.results import StoredGroup
 
 METRICS = ("exact_match", "oracle_exact_match", "token_accuracy")
 COLUMNS = 4
 
 
-def length_means(group: StoredGroup) -> list[pd.DataFrame]:
-    """For each seed, lengths × metrics."""
-    columns = list(dict.fromkeys(["length", *METRICS, group.task.headline]))
-    seeds = (
-        np.concatenate([run.folder.numbers(run.entry.tests[s], columns) for s in run.tests])
-        for run in group.runs
-        if run.tests
-    )
-    return [pd.DataFrame(rows, columns=columns).groupby("length").mean() for rows in seeds]
+def _seed_means(group: StoredGroup) -> pd.DataFrame:
+    return group.means_by("length", [*METRICS, group.task.headline])
 
 
-def mean_of(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables).groupby("length").mean()
+def _task_means(groups: Sequence[StoredGroup]) -> pd.DataFrame:
+    means = [_seed_means(group).groupby("length").mean() for group in groups]
+    return pd.concat(means, keys=range(len(means)))
 
 
 def draw_lengths(lines: Mapping[str, Sequence[StoredGroup]], title: str) -> Figure | None:
@@ -44,10 +38,9 @@ def draw_lengths(lines: Mapping[str, Sequence[StoredGroup]], title: str) -> Figu
     figure = Figure(figsize=(7.2, 2.7 + 0.1 * len(lines)), layout="constrained")
     row = figure.subplots(1, len(METRICS), sharey=True)
     for number, groups in enumerate(lines.values()):
-        seeds = [length_means(group) for group in groups]
-        parts = seeds[0] if len(seeds) == 1 else [mean_of(own) for own in seeds]
-        for axes, metric in zip(row, METRICS, strict=True):
-            if groups:
+        if groups:
+            parts = _seed_means(groups[0]) if len(groups) == 1 else _task_means(groups)
+            for axes, metric in zip(row, METRICS, strict=True):
                 _draw_line(axes, groups, parts, metric, number)
     everyone = [group for groups in lines.values() for group in groups]
     for axes, metric in zip(row, METRICS, strict=True):
@@ -74,7 +67,7 @@ def draw_lengths_by_task(groups: Sequence[StoredGroup]) -> Figure | None:
         own = [group for group in groups if group.task.label == task]
         metric = own[0].task.headline
         for group in own:
-            _draw_line(axes, [group], length_means(group), metric, models.index(group.model))
+            _draw_line(axes, [group], _seed_means(group), metric, models.index(group.model))
         _frame(axes, own)
         other_metric = f"\n{metric_name(metric)}" * (metric != METRICS[0])
         axes.set_title(wrap(task, 104 // columns) + other_metric, fontsize=8)
@@ -90,26 +83,29 @@ def draw_lengths_by_task(groups: Sequence[StoredGroup]) -> Figure | None:
 def _draw_line(
     axes: Axes,
     groups: Sequence[StoredGroup],
-    parts: Sequence[pd.DataFrame],
+    parts: pd.DataFrame,
     metric: str,
     number: int,
 ) -> None:
+    """`parts` has a row for each seed or task, and length."""
     color = COLORS[number]
     tested = {cell for group in groups for cells in group.task.cells.values() for (cell,) in cells}
     gaps = [length + 1 for length in tested if length + 1 not in tested]
 
-    def broken(table: pd.DataFrame) -> tuple[list[float], list[float]]:
-        """No line crosses lengths that were not tested."""
-        points = dict.fromkeys(gaps, np.nan) | dict(zip(table.index, table[metric], strict=True))
-        return sorted(points), [100 * points[length] for length in sorted(points)]
-
-    if len(parts) > 1:
-        faint = [np.transpose(broken(part)) for part in parts]
-        alpha = 0.35 if len(parts) <= 20 else 0.06
-        axes.add_collection(LineCollection(faint, colors=color, linewidths=0.5, alpha=alpha))
+    table = 100 * parts[metric].unstack(0)
+    # No line crosses lengths that were not tested.
+    table = table.reindex(sorted({*table.index, *gaps}))
+    if (count := table.shape[1]) > 1:
+        lines = (np.column_stack([table.index, part]) for part in table.to_numpy().T)
+        # A part may lack a length by chance, which is no gap.
+        faint = [line[~np.isnan(line[:, 1]) | np.isin(line[:, 0], gaps)] for line in lines]
+        alpha = 0.35 if count <= MANY else 0.06
+        axes.add_collection(
+            LineCollection(faint, colors=color, lw=0.5, alpha=alpha, rasterized=count > MANY)
+        )
     # Later lines are thinner, so that lines that coincide at 0 or 100 all show.
     width = max(0.7, 1.9 - 0.6 * number)
-    axes.plot(*broken(mean_of(parts)), ".-", color=color, lw=width, ms=2 * width, zorder=3)
+    axes.plot(table.index, table.mean(axis=1), ".-", color=color, lw=width, ms=2 * width, zorder=3)
     baselines: dict[tuple[int, int], list[float]] = {}
     for group in groups:
         for split, score in group.best_baselines(metric).items():

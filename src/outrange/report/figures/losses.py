@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
-from outrange.report.figures.style import panels, split_colors, wrap
+from outrange.report.figures.style import MANY, panels, split_colors, wrap
 from outrange.report.results import StoredGroup
 
 
@@ -18,21 +21,29 @@ def draw_losses(groups: Sequence[StoredGroup]) -> Figure | None:
     curves = {model: seeds for model, seeds in curves.items() if seeds}
     if not curves:
         return None
-    logged = (split for seeds in curves.values() for curve in seeds for split in curve["split"])
+    lines = {model: _lines(seeds) for model, seeds in curves.items()}
+    logged = (split for own in lines.values() for split in own)
     colors = split_colors(list(dict.fromkeys(["train", *logged])))
     figure, axes_list = panels(len(curves), height=2.5)
     for axes, (model, seeds) in zip(axes_list, curves.items(), strict=True):
-        for curve in seeds:
-            for split, points in curve.groupby("split", sort=False):
-                axes.plot(
-                    points["step"],
-                    points["loss"],
-                    color=colors[str(split)],
-                    linewidth=1.4 if len(seeds) == 1 else 0.8,
-                    marker="." if len(points) == 1 else "",
-                )
+        width, count = 1.4 if len(seeds) == 1 else 0.8, len(seeds)
+        for split, line in lines[model].items():
+            # A lone point would not show as a line.
+            marker = "." * (len(line) == 2 * count)
+            axes.plot(
+                *line.T, color=colors[split], lw=width, marker=marker, rasterized=count > MANY
+            )
         axes.set(title=wrap(model), xlabel="step", ylabel="loss", xlim=(0, None), ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     handles = [Line2D([], [], color=color) for color in colors.values()]
     figure.legend(handles, list(colors), loc="outside lower center", ncols=3 * min(len(curves), 2))
     return figure
+
+
+def _lines(seeds: Sequence[pd.DataFrame]) -> dict[str, NDArray[np.float64]]:
+    """By split, steps and losses, with a gap after each seed: a line apiece would be slow."""
+    lines = {}
+    for split, points in pd.concat(seeds, keys=range(len(seeds))).groupby("split", sort=False):
+        ends = np.flatnonzero(np.diff(points.index.get_level_values(0), append=-1)) + 1
+        lines[str(split)] = np.insert(points[["step", "loss"]].to_numpy(float), ends, np.nan, 0)
+    return lines

@@ -1,9 +1,9 @@
 """The headline metric over one coordinate, such as the period, with the training range shaded."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from outrange.core.formatting import metric_name
-from outrange.report.figures.style import COLORS, SHADE, wrap
+from outrange.report.figures.style import COLORS, MANY, SHADE, fade, wrap
 from outrange.report.results import StoredGroup
 
 # More would be too thin to read, and become lines.
@@ -30,21 +30,18 @@ def draw_profile(groups: Sequence[StoredGroup]) -> Figure | None:
     places = {place for cells in task.cells.values() for place in cells}
     as_bars = len(places) * len(groups) <= MAX_BARS
     for number, (group, color) in enumerate(zip(groups, COLORS, strict=False)):
-        seeds = [
-            pd.concat(map(run.examples, run.tests)).groupby(coordinate)[task.headline].mean()
-            for run in group.runs
-            if run.tests
-        ]
-        if not seeds:
+        if group.first_tested is None:
             continue
-        table = 100 * pd.concat(seeds, axis=1).sort_index()
+        table = 100 * group.means_by(coordinate, [task.headline])[task.headline].unstack("seed")
+        x, seeds, dots = np.array(table.index), table.shape[1], table.to_numpy().ravel()
+        marks: dict[str, Any] = {"clip_on": False, "alpha": fade(seeds), "rasterized": seeds > MANY}
         if as_bars:
-            x = np.array(table.index) + width * (number - (len(groups) - 1) / 2)
+            x = x + width * (number - (len(groups) - 1) / 2)
             axes.bar(x, table.mean(axis=1), 0.9 * width, color=color)
-            axes.plot(x, table, "ko", markersize=2.5, mfc="white", mew=0.6, clip_on=False)
+            axes.plot(x.repeat(seeds), dots, "ko", markersize=2.5, mfc="white", mew=0.6, **marks)
         else:
-            axes.plot(table.index, table.mean(axis=1), color=color)
-            axes.plot(table.index, table, ".", color=color, markersize=2, clip_on=False)
+            axes.plot(x, table.mean(axis=1), color=color)
+            axes.plot(x.repeat(seeds), dots, ".", color=color, markersize=2, **marks)
     axes.xaxis.set_major_locator(MaxNLocator(16, integer=True))
     axes.set(ylim=(0, 103), xlabel=label, ylabel=f"{metric_name(task.headline)} (%)", xmargin=0.01)
     axes.set_title(wrap(task.label, 80))

@@ -2,14 +2,20 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-STYLE: Any = {
+from outrange.report.text import printable
+
+DPI = 200
+_STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
     "figure.titlesize": 9.5,
@@ -19,7 +25,10 @@ STYLE: Any = {
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.parse_math": False,  # a label with dollar signs stays text
     "text.usetex": False,
-    "savefig.dpi": 200,
+    "svg.fonttype": "none",
+    "figure.autolayout": False,  # a user's matplotlibrc must not lay a figure out again
+    "figure.constrained_layout.use": False,
+    "savefig.dpi": DPI,
     "savefig.bbox": "tight",  # the layout alone can cut off the titles of square panels
 }
 
@@ -31,6 +40,8 @@ COLORS = (
 # Lines stay apart in gray print too.
 MARKERS = "osD^vPX<>"
 SHADE = "#E8ECF0"
+MANY = 20
+"""With more seeds, their marks are faint, and are a bitmap even in a PDF."""
 _SPLIT_COLORS = {
     "train": "#999999",
     "val": "#56B4E9",
@@ -39,6 +50,19 @@ _SPLIT_COLORS = {
     "extrapolation": "#E69F00",
     "far": "#CC79A7",
 }
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures are made and saved inside."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
+        yield
+
+
+def fade(count: int) -> float:
+    """The opacity of each of so many marks, which would otherwise merge into a blot."""
+    return min(1, max(0.05, MANY / count))
 
 
 def split_colors(splits: Sequence[str]) -> dict[str, str]:
@@ -52,7 +76,7 @@ def baseline_handle() -> Line2D:
 
 
 def wrap(label: str, width: int = 34) -> str:
-    return textwrap.fill(label, width, max_lines=3, placeholder="…")
+    return textwrap.fill(printable(label), width, max_lines=3, placeholder="…")
 
 
 def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:

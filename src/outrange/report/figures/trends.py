@@ -1,5 +1,6 @@
 """The headline metric against a number that a study's grid varies, such as the depth."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from matplotlib.figure import Figure
@@ -9,6 +10,8 @@ from outrange.core.formatting import metric_name
 from outrange.report.figures.style import COLORS, MARKERS, baseline_handle, wrap
 from outrange.report.results import StoredGroup
 from outrange.report.summary import GroupSummary, splits_of
+
+MAX_TICKS = 30  # in all panels together
 
 Series = dict[str, dict[float, GroupSummary]]
 
@@ -43,7 +46,8 @@ def _draw(key: str, series: Series, splits: Sequence[str], first: GroupSummary) 
                     100 * run.splits[split][metric] for run in group.runs if split in run.splits
                 ]
                 axes.plot([place] * len(seeds), seeds, marker, color=color, ms=3, clip_on=False)
-        axes.set_xticks(range(len(values)), [f"{value:g}" for value in values])
+        ticks = range(0, len(values), math.ceil(len(values) * len(splits) / MAX_TICKS))
+        axes.set_xticks(ticks, [f"{values[place]:g}" for place in ticks])
         axes.set(title=split, xlabel=key, ylim=(0, 103), xmargin=0.1)
     axes_list[0].set_ylabel(f"{metric_name(metric)} (%)")
     figure.suptitle(wrap(first.task, 80))

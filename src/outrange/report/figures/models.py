@@ -1,0 +1,40 @@
+"""Every model of a task at once: its score outside the range against its score inside."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from outrange.core.formatting import metric_name
+from outrange.report.figures.style import COLORS, baseline_handle, panels, wrap
+from outrange.report.summary import GroupSummary, splits_of
+
+_MARKS = {
+    "generalizes": ("o", COLORS[2]),
+    "partial": ("s", COLORS[1]),
+    "memorized": ("v", COLORS[5]),
+    "unstable": ("D", COLORS[3]),
+}
+_OTHER = ("x", COLORS[7])
+
+
+def draw_models(groups: Sequence[GroupSummary]) -> Figure | None:
+    groups = [group for group in groups if "id" in group.splits]
+    if not (splits := [split for split in splits_of(groups) if split != "id"]):
+        return None
+    metric, marks = groups[0].headline, {g.verdict: _MARKS.get(g.verdict, _OTHER) for g in groups}
+    figure, axes_list = panels(len(splits), height=2.7)
+    for axes, split in zip(axes_list, splits, strict=True):
+        having = [group for group in groups if split in group.splits]
+        axes.axline((0, 0), slope=1, color="#bbbbbb", linewidth=0.7)
+        axes.axhline(100 * having[0].baselines[split][metric], color="black", ls="dashed", lw=0.8)
+        for verdict, (marker, color) in marks.items():
+            own = [group.splits for group in having if group.verdict == verdict]
+            x, y = ([100 * scores[name][metric] for scores in own] for name in ("id", split))
+            axes.plot(x, y, marker, color=color, markersize=3.5, alpha=0.7)
+        axes.set(xlim=(-3, 103), ylim=(-3, 103), xlabel="id (%)", ylabel=f"{split} (%)")
+    figure.suptitle(wrap(f"{groups[0].task}: {metric_name(metric)} of {len(groups)} models", 80))
+    handles = [Line2D([], [], marker=m, color=c, ms=3.5, ls="") for m, c in marks.values()]
+    labels = [*marks, "best baseline"]
+    figure.legend([*handles, baseline_handle()], labels, loc="outside lower center", ncols=4)
+    return figure
