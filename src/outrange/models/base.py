@@ -109,6 +109,9 @@ class Predictor(Model[OptionsT]):
     def shots_wanted(self) -> int:
         return 0
 
+    def check_task(self, objective: str) -> None:
+        """Raise InputError if it cannot answer a task with this objective."""
+
     @abstractmethod
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
         """One prediction per example. Targets are there for teacher forcing alone."""

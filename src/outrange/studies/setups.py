@@ -130,7 +130,9 @@ class Setup:
         with torch.random.fork_rng([]), pinned(self.model_part.sources):
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             model: Model[Any] = self.model_part.kind(self.model_part.options, self.task.vocabulary)
-        if isinstance(model, Predictor) and model.shots_wanted:
-            with located("shots"):
-                model.shots = self.task.sample("train", model.shots_wanted, seed)
+        if isinstance(model, Predictor):
+            model.check_task(self.task.objective)
+            if model.shots_wanted:
+                with located("shots"):
+                    model.shots = self.task.sample("train", model.shots_wanted, seed)
         return model
