@@ -54,7 +54,7 @@ def logits_alone(model, example):
 
 
 def test_the_table_has_every_registered_model():
-    covered = {name for name, _ in MODELS.values()} | {"hybrid"}  # it reads numbers: test_hybrid.py
+    covered = {name for name, _ in MODELS.values()} | {"hybrid", "hf"}  # each has its own test file
     assert covered >= {entry.name for entry in catalog("models")}
 
 

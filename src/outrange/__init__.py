@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from outrange.studies.catalog import catalog as catalog
     from outrange.studies.catalog import show as show
     from outrange.studies.execution import run_study as run_study
+    from outrange.studies.export.api import export as export
     from outrange.studies.plan import Plan as Plan
     from outrange.studies.plan import plan_study as plan_study
     from outrange.studies.trained import Answer as Answer
@@ -77,6 +78,7 @@ _EXPORTS = {
     "scoring.verdicts": ("Thresholds",),
     "studies.catalog": ("Listed", "catalog", "show"),
     "studies.execution": ("run_study",),
+    "studies.export.api": ("export",),
     "studies.plan": ("Plan", "plan_study"),
     "studies.trained": ("Answer", "predict"),
     "tasks": ("make_task", "sample"),

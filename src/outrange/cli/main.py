@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import outrange
-from outrange.cli import forecast, printing, rasp, reporting, run
+from outrange.cli import export, forecast, printing, rasp, reporting, run
 from outrange.cli.arguments import Device, Json, TaskName, TaskOptions
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
@@ -117,6 +117,7 @@ def predict(
     return printing.print_json(answer) if as_json else printing.print_answer(answer)
 
 
+app.command()(export.export)
 # The first number may begin with a minus.
 app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)
 

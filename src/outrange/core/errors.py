@@ -1,9 +1,13 @@
 """The one error that means "the input is wrong", and help with wording it."""
 
 import difflib
+import re
+import shlex
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 
@@ -37,6 +41,24 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise InputError(
-            f"this needs {module}, which is not installed. "
-            f"In outrange's folder, run: pip install '.[{extra}]'"
+            f"this needs {module}, which cannot be imported ({error}). {_how_to_install(extra)}"
         ) from error
+
+
+def _how_to_install(extra: str) -> str:
+    """By the extra's own requirements: outrange is on no index, and a user may have no checkout."""
+    from importlib import metadata  # slow to import, and --help does without it
+
+    try:
+        declared = [line.partition(";") for line in metadata.requires("outrange") or []]
+    except metadata.PackageNotFoundError:
+        declared = []
+    marker = rf"extra == ['\"]{re.escape(extra)}['\"]"
+    # Double quotes keep >= from the shell, on Windows too.
+    wanted = [f'"{name.strip()}"' for name, _, when in declared if re.search(marker, when)]
+    if not wanted:
+        return f"In outrange's source folder, run: pip install '.[{extra}]'"
+    python = f'"{sys.executable}"' if sys.platform == "win32" else shlex.quote(sys.executable)
+    # An environment made by uv has no pip.
+    pip = f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
+    return f"Install the extra {extra!r} with: {pip} {' '.join(wanted)}"

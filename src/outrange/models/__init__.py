@@ -32,4 +32,5 @@ MODELS = Registry(
         "outrange.models.hybrid:Hybrid",
         "Number forecaster that blends a difference, a ratio and a value by a gate",
     ),
+    Entry("hf", "outrange.models.hf:Hf", "Pretrained language model, given a few worked examples"),
 )

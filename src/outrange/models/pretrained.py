@@ -1,9 +1,10 @@
-"""Reads embedding rows from a checkpoint on the Hugging Face hub or in a folder."""
+"""Checkpoints on the Hugging Face hub or in a folder: their names, digests and embedding rows."""
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -19,6 +20,14 @@ _TABLE_NAMES = (
     *("tok_embeddings.weight", "embeddings.weight", "shared.weight"),
 )
 FindFile = Callable[[str], Path]
+
+
+def resolve_checkpoint(name: str, base: Path) -> str | None:
+    """A folder as an absolute path, the hub's owner/name as it is, and None for anything else."""
+    folder = base / Path(name).expanduser()
+    if name.startswith((".", "~", "/")) or (name and folder.is_dir()):
+        return str(folder.resolve())
+    return name if re.fullmatch(r"[\w.-]+/[\w.-]+(@\S+)?", name) else None
 
 
 def pretrained_rows(checkpoint: str, symbols: tuple[str, ...]) -> Tensor:
@@ -41,6 +50,11 @@ def digest_of(folder: str) -> str:
     with _explained(folder):
         files = find(TOKENIZER), _file_with_table(find)
         return "".join(_file_digest(file, file.stat().st_mtime_ns) for file in files)
+
+
+def files_digest(files: Iterable[Path]) -> str:
+    each = [(file.name, _file_digest(file, file.stat().st_mtime_ns)) for file in sorted(files)]
+    return hashlib.sha256(json.dumps(each).encode()).hexdigest()[:16]
 
 
 @lru_cache
@@ -90,14 +104,18 @@ def _on_hub(checkpoint: str) -> FindFile:
     return find
 
 
+def _explained(checkpoint: str) -> AbstractContextManager[None]:
+    return explained(
+        f"cannot take embedding rows from {checkpoint}",
+        "Set embedding to learned, to frozen-random, or to another checkpoint or folder with "
+        f"{TOKENIZER} and safetensors weights.",
+    )
+
+
 @contextmanager
-def _explained(checkpoint: str) -> Iterator[None]:
+def explained(failure: str, mend: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # the three libraries share no kind of error
+    except Exception as error:  # the Hugging Face libraries share no kind of error
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise InputError(
-            f"cannot take embedding rows from {checkpoint}: {cause}. Set embedding to learned, "
-            f"to frozen-random, or to another checkpoint or folder with {TOKENIZER} and "
-            "safetensors weights."
-        ) from error
+        raise InputError(f"{failure}: {cause}. {mend}") from error

@@ -1,0 +1,77 @@
+"""Few-shot prompts: the same for the model `hf` and for lm-evaluation-harness."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from outrange.core.errors import InputError
+from outrange.core.examples import Example, Vocabulary
+from outrange.core.options import Natural, Options
+from outrange.core.replies import STOP, bytes_read, read_reply, symbols_of
+
+
+class PromptOptions(Options):
+    shots: Natural = Field(8, le=10_000)
+    """How many worked examples come before each question: the first of the training set."""
+    instruction: str = ""
+    """Text before the worked examples. With none, they alone show the rule."""
+
+
+@dataclass(frozen=True)
+class Prompter:
+    """One example on each line. The line's end stands for the task's end token.
+
+    3 1 4 = 3 1 4
+    2 7 =
+    """
+
+    vocabulary: Vocabulary
+    instruction: str = ""
+
+    def check_task(self, objective: str) -> None:
+        if objective != "next-token" or any(STOP in s for s in self.vocabulary.symbols):
+            raise InputError(
+                "a language model needs a task whose examples are lines of symbols, and this "
+                "one's are not. Choose a task such as coper or copy."
+            )
+
+    @property
+    def end(self) -> str:
+        end = self.vocabulary.end
+        return "" if end is None else self.vocabulary.symbols[end]
+
+    @property
+    def preamble(self) -> str:
+        return self.instruction and self.instruction + STOP
+
+    def answer(self, example: Example) -> str:
+        """The right answer as a language model writes it."""
+        return example.target.removesuffix(self.end).removesuffix(self.vocabulary.separator)
+
+    def text(self, shots: Sequence[Example], example: Example) -> str:
+        between = self.vocabulary.separator
+        lines = [shot.input + between + self.answer(shot) for shot in shots]
+        return self.preamble + STOP.join([*lines, example.input])
+
+    def messages(self, shots: Sequence[Example], example: Example) -> list[dict[str, str]]:
+        """For a chat template: each shot is a turn of the user and one of the assistant."""
+        turns = [("system", self.preamble)] * bool(self.preamble)
+        for shot in shots:
+            turns += [("user", shot.input), ("assistant", self.answer(shot))]
+        return [{"role": role, "content": text} for role, text in [*turns, ("user", example.input)]]
+
+    def token_limit(self, example: Example) -> int:
+        """Enough for any tokenizer: one for each byte that is read."""
+        return bytes_read(example.target)
+
+    def is_over(self, reply: str, example: Example) -> bool:
+        """Whether more text could no longer change what `read` gives."""
+        separator = self.vocabulary.separator
+        too_many = len(symbols_of(reply, separator)) > len(symbols_of(example.target, separator))
+        return STOP in reply or too_many
+
+    def read(self, reply: str, example: Example) -> str:
+        """The reply as the task spells an answer."""
+        separator = self.vocabulary.separator
+        return separator.join(read_reply(reply, example.target, separator, self.end))

@@ -1,0 +1,1 @@
+"""A task's splits as files for other tools. No torch."""

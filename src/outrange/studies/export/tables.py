@@ -1,0 +1,26 @@
+"""Examples as JSON Lines or Parquet."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from outrange.core.examples import Example
+
+Rows = list[dict[str, Any]]
+
+
+def rows_of(examples: Iterable[Example]) -> Rows:
+    return [{"input": e.input, "target": e.target, **e.coordinates} for e in examples]
+
+
+def json_lines(rows: Rows) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+
+
+def parquet(rows: Rows) -> bytes:
+    import pandas as pd  # slow to import, and the other formats do without it
+
+    return pd.DataFrame(rows).to_parquet(index=False)
+
+
+TABLES: dict[str, Callable[[Rows], bytes]] = {"jsonl": json_lines, "parquet": parquet}
