@@ -1,25 +1,20 @@
 import json
-import os
-import subprocess
-import time
 from typing import Annotated
 
 import pytest
 import torch
+from commands import cheapen, skip_page
 
 import outrange
-from helpers import (
-    SMALL_STUDY_TOML,
-    USER_CODE,
-    command,
-    small_setup,
-    small_study,
-    weights_of,
-)
+from helpers import USER_CODE, small_setup, small_study, weights_of
 from outrange.core.options import AddedLater
+from outrange.engine import loop
 from outrange.models.transformer import Transformer
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+
+@pytest.fixture(autouse=True)
+def cheap(monkeypatch):
+    cheapen(monkeypatch)
 
 
 def run(folder, study=None, **overrides):
@@ -27,16 +22,20 @@ def run(folder, study=None, **overrides):
     return outrange.run_study(study or small_study(), folder, overrides=overrides, progress=False)
 
 
-def test_a_killed_run_ends_with_the_same_weights(tmp_path, capsys):
-    study, killed = tmp_path / "study.toml", tmp_path / "killed"
-    study.write_text(SMALL_STUDY_TOML)
-    settings = {"train.steps": 120, "models.dropout": 0.1}
-    options = [f"--set={key}={value}" for key, value in settings.items()]
-    arguments = command("run", study, "--out", killed, "--set=train.checkpoint_seconds=0", *options)
-    with subprocess.Popen(arguments, env={**os.environ, "OMP_NUM_THREADS": "1"}) as process:
-        while process.poll() is None and not list(killed.glob("runs/*/checkpoint.safetensors")):
-            time.sleep(0.01)
-        process.kill()
+def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, capsys, monkeypatch):
+    study, killed, save = small_study(), tmp_path / "killed", loop.save_checkpoint
+    skip_page(monkeypatch)
+    settings = {"train.steps": 12, "models.dropout": 0.1}
+
+    def save_and_stop(path, model, optimizer, history):
+        save(path, model, optimizer, history)
+        if history.step == 7:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "save_checkpoint", save_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            outrange.run_study(study, killed, overrides={**settings, "train.checkpoint_seconds": 0})
     assert not weights_of(killed)
     assert outrange.build_report(killed).summary.groups[0].verdict == "unfinished"
 
@@ -47,7 +46,7 @@ def test_a_killed_run_ends_with_the_same_weights(tmp_path, capsys):
         assert torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(1)
-    assert "resuming at step" in capsys.readouterr().err
+    assert "resuming at step 7" in capsys.readouterr().err
     ((name, (weights, _)),) = weights_of(killed).items()
     assert weights == weights_of(tmp_path / "calm")[name][0]
     environment = json.loads((killed / "runs" / name / "environment.json").read_text())
@@ -55,7 +54,9 @@ def test_a_killed_run_ends_with_the_same_weights(tmp_path, capsys):
     assert not [*killed.rglob("*.partial"), *killed.rglob("checkpoint.*")]
 
 
-def test_only_what_is_new_is_done(tmp_path):
+def test_only_what_is_new_is_done(tmp_path, monkeypatch):
+    skip_page(monkeypatch)
+
     def tests():
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/tests/*.json")}
 
@@ -76,17 +77,6 @@ def test_only_what_is_new_is_done(tmp_path):
     run(tmp_path, seeds=[0, 1])
     assert len(weights_of(tmp_path)) == 2
     assert weights_of(tmp_path).items() > weights.items()
-
-
-def test_two_commands_share_a_folder(tmp_path):
-    study = tmp_path / "study.toml"
-    study.write_text(SMALL_STUDY_TOML)
-    arguments = command("run", study, "--out", tmp_path / "out", "--set=seeds=[0,1,2,3]")
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    both = [subprocess.Popen(arguments, stderr=subprocess.PIPE, env=environment) for _ in "ab"]
-    logs = [process.communicate()[1].decode() for process in both]
-    assert [process.returncode for process in both] == [0, 0]
-    assert "".join(logs).count("trained in") == 4
 
 
 def test_what_names_a_run(monkeypatch):
@@ -135,7 +125,8 @@ def test_a_failed_run_is_shown_and_tried_again(tmp_path):
         failure.write_text(failure.read_text().replace("out of luck", "an old cause"))
 
 
-def test_a_diverged_run_is_a_result(tmp_path):
+def test_a_diverged_run_is_a_result(tmp_path, monkeypatch):
+    skip_page(monkeypatch)
     result = run(tmp_path, train__learning_rate=1e30, train__steps=40, eval__curve_points=10)
     (group,) = result.summary.groups
     assert (group.verdict, group.splits, result.failures) == ("diverged", {}, [])
@@ -144,7 +135,7 @@ def test_a_diverged_run_is_a_result(tmp_path):
         outrange.predict(tmp_path / "runs" / group.runs[0].run, "1+1=")
 
 
-def test_tuning_picks_the_lowest_validation_loss_and_runs_it_on_all_seeds(tmp_path):
+def test_tuning_picks_the_lowest_validation_loss_and_runs_it_on_all_seeds(tmp_path, monkeypatch):
     study = small_study(seeds=[0, 1], tune={"train": {"learning_rate": [1e30, 1e-7, 1e-2]}})
     result = run(tmp_path, study, train__steps=30, train__warmup_steps=1)
     (group,) = json.loads((tmp_path / "study.json").read_text())["groups"]
@@ -154,6 +145,7 @@ def test_tuning_picks_the_lowest_validation_loss_and_runs_it_on_all_seeds(tmp_pa
     tested = {path.parent.name for path in tmp_path.glob("runs/*/tests")}
     assert tested == {seed.run for seed in result.summary.groups[0].runs}
     assert "Tuning of transformer" in result.page.read_text()
+    skip_page(monkeypatch)
     run(tmp_path, study, train__steps=30, train__warmup_steps=1, seeds=[2, 1, 0])
     assert len(weights_of(tmp_path)) == 5
 

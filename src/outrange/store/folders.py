@@ -25,7 +25,7 @@ from outrange.store.records import (
     StudyRecord,
 )
 
-REPORT_FILES = ("report.html", "results.csv", "summary.json", "figures")
+REPORT_FILES = ("report.html", "results.csv", "results.tex", "summary.json", "figures")
 
 
 def fingerprint(values: object) -> str:

@@ -1,5 +1,6 @@
 """Sends jobs to a Dask cluster."""
 
+import logging
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from outrange import __version__
 from outrange.core.errors import InputError, import_extra
 from outrange.store.files import write_file
+from outrange.store.folders import StudyFolder
 from outrange.studies.jobs import Finisher, Job
 from outrange.studies.outcomes import LESS_MEMORY, Outcome
 from outrange.studies.progress import Reporter
-from outrange.studies.workers.cluster_task import STAMP, Command, finish_on_worker, read_stamp
+from outrange.studies.workers.cluster_task import (
+    STAMP,
+    VERSION,
+    Command,
+    finish_on_worker,
+    read_stamp,
+)
 from outrange.studies.workers.parcels import Packer
 from outrange.studies.workers.process import ATTEMPTS
 
@@ -48,14 +55,20 @@ def dask_workers(
                 outcome = _outcome(future, distributed.KilledWorker)
             yield sent.pop(future), outcome
 
+    # On losing its scheduler, the client logs tracebacks of its own closing.
+    log = logging.getLogger("distributed.client")
+    level = log.level
+    log.setLevel(logging.CRITICAL)
     try:
-        stamp = max(time.time_ns(), read_stamp(folder) + 1)
-        write_file(folder / STAMP, str(stamp))
-        command = Command(f"outrange-{uuid.uuid4().hex}", __version__, folder, stamp)
+        with StudyFolder(folder).locked():  # so that stamps only rise
+            stamp = max(time.time_ns(), read_stamp(folder) + 1)
+            write_file(folder / STAMP, str(stamp))
+        command = Command(f"outrange-{uuid.uuid4().hex}", VERSION, folder, stamp)
         client.subscribe_topic(command.name, lambda event: reporter.note(event[1]["note"]))
         yield finish
     finally:
         client.close()  # which cancels what is left
+        log.setLevel(level)
 
 
 def _outcome(future: Any, killed_worker: type[Exception]) -> Outcome:
@@ -86,7 +99,7 @@ def _explained(address: str) -> Iterator[None]:
     except Exception as error:
         raise InputError(
             f"the cluster at {address} cannot run a job: {_first_line(error)}. "
-            f"Install outrange {__version__} for its scheduler and for every worker."
+            f"Install outrange {VERSION} for its scheduler and for every worker."
         ) from error
 
 

@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
-from outrange import __version__
 from outrange.core.errors import InputError, import_extra
 from outrange.studies.outcomes import Outcome
 from outrange.studies.workers.process import WorkerProcess
 
+VERSION = version("outrange")
 STAMP = ".stamp"
 IDLE_SECONDS = 15
 SECONDS_BETWEEN_LOOKS = 0.3
@@ -60,8 +61,8 @@ def finish_on_worker(command: Command, parcel: bytes, label: str) -> Outcome | I
 
 
 def _check(command: Command) -> None:
-    if command.version != __version__:
-        raise InputError(f"it has outrange {__version__}. Install {command.version} there.")
+    if command.version != VERSION:
+        raise InputError(f"it has outrange {VERSION}. Install {command.version} there.")
     if read_stamp(command.folder) < command.stamp:
         raise InputError(
             f"it cannot see {command.folder}. Give --out a folder on storage that this machine "

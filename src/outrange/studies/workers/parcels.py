@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_loader
 from pathlib import Path
@@ -101,7 +101,7 @@ def _file_in(folders: Iterable[Path], name: str, module: ModuleType) -> Path | N
     return next((file.absolute() for file in files if file.absolute() in wanted), None)
 
 
-class _Carried(MetaPathFinder, SourceLoader):
+class _Carried(SourceLoader):
     """Imports the modules that came in parcels, under the paths that they had."""
 
     def __init__(self) -> None:
