@@ -222,7 +222,7 @@ def many(folder, tasks, models, seeds):
         ((1, 200, 5), 1, 6, False),
         ((4, 9, 3), 4, 9, False),
         ((10, 10, 10), 3, 3, True),
-        ((200, 1, 5), 3, 1, False),
+        ((200, 1, 5), 3, 1, True),
     ],
 )
 def test_figures_are_bounded_and_show_each_verdict(folder, shape, tasks, models, lean):

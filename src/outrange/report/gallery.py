@@ -75,8 +75,9 @@ def draw_task(
     stem = "-".join([str(number), *re.findall(r"[a-z0-9]+", task.lower()[:40])])
     models = shown.models[task]
     own = [group for group in groups if group.model in models]
+    is_part = len(own) < len(groups)
     parts = (
-        _all_models(groups, summaries, len(own) < len(groups)),
+        _all_models(groups, summaries, is_part),
         _each_model(own, [s for s in summaries if s.model in models], shown.brief),
     )
     drawn = (islice((s for s in part if s[2]), 1 if shown.lean else None) for part in parts)
@@ -97,7 +98,7 @@ def _each_model(
 ) -> Iterator[Sheet]:
     """Models share a sheet for as long as there are colors to tell them apart.
 
-    `brief` leaves out what the overview and the tables already show of a length task.
+    `brief` leaves out what the tables already show of a length task, and maps but the first.
     """
     task, by_length = groups[0].task.label, any(group.is_length_task for group in groups)
     for sheet, start in enumerate(range(0, len(groups), len(COLORS)), 1):

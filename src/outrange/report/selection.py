@@ -16,7 +16,7 @@ MAX_GROUPS = 27
 """With more in the featured tasks together, the other tasks show only featured models."""
 FEATURED_MODELS = 6
 MAX_RUNS = 300
-"""With more, in several tasks of several models, the report is lean."""
+"""With more, in several tasks, the report is lean."""
 LEAN_MODELS = 3
 MAX_SEEDS = 10
 """With more, a group's seeds are folded away."""
@@ -32,7 +32,7 @@ class Selection:
     across_tasks: set[str]
     """The models in the overview's figures."""
     brief: bool
-    """Whether the tasks get only the figures that add to the overview."""
+    """Whether the tasks get only the figures that add to the overview and the tables."""
     lean: bool
     """Whether they get one figure of all their models, and one of a few."""
 
@@ -54,9 +54,7 @@ def select(groups: Sequence[GroupSummary], asked: Sequence[str] = ()) -> Selecti
         featured = named or _spread(verdicts, FEATURED_TASKS)
 
     drawn = sum(len(tasks[task]) for task in featured)
-    is_lean = (
-        not asked and 1 < len(featured) < drawn and sum(len(g.runs) for g in groups) > MAX_RUNS
-    )
+    is_lean = not asked and len(tasks) > 1 and sum(len(g.runs) for g in groups) > MAX_RUNS
 
     def models_of(own: Sequence[GroupSummary], lean: bool) -> set[str]:
         models = {group.model for group in own}
@@ -68,11 +66,13 @@ def select(groups: Sequence[GroupSummary], asked: Sequence[str] = ()) -> Selecti
         )
         return named_models & models or chosen
 
+    models = {task: models_of(own, is_lean) for task, own in tasks.items()}
+    is_part = any(len(models[task]) < len(own) for task, own in tasks.items())
     return Selection(
         tasks=featured,
-        models={task: models_of(own, is_lean) for task, own in tasks.items()},
-        across_tasks=models_of(groups, False),
-        brief=has_overview(len(tasks)) and not named,
+        models=models,
+        across_tasks=models_of(groups, is_lean and len(known) > MAX_MODELS),
+        brief=not asked and (has_overview(len(tasks)) or is_part),
         lean=is_lean,
     )
 

@@ -49,7 +49,7 @@ def explain(group: GroupSummary) -> str:
 
 
 def _explain_families(group: GroupSummary) -> Iterator[str]:
-    wins = []
+    wins: list[str] = []
     for split in group.splits:
         cells = [group.family_split(family, split) for family in group.families]
         if judged := [cell for cell in cells if cell and cell.skill is not None]:
