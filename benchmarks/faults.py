@@ -5,6 +5,7 @@ OMP_NUM_THREADS=1 python benchmarks/faults.py OUT dask shards workers kills noth
 
 import argparse
 import json
+import multiprocessing
 import random
 import resource
 import subprocess
@@ -12,6 +13,8 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+import psutil
 
 STUDY = """
 name = "faults"
@@ -125,18 +128,31 @@ def workers(out: Path) -> str:
 
 
 def kills(out: Path) -> str:
-    """Each moment is drawn from the time after loading, in which the folder is being written."""
-    rng, record, count = random.Random(0), out / "study.json", 0
-    span = sum(json.loads(f.read_text())["seconds"] for f in out.parent.glob("calm/*/*/fit.json"))
-    for _ in range(20):
-        with running(out) as command:
-            since = time.time()
-            wait_for(lambda since=since: record.exists() and record.stat().st_mtime > since)
-            time.sleep(rng.uniform(0, span / 5))
-            count += command.poll() is None
-    fits = len(list(out.glob("runs/*/fit.json")))
-    finish(out)
-    return f"{count} kills, after which {fits} of 4 runs were trained"
+    """Forked, so that no kill is spent on imports; timed in CPU seconds, so load moves none."""
+    import torch._dynamo  # noqa: F401
+
+    from outrange import run_study
+
+    rng, stages = random.Random(0), []
+    arguments = out.parent / "study.toml", out
+    # Drawing the default training set would take all the time between two kills.
+    options = {"overrides": {"tasks.train_examples": 256}, "device": "cpu", "progress": False}
+    run_study(arguments[0], out.with_name("kills-calm"), **options)
+    while len(stages) < 20:
+        command = multiprocessing.get_context("fork").Process(
+            target=run_study, args=arguments, kwargs=options
+        )
+        command.start()
+        clock, moment = psutil.Process(command.pid), rng.uniform(0.3, 2.3)
+        while command.is_alive() and sum(clock.cpu_times()[:2]) < moment:
+            time.sleep(0.01)
+        command.kill()
+        command.join()
+        if command.exitcode >= 0:
+            break
+        stages.append(len([*out.glob("runs/*/fit.json"), *out.glob("runs/*/tests/*.json")]))
+    run_study(*arguments, **options)
+    return f"{len(stages)} kills, with {stages} of 13 fits and tests finished"
 
 
 def nothing_left(root: Path, groups: int) -> str:
@@ -159,7 +175,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("cases", nargs="+", choices=[*cases, "nothing-left"])
     arguments = parser.parse_args()
-    root, calm = arguments.out.absolute(), arguments.out.absolute() / "calm"
+    root = arguments.out.absolute()
     root.mkdir(parents=True, exist_ok=True)
     (root / "study.toml").write_text(STUDY)
     for name in arguments.cases:
@@ -169,7 +185,8 @@ def main() -> None:
             continue
         if (root / name).exists():
             sys.exit(f"{root / name} is from an earlier try. Delete it.")
-        if not (calm / "report.html").exists():
+        calm = root / ("kills-calm" if name == "kills" else "calm")
+        if name != "kills" and not (calm / "report.html").exists():
             finish(calm)
         happened = cases[name](root / name)
         same = results(root / name) == results(calm)
