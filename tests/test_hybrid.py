@@ -9,7 +9,7 @@ import torch
 
 import outrange
 from helpers import objective_of, shaken, small_setup
-from outrange.engine.loop import accumulate_gradients
+from outrange.engine.steps import accumulate_gradients
 from outrange.forecast.hybrid import SHIPPED, load_hybrid
 from outrange.models.hybrid import EncoderLayer, HybridOptions
 from outrange.scoring.splits import score_all

@@ -11,7 +11,7 @@ import outrange
 from helpers import CPU, SMALL_ORBIT, objective_of, small_setup, small_study
 from outrange import TokenBatch
 from outrange.engine.hardware import autocast
-from outrange.engine.loop import accumulate_gradients
+from outrange.engine.steps import accumulate_gradients
 from outrange.models.chains import Chain, prune
 
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from helpers import CPU, objective_of, small_setup
 from outrange import TokenBatch
 from outrange.engine import hardware
-from outrange.engine.loop import accumulate_gradients, train
+from outrange.engine.loop import train
+from outrange.engine.steps import accumulate_gradients
 from outrange.engine.passes import plan_passes
 from outrange.engine.settings import TrainSettings
 

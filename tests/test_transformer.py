@@ -5,7 +5,7 @@ from torch import nn
 
 from outrange.models import positions
 from outrange.models.attention import Attention
-from outrange.models.batch import Layout
+from outrange.models.layout import Layout
 from outrange.models.blocks import Block, CausalConvolution, FeedForward
 from outrange.models.context import Context
 

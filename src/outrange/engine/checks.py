@@ -42,13 +42,17 @@ def check_network(objective: Objective) -> None:
         raise InputError(f"its output has the shape {shape}. It should be {expected}.")
     outputs.sum().backward()
     _check_mixers_learn(model)
-    noise = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += SHAKE * torch.randn(parameter.shape, generator=noise)
+    shake(model)
     check_causal(model, task, objective.device)
     # Batch normalization leaks in training alone.
     check_causal(model, task, objective.device, training=True)
+
+
+@torch.no_grad()
+def shake(model: Model[Any]) -> None:
+    noise = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        parameter += SHAKE * torch.randn(parameter.shape, generator=noise).to(parameter.device)
 
 
 def _check_mixers_learn(model: Model[Any]) -> None:

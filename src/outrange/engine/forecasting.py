@@ -16,7 +16,7 @@ from outrange.engine.hardware import autocast
 from outrange.engine.objectives import Objective, Pass
 from outrange.engine.passes import plan_passes
 from outrange.engine.rollout import frame_of, roll_out, window_batch
-from outrange.models.batch import to_device
+from outrange.models.layout import to_device
 from outrange.tasks.windows import Floats, Frame, Window, squared_errors
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from outrange.core.errors import InputError
+from outrange.engine.memory import keep_freed_memory
 from outrange.store.records import CodePath, Environment
 
 # With smaller matrices, a CPU loses more to casts and to preparing a kernel for each new batch
@@ -52,6 +53,11 @@ def _gains_from_bf16(device: str, model: nn.Module) -> bool:
     return device == "cpu" and wide and cpu_has_bf16()
 
 
+def has_kernels(path: CodePath) -> bool:
+    """Whether models/kernels.py is used. A GPU that has bf16 also has flash attention."""
+    return path.tuned and path.device.startswith("cuda") and path.precision == "bf16"
+
+
 def autocast(path: CodePath) -> AbstractContextManager[object]:
     kind = torch.device(path.device).type
     return torch.autocast(kind, torch.bfloat16, enabled=path.precision == "bf16")
@@ -62,6 +68,8 @@ def running_on(path: CodePath) -> Iterator[None]:
     """Use the run's thread count, then give the caller back its own, and its random state."""
     device, threads = torch.device(path.device), torch.get_num_threads()
     torch.set_num_threads(path.threads)
+    if path.tuned and device.type == "cpu":
+        keep_freed_memory()
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             yield

@@ -1,49 +1,49 @@
-"""The one training loop."""
+"""The one training loop, for one run or for several of the same shape."""
 
-import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
-import torch
 from torch import Tensor
 
 from outrange.core.examples import Example
-from outrange.core.randomness import derive_seed
-from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
-from outrange.engine.data import training_examples, validation_examples
+from outrange.engine.checkpoints import History
 from outrange.engine.objectives import Objective
-from outrange.engine.optimizers import new_optimizer
+from outrange.engine.stacked_steps import StackedSteps
+from outrange.engine.steps import seed_step, take_step
+from outrange.engine.trainee import Trainee
+
+Notify = Callable[[str], None]
 
 
-def make_optimizer(objective: Objective) -> torch.optim.Optimizer:
-    return new_optimizer(objective.model, objective.settings)
+class Steps(Protocol):
+    def take(self, step: int) -> Sequence[Tensor]:
+        """Each trainee's loss."""
+
+    def hand_back(self, trainee: Trainee, leaving: bool) -> None:
+        """Bring the trainee's own optimizer up to date. One that leaves is not changed again."""
 
 
-def accumulate_gradients(objective: Objective, examples: Sequence[Example]) -> Tensor:
-    """The step's loss, normalized over all of its passes. Nothing here waits on the device."""
-    passes = objective.passes(examples)
-    weight = torch.stack([one.weights.sum() for one in passes]).sum()
-    total = torch.zeros((), device=objective.device)
-    for one in passes:
-        loss = objective.loss_sum(one) / weight
-        loss.backward()
-        total += loss.detach()
-    return total
+class SingleSteps:
+    def __init__(self, trainee: Trainee) -> None:
+        self.trainee, self.examples = trainee, trainee.examples()
+
+    def take(self, step: int) -> Sequence[Tensor]:
+        trainee, objective = self.trainee, self.trainee.objective
+        seed_step(trainee.seed, step, objective.device)
+        batch = list(islice(self.examples, objective.settings.batch_size))
+        return [take_step(objective, trainee.optimizer, batch, step)]
+
+    def hand_back(self, trainee: Trainee, leaving: bool) -> None:
+        pass
 
 
-def take_step(
-    objective: Objective, optimizer: torch.optim.Optimizer, examples: Sequence[Example], step: int
-) -> Tensor:
-    optimizer.zero_grad()
-    loss = accumulate_gradients(objective, examples)
-    if objective.settings.clip_norm:
-        torch.nn.utils.clip_grad_norm_(objective.model.parameters(), objective.settings.clip_norm)
-    for group in optimizer.param_groups:
-        group["lr"] = objective.settings.rate_at(step)
-    optimizer.step()
-    return loss
+def new_steps(trainees: Sequence[Trainee], notify: Notify) -> Steps:
+    if len(trainees) > 1 or trainees[0].objective.path.compiled:
+        return StackedSteps(trainees, notify)
+    return SingleSteps(trainees[0])
 
 
 def train(
@@ -54,72 +54,45 @@ def train(
     curve_points: int,
     on_step: Callable[[History], None],
 ) -> History:
-    """Train to the last step, or until `val` is solved or the loss is not finite.
+    """Train to the last step, or until `val` is solved or the loss is not finite."""
+    trainee = Trainee(objective, seed, checkpoint, watched, curve_points, on_step)
+    return next(train_together([trainee], lambda text: None)).history
 
-    The `watched` splits are logged and nothing more: no value from them reaches a decision.
-    """
-    model, settings = objective.model, objective.settings
-    optimizer = make_optimizer(objective)
-    history = load_checkpoint(checkpoint, model, optimizer)
-    examples = training_examples(objective.task, seed, history.step * settings.batch_size)
-    recent_loss = torch.tensor(history.recent_loss, device=objective.device)
-    interval = math.ceil(settings.steps / curve_points)
-    saved = time.monotonic()
-    started = saved - history.seconds
-    model.train()
-    on_step(history)
-    for step in range(history.step, settings.steps):
-        # Dropout draws from torch's global generator; seeded by step, it has no state to save.
-        torch.manual_seed(derive_seed(seed, "noise", step))
-        batch = list(islice(examples, settings.batch_size))
-        recent_loss += take_step(objective, optimizer, batch, step)
-        history.step, history.seconds = step + 1, time.monotonic() - started
-        solved = _is_solved(objective, seed, history.step)
-        if history.step % interval == 0 or history.step == settings.steps or solved:
-            loss = _log_losses(history, recent_loss.item(), objective, watched)
-            recent_loss.zero_()
-            if solved or not math.isfinite(loss):
-                break
-        if time.monotonic() - saved >= settings.checkpoint_seconds:
-            history.recent_loss = recent_loss.item()
-            save_checkpoint(checkpoint, model, optimizer, history)
+
+def train_together(trainees: Sequence[Trainee], notify: Notify) -> Iterator[Trainee]:
+    """Gives each as it ends. All have the same shape, and the same settings but for the rate."""
+    for step in sorted({trainee.history.step for trainee in trainees}, reverse=True):
+        # A kill between two runs' checkpoints leaves them at different steps.
+        active = [trainee for trainee in trainees if trainee.history.step == step]
+        trainees = [trainee for trainee in trainees if trainee not in active]
+        while active:
+            for ended in _until_half_have_ended(list(active), notify):
+                active.remove(ended)
+                yield ended
+
+
+def _until_half_have_ended(trainees: Sequence[Trainee], notify: Notify) -> Iterator[Trainee]:
+    """Until then, those that ended keep their place: a new shape would be compiled anew."""
+    steps, active = new_steps(trainees, notify), list(trainees)
+    every = trainees[0].objective.settings.checkpoint_seconds
+    saved = clock = time.monotonic()
+    while 2 * len(active) > len(trainees):
+        for trainee in active:
+            trainee.on_step(trainee.history)
+        losses = zip(trainees, steps.take(active[0].history.step), strict=True)
+        ended = [t for t, loss in losses if t in active and t.end_step(loss)]
+        share, clock = (time.monotonic() - clock) / len(active), time.monotonic()
+        for trainee in active:
+            trainee.history.seconds += share
+        for trainee in ended:
+            steps.hand_back(trainee, leaving=True)
+            active.remove(trainee)
+            yield trainee
+            clock = time.monotonic()
+        if time.monotonic() - saved >= every:
+            for trainee in active:
+                steps.hand_back(trainee, leaving=False)
+                trainee.save()
             saved = time.monotonic()
-        on_step(history)
-    return history
-
-
-def _is_solved(objective: Objective, seed: int, step: int) -> bool:
-    every = objective.settings.stop_check_steps
-    if not every or step % every:
-        return False
-    examples = validation_examples(objective.task, seed)
-    objective.model.eval()
-    with torch.no_grad():
-        # One batch at a time, so that a check ends at its first wrong answer.
-        size = objective.settings.batch_size
-        solved = all(
-            prediction.forced == example.target
-            for some in (examples[at : at + size] for at in range(0, len(examples), size))
-            for example, prediction in zip(some, objective.predict(some, False), strict=True)
-        )
-    objective.model.train()
-    return solved
-
-
-def _log_losses(
-    history: History,
-    recent_loss: float,
-    objective: Objective,
-    watched: Mapping[str, Sequence[Example]],
-) -> float:
-    loss = recent_loss / (history.step - (history.curves[-1][0] if history.curves else 0))
-    objective.model.eval()
-    with torch.no_grad():
-        for split, examples in watched.items():
-            passes = objective.passes(examples)
-            total = sum(objective.loss_sum(one).item() for one in passes)
-            weight = sum(one.weights.sum().item() for one in passes)
-            history.curves.append((history.step, split, total / weight))
-    objective.model.train()
-    history.curves.append((history.step, "train", loss))
-    return loss
+    for trainee in active:
+        steps.hand_back(trainee, leaving=True)

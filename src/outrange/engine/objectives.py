@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,19 @@ from torch.nn.utils.rnn import pad_sequence
 from outrange.core.examples import Example, Prediction
 from outrange.core.sources import load_reference
 from outrange.engine.decoding import generate
-from outrange.engine.hardware import autocast
-from outrange.engine.passes import plan_passes
+from outrange.engine.hardware import autocast, has_kernels
+from outrange.engine.memory import budget, bytes_kept
+from outrange.engine.passes import MAX_TOKENS, plan_passes
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model
-from outrange.models.batch import NumberBatch, TokenBatch, to_device
+from outrange.models.batch import NumberBatch, TokenBatch
+from outrange.models.layout import to_device
+from outrange.models.stack import Stack
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task
+
+# A CPU prepares a bf16 kernel for each number of rows that it meets, so it is shown few.
+CPU_BF16_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,18 @@ class Objective(ABC):
         self.settings = settings
         self.path = path
         self.device = torch.device(path.device)
-        self.packed: bool = getattr(model, "packs", False)
+        self.packed: bool = path.tuned and getattr(model, "packs", False)
+        self.has_kernels = self.packed and has_kernels(path)
+
+    @cached_property
+    def token_limit(self) -> int:
+        """How many tokens fit in a training pass, from what one long example adds to a pass."""
+        longest = max(self.task.sample("val", 64, 0), key=lambda example: example.length)
+        once, twice = (
+            bytes_kept(self.model, partial(self.loss_sum, self.collate([longest] * n)), self.device)
+            for n in (1, 2)
+        )
+        return int(budget(self.device) * longest.length / max(twice - once, 1))
 
     @abstractmethod
     def collate(self, examples: Sequence[Example]) -> Pass: ...
@@ -68,7 +86,9 @@ class Objective(ABC):
         return outputs.float()
 
     def passes(self, examples: Sequence[Example]) -> list[Pass]:
-        plan = plan_passes(examples, self.packed)
+        limit = self.token_limit
+        limit = limit if self.device.type == "cuda" else min(limit, MAX_TOKENS)
+        plan = plan_passes(examples, self.packed, limit)
         passes = [self.collate([examples[row] for row in rows]) for rows in plan]
         if self.settings.loss_average == "tokens":
             return passes
@@ -100,9 +120,32 @@ class Objective(ABC):
 class NextToken(Objective):
     def collate(self, examples: Sequence[Example]) -> Pass:
         batch, targets = TokenBatch.collate(
-            examples, self.device, pack=self.packed, loss_on_prompt=self.settings.loss_on == "all"
+            examples,
+            self.device,
+            pack=self.packed,
+            loss_on_prompt=self.settings.loss_on == "all",
+            multiple=CPU_BF16_ROWS if self._is_cpu_bf16 else 1,
         )
+        if self.has_kernels:
+            batch = replace(batch, layout=batch.layout.with_offsets(self.device))
         return Pass(batch, targets, batch.weights)
+
+    @property
+    def _is_cpu_bf16(self) -> bool:
+        return self.device.type == "cpu" and self.path.precision == "bf16"
+
+    def loss_sum(self, one: Pass) -> Tensor:
+        """A packed stack computes no logits for padding, nor on a CPU for places with no loss."""
+        model, batch, layout = self.model, one.batch, one.batch.layout
+        if not (self.packed and isinstance(model, Stack)) or model.reads_whole_prompt:
+            return super().loss_sum(one)
+        targets, weights, wanted = layout.flatten(one.targets), layout.flatten(one.weights), None
+        if self.device.type == "cpu" and self.settings.loss_on != "all" and not self._is_cpu_bf16:
+            wanted = weights.nonzero()[:, 0]
+            targets, weights = targets[wanted], weights[wanted]
+        with autocast(self.path):
+            logits = model.flat_logits(batch.tokens, batch.lengths, layout, wanted)
+        return (F.cross_entropy(logits.float(), targets, reduction="none") * weights).sum()
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         flat = F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")

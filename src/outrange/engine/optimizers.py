@@ -47,17 +47,19 @@ class AdamWithMuon(torch.optim.AdamW):
             momentum = state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
             update = orthogonalize(gradient.lerp(momentum, MUON_MOMENTUM))
             # Scaled to the size of an AdamW step, so that both take the same rate.
-            rate = group["lr"] * 0.2 * max(matrix.shape) ** 0.5
+            rate = group["lr"] * 0.2 * max(matrix.shape[-2:]) ** 0.5
             matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
         super().step()
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
+def orthogonalize(matrices: Tensor) -> Tensor:
     """The same singular vectors, with every singular value near 1: five Newton–Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T).T
-    x: Tensor = matrix / matrix.norm().clamp(min=1e-7)
+    rows, columns = matrices.shape[-2:]
+    if rows > columns:
+        return orthogonalize(matrices.mT).mT
+    x = matrices.reshape(-1, rows, columns)
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.view_as(matrices)

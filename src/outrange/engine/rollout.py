@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from outrange.models.batch import to_device
+from outrange.models.layout import to_device
 from outrange.models.forecaster import Forecaster, ForecasterOptions, WindowBatch
 from outrange.tasks.windows import Floats, Frame
 

@@ -5,7 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
+from outrange.models import kernels
 from outrange.models.context import Context
+from outrange.models.dropout import drop
 from outrange.models.score_biases import ScoreBias
 
 
@@ -25,11 +27,20 @@ class Attention(nn.Module):
         q, k, v = qkv.unbind(1)
         if context.rotation is not None:
             q, k = _turn(q, context.rotation), _turn(k, context.rotation)
-        parts = [q, k, v, *([self.bias.marks(x, context)] if self.bias else [])]
-        groups = zip(*map(context.layout.split, parts), strict=True)
-        mixed = context.layout.join([self._attend(context, *group) for group in groups])
+        layout = context.layout
+        if layout.offsets is not None and not self.bias and kernels.flash_fits(q.shape[-1]):
+            mixed = kernels.flash_attention(q, k, v, layout.offsets, layout.shape[1], self._share)
+        else:
+            parts = [q, k, v, *([self.bias.marks(x, context)] if self.bias else [])]
+            blocks = layout.blocks(x)
+            each = zip(*map(blocks.split, parts), strict=True)
+            mixed = blocks.join([self._attend(context, *block) for block in each])
         output: Tensor = self.output(mixed.flatten(1))
         return output
+
+    @property
+    def _share(self) -> float:
+        return self.dropout if self.training else 0.0
 
     def _attend(
         self, context: Context, q: Tensor, k: Tensor, v: Tensor, marks: Tensor | None = None
@@ -44,23 +55,32 @@ class Attention(nn.Module):
             mask = (self.bias(marks, queries) + later.triu(1 + k.shape[2] - queries)).to(q.dtype)
         if context.maps is not None:
             context.maps.append(_weights(q, k, mask))
-        dropout = self.dropout if self.training else 0.0
+        if self._share and q.is_cpu:  # the fused kernel has no dropout there
+            with torch.autocast("cpu", enabled=False):
+                weights = drop(_weights(q, k, mask), self._share)
+                return (weights @ v.to(weights.dtype)).transpose(1, 2)
         causal = mask is None and queries > 1  # a lone query is the newest token: it sees all
-        return F.scaled_dot_product_attention(q, k, v, mask, dropout, causal).transpose(1, 2)
+        return F.scaled_dot_product_attention(q, k, v, mask, self._share, causal).transpose(1, 2)
 
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
     """What the fused kernel uses and does not give back."""
-    scores = q @ k.mT / q.shape[-1] ** 0.5
+    exact = torch.promote_types(q.dtype, torch.float32)
+    scores = (q.to(exact) * q.shape[-1] ** -0.5) @ k.to(exact).mT
     if mask is None:
-        mask = scores.new_full(scores.shape[-2:], -torch.inf).triu(1)
-    weights: Tensor = (scores + mask).softmax(-1)
+        mask = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1)
+    weights: Tensor = scores.add_(mask).softmax(-1)
     return weights
 
 
 def _turn(x: Tensor, rotation: Tensor) -> Tensor:
-    pairs = torch.view_as_complex(x.to(rotation.real.dtype).unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * rotation[:, None]).flatten(-2).to(x.dtype)
+    pairs, rotation = x.to(rotation.dtype).unflatten(-1, (-1, 2)), rotation[:, None]
+    if torch.compiler.is_compiling():  # it cannot fuse complex numbers
+        (a, b), (cos, sin) = pairs.unbind(-1), rotation.unbind(-1)
+        turned = torch.stack([a * cos - b * sin, a * sin + b * cos], dim=-1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rotation))
+    return turned.flatten(-2).to(x.dtype)
 
 
 def check_heads(width: int, heads: int, in_pairs: bool) -> None:

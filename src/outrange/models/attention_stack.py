@@ -17,9 +17,10 @@ from outrange.core.options import Count, NameOrReference, Natural
 from outrange.core.sources import is_reference, load_reference
 from outrange.models import positions, score_biases
 from outrange.models.attention import Attention, check_heads
-from outrange.models.batch import Layout, TokenBatch
+from outrange.models.batch import TokenBatch
 from outrange.models.blocks import Block, PlainMixer
 from outrange.models.context import Context
+from outrange.models.layout import Layout
 from outrange.models.prompt import PromptConvolution
 from outrange.models.stack import Stack, StackOptions
 
@@ -159,7 +160,7 @@ class AttentionStack(Stack[OptionsT]):
         x = self.positions.encode(x, places)
         context = replace(context, rotation=self.positions.rotation(places), positions=places)
         for block in self.blocks:
-            x = block(x, context)
+            x = block(x, context, context.wanted if block is self.blocks[-1] else None)
         logits: Tensor = self.head(self.norm(x))
         return logits
 

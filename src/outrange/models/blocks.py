@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.models.context import Context
+from outrange.models.dropout import Dropout
 
 
 class Block(nn.Module):
@@ -16,10 +17,12 @@ class Block(nn.Module):
         self.mixer = _after_convolution(mixer, width, convolution)
         self.ffn_norm = nn.LayerNorm(width)
         self.ffn = _after_convolution(ffn, width, convolution)
-        self.drop = nn.Dropout(dropout)
+        self.drop = Dropout(dropout)
 
-    def forward(self, x: Tensor, context: Context) -> Tensor:
+    def forward(self, x: Tensor, context: Context, wanted: Tensor | None = None) -> Tensor:
+        """With `wanted`, the feed-forward layer gets those tokens alone, and so does the output."""
         x = x + self.drop(self.mixer(self.mixer_norm(x), context))
+        x = x if wanted is None else x.index_select(0, wanted)
         output: Tensor = x + self.drop(self.ffn(self.ffn_norm(x), context))
         return output
 
@@ -28,7 +31,7 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, hidden: int, activation: nn.Module, dropout: float) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.Linear(width, hidden), activation, nn.Dropout(dropout), nn.Linear(hidden, width)
+            nn.Linear(width, hidden), activation, Dropout(dropout), nn.Linear(hidden, width)
         )
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
@@ -78,7 +81,8 @@ class PlainMixer(nn.Module):
         self.layer = layer
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return context.layout.join([self._mix(group) for group in context.layout.split(x)])
+        blocks = context.layout.blocks(x)
+        return blocks.join([self._mix(block) for block in blocks.split(x)])
 
     def _mix(self, x: Tensor) -> Tensor:
         mixed = self.layer(x)

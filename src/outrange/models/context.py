@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from outrange.models.batch import Layout
+from outrange.models.layout import Layout
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Context:
     positions: Tensor | None = None
     shared: dict[str, Tensor] = field(default_factory=dict)
     """What one layer leaves for later layers of the same pass."""
+    wanted: Tensor | None = None
+    """The only tokens whose logits are needed, for a model that `skips_unwanted`."""
     maps: list[Tensor] | None = None
     """If given, each attention layer adds its weights to it: examples × heads × time × time."""
 

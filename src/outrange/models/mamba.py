@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count
+from outrange.models import kernels
 from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.selective_scan import selective_scan
@@ -63,16 +64,12 @@ class MambaMixer(nn.Module):
         u = F.silu(self.convolution(u, context) + self.convolution_bias)
         low_rank, write, read = self.select(u).split(self.sizes, dim=-1)
         steps = F.softplus(self.step(low_rank).float())
-        y, state = selective_scan(
-            steps,
-            steps * u,
-            write,
-            read,
-            -self.log_rates.exp(),
-            context.layout,
-            context.state(self),
-        )
-        context.keep(self, state)
+        parts = steps, steps * u, write, read, -self.log_rates.exp()
+        if context.layout.offsets is not None and kernels.has_fla():
+            y = kernels.fused_scan(context.layout.offsets, *parts)
+        else:
+            y, state = selective_scan(*parts, context.layout, context.state(self))
+            context.keep(self, state)
         output: Tensor = self.output((y + self.skip * u) * F.silu(gate))
         return output
 
@@ -80,6 +77,7 @@ class MambaMixer(nn.Module):
 class Mamba(Stack[MambaOptions]):
     options_class = MambaOptions
     size_option = "inner_width"
+    wants_fla = True
 
     def __init__(self, options: MambaOptions, vocabulary: Vocabulary) -> None:
         super().__init__(options, vocabulary)

@@ -16,7 +16,8 @@ from outrange.core.examples import Vocabulary
 from outrange.core.options import Count, Natural, NotInRunName, Options, Share
 from outrange.models.attention import Attention, check_heads
 from outrange.models.base import TokenModel
-from outrange.models.batch import Layout, TokenBatch
+from outrange.models.batch import TokenBatch
+from outrange.models.layout import Layout
 from outrange.models.blocks import Block, FeedForward
 from outrange.models.chains import FLOOR, Chain, prune
 from outrange.models.context import Cache, Context

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
-from outrange.models.batch import Layout
+from outrange.models.layout import Layout, to_device
 
 
 class Positions(nn.Module):
@@ -15,7 +15,7 @@ class Positions(nn.Module):
         return x
 
     def rotation(self, positions: Tensor) -> Tensor | None:
-        """Unit complex numbers that turn each head's queries and keys, tokens × head width / 2."""
+        """What turns each head's queries and keys: tokens × head width / 2 × (cosine, sine)."""
         return None
 
     def place(self, layout: Layout, lengths: Tensor, start: int) -> Tensor:
@@ -42,7 +42,10 @@ class Learned(Positions):
             return positions
         # Every example starts at its own row, so that rows past the training lengths are trained.
         count = self.table.num_embeddings
-        offsets = (torch.rand(len(lengths), device=lengths.device) * (count - lengths + 1)).long()
+        draws = layout.draws
+        if draws is None:  # on the CPU, where those of batched runs are drawn too
+            draws = to_device(torch.rand(len(lengths)).numpy(), lengths.device)
+        offsets = (draws * (count - lengths + 1)).long()
         shifted = positions + layout.flatten(offsets[:, None].expand(layout.shape))
         return shifted.clamp(max=count - 1)  # padding can run off the end
 
@@ -75,7 +78,7 @@ class Rope(Positions):
 
     def rotation(self, positions: Tensor) -> Tensor:
         angles = _angles(positions, self.head_width)
-        return torch.complex(angles.cos(), angles.sin())
+        return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
 
 class Randomized(Positions):

@@ -14,10 +14,14 @@ from torch import Tensor, nn
 from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count
+from outrange.models import kernels
 from outrange.models.blocks import Block
 from outrange.models.context import Context
 from outrange.models.stack import Stack, StackOptions
 from outrange.models.wkv import wkv
+
+# A call of the recurrence takes about this many times the operations of one of attention.
+CALL_WEIGHT = 4
 
 
 class RwkvOptions(StackOptions):
@@ -104,10 +108,15 @@ class TimeMix(nn.Module):
         return output
 
     def _recur(self, context: Context, *parts: Tensor) -> Tensor:
-        r, log_w, k, v, kappa, a = (context.layout.restore(x).transpose(1, 2) for x in parts)
-        y, state = wkv(r, log_w, k, v, kappa, a, context.state(self))
-        context.keep(self, state)
-        return context.layout.flatten(y.transpose(1, 2))
+        if context.layout.offsets is not None and kernels.has_fla():
+            return kernels.fused_wkv(context.layout.offsets, *parts)
+        blocks, outputs = context.layout.blocks(parts[0].flatten(1), CALL_WEIGHT), []
+        for block in zip(*map(blocks.split, parts), strict=True):
+            r, log_w, k, v, kappa, a = (x.transpose(1, 2) for x in block)
+            y, state = wkv(r, log_w, k, v, kappa, a, context.state(self))
+            context.keep(self, state)
+            outputs.append(y.transpose(1, 2))
+        return blocks.join(outputs)
 
 
 class ChannelMix(nn.Module):
@@ -128,6 +137,7 @@ class ChannelMix(nn.Module):
 class Rwkv(Stack[RwkvOptions]):
     options_class = RwkvOptions
     size_option = "ffn_width"
+    wants_fla = True
 
     def __init__(self, options: RwkvOptions, vocabulary: Vocabulary) -> None:
         super().__init__(options, vocabulary)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from outrange.models.batch import Layout, to_device
+from outrange.models.layout import Layout, to_device
 
 
 def selective_scan(
@@ -38,8 +38,7 @@ def selective_scan(
 
 def _by_time(layout: Layout) -> tuple[np.typing.NDArray[np.int64], list[int]]:
     """The tokens in order of time, longest example first; and how many there are at each time."""
-    examples, lengths = np.array(layout.groups).T
-    lengths = lengths.repeat(examples)
+    lengths = layout.lengths
     longest_first = np.argsort(-lengths, kind="stable")
     time = np.arange(lengths.max())[:, None]
     running = time < lengths[longest_first]

@@ -11,9 +11,10 @@ from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count, Options
 from outrange.models.base import TokenModel
-from outrange.models.batch import Layout, TokenBatch
+from outrange.models.batch import TokenBatch
 from outrange.models.context import Cache, Context
 from outrange.models.embeddings import EmbeddingName, TokenEmbedding, identify
+from outrange.models.layout import Layout
 
 MAX_PARAMETERS = 2_000_000_000
 
@@ -49,6 +50,12 @@ class Stack(TokenModel[OptionsT]):
     train_defaults: ClassVar = {"steps": 3500, "batch_size": 64, "learning_rate": 2e-3}
     packs = True
     caches = True
+    skips_unwanted = False
+    """Its logits are those of `context.wanted` alone, if that is given."""
+    stacks = False
+    """Its step has shapes that compile, and runs of it can train as one: see stacking.py."""
+    wants_fla = False
+    """On a GPU, it has a kernel of fla-core to use."""
 
     def __init__(self, options: OptionsT, vocabulary: Vocabulary) -> None:
         super().__init__(options, vocabulary)
@@ -68,6 +75,14 @@ class Stack(TokenModel[OptionsT]):
         x = self.embed(batch.tokens, batch.answer_starts, batch.longest_prompt)
         layout = batch.layout
         return layout.restore(self.logits(layout.flatten(x), Context(layout), batch.lengths))
+
+    def flat_logits(
+        self, tokens: Tensor, lengths: Tensor, layout: Layout, wanted: Tensor | None = None
+    ) -> Tensor:
+        """`forward` at the run's tokens, or those wanted, unless it `reads_whole_prompt`."""
+        context = Context(layout, wanted=wanted if self.skips_unwanted else None)
+        logits = self.logits(self.embedding(layout.flatten(tokens)), context, lengths)
+        return logits if wanted is None or self.skips_unwanted else logits.index_select(0, wanted)
 
     def new_cache(self, length: int) -> Cache:
         return Cache(length)

@@ -10,7 +10,7 @@ from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import AddedLater
 from outrange.models.attention import Attention
-from outrange.models.attention_stack import AttentionStack, AttentionStackOptions
+from outrange.models.attention_stack import INSIDE_ATTENTION, AttentionStack, AttentionStackOptions
 from outrange.models.blocks import FeedForward
 from outrange.models.positions import Learned
 
@@ -55,6 +55,13 @@ class Transformer(AttentionStack[TransformerOptions]):
 
     def __init__(self, options: TransformerOptions, vocabulary: Vocabulary) -> None:
         super().__init__(options, vocabulary)
+        self.skips_unwanted = not options.short_convolution
+        self.stacks = (
+            options.mixer == "attention"
+            and (options.position == "rope" or options.position not in INSIDE_ATTENTION)
+            and not (options.short_convolution or options.prompt_convolution)
+            and not options.randomized_positions
+        )
         if options.style != "plain":
             self._start_small()
         if options.tied_head:

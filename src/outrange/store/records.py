@@ -62,6 +62,11 @@ class CodePath(Part):
     device: str
     precision: str
     threads: int
+    tuned: bool = True
+    """False on the plain path: padded batches, and no GPU kernels but torch's own choice."""
+    compiled: bool = False
+    batched: bool = False
+    """It was trained in one computation with other runs, so it repeats only up to rounding."""
 
 
 class Environment(Record):

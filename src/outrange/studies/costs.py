@@ -7,7 +7,7 @@ from statistics import fmean
 
 from outrange.core.examples import Example
 from outrange.engine.hardware import choose_code_path, running_on
-from outrange.engine.loop import make_optimizer, take_step
+from outrange.engine.steps import make_optimizer, take_step
 from outrange.engine.objectives import make_objective
 from outrange.studies.setups import Setup
 

@@ -1,0 +1,1 @@
+"""Our speed beside that of the code that people would otherwise run."""
