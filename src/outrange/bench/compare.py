@@ -15,7 +15,7 @@ from torch import nn
 from outrange.bench import baselines
 from outrange.bench.cases import CASES, Case
 from outrange.bench.timing import Spread, Work, matrix_rate, seconds_of
-from outrange.core.errors import InputError, MissingExtraError, unknown
+from outrange.core.errors import InputError, unknown
 from outrange.engine.data import training_examples
 from outrange.engine.decoding import generate
 from outrange.engine.hardware import autocast, choose_device, describe_environment, running_on
@@ -76,7 +76,7 @@ def benchmark(
         try:
             with running_on(objective.path):
                 comparisons.append(_compare(name, objective, repeats, reporter.note))
-        except MissingExtraError as error:
+        except InputError as error:  # its baseline is not installed
             skipped[name] = str(error)
     machine = describe_environment(objective.path)
     threads = objective.path.threads

@@ -13,6 +13,7 @@ from outrange.core.examples import Example
 from outrange.engine.passes import plan_passes
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
+from outrange.models.context import Cache
 
 # A cached step computes one token per example, so a pass can hold far more than in training.
 MAX_CACHED_TOKENS = 65_536
@@ -46,18 +47,26 @@ def generate(
 def _decode(
     model: TokenModel[Any], examples: Sequence[Example], device: torch.device, end: int | None
 ) -> list[NDArray[np.int64]]:
-    """All examples step together; one that is still in its prompt keeps the prompt's token."""
+    """All examples step together; one that is still in its prompt keeps the prompt's token.
+
+    They come longest first, so those that have reached their length fall off the end.
+    """
     batch, _ = TokenBatch.collate(examples, device)
     tokens = torch.nn.functional.pad(batch.tokens, (0, 1))
     cache = model.new_cache(tokens.shape[1]) if model.caches else None
     fed, done = 0, torch.zeros_like(batch.lengths, dtype=torch.bool)
+    lengths = np.array([example.length for example in examples])
     for time in range(min(len(example.prompt) for example in examples), tokens.shape[1]):
+        live = len(examples)
+        if isinstance(cache, Cache):
+            live = int((lengths > time).sum())
+            cache.keep_first(live)
         if model.caches:
-            logits, fed = model.extend(tokens[:, fed:time], cache), time
+            logits, fed = model.extend(tokens[:live, fed:time], cache), time
         else:
             logits = model(replace(batch, tokens=tokens[:, :-1]))[:, time - 1]
         answering = time >= batch.answer_starts
-        tokens[:, time] = torch.where(answering, logits.argmax(-1), tokens[:, time])
+        tokens[:live, time] = torch.where(answering[:live], logits.argmax(-1), tokens[:live, time])
         if end is not None:
             done |= (answering & (tokens[:, time] == end)) | (time >= batch.lengths)
             if time % STEPS_BETWEEN_CHECKS == 0 and done.all():

@@ -25,6 +25,10 @@ class Cache:
         kept[..., self.filled :, :] = new
         return kept
 
+    def keep_first(self, examples: int) -> None:
+        """Let go of the later examples. Everything stored has the examples first."""
+        self.stored = {key: kept[:examples] for key, kept in self.stored.items()}
+
 
 @dataclass(frozen=True)
 class Context:

@@ -46,7 +46,8 @@ class Lstm(Stack[LstmOptions]):
         state = context.state(self)
         inputs = context.layout.restore(x).float()
         with torch.autocast("cpu", enabled=False):  # many CPUs have no LSTM kernel for bf16
-            y, last = self.lstm(inputs, None if state is None else state.unbind())
-        context.keep(self, torch.stack(last))
+            start = None if state is None else state.movedim(0, 2).contiguous().unbind()
+            y, last = self.lstm(inputs, start)
+        context.keep(self, torch.stack(last).movedim(2, 0))
         logits: Tensor = self.head(context.layout.flatten(y))
         return logits

@@ -102,12 +102,12 @@ class TimeMix(nn.Module):
         r, log_w, k, v, kappa, a = (
             part.unflatten(-1, (self.heads, -1)) for part in (r, log_w, k, v, kappa, a)
         )  # tokens × heads × head width
-        y = self._recur(context, r, log_w, k, v, F.normalize(kappa, dim=-1), a)
+        y = self.recur(context, r, log_w, k, v, F.normalize(kappa, dim=-1), a)
         direct = (r * k * self.bonus).sum(-1, keepdim=True) * v
         output: Tensor = self.output((self.norm(y.flatten(1)) + direct.flatten(1)) * self.gate(xg))
         return output
 
-    def _recur(self, context: Context, *parts: Tensor) -> Tensor:
+    def recur(self, context: Context, *parts: Tensor) -> Tensor:
         if context.layout.offsets is not None and kernels.has_fla():
             return kernels.fused_wkv(context.layout.offsets, *parts)
         blocks, outputs = context.layout.blocks(parts[0].flatten(1), CALL_WEIGHT), []

@@ -92,9 +92,11 @@ class Stack(TokenModel[OptionsT]):
         lengths = torch.full((examples,), new, device=tokens.device)
         x = self.embedding(tokens) if cache.filled else self.embed(tokens, lengths, new)
         layout = Layout.rectangle(examples, new)
-        logits = self.logits(layout.flatten(x), Context(layout, cache=cache), lengths)
+        wanted = lengths.cumsum(0) - 1 if new > 1 and self.skips_unwanted else None
+        context = Context(layout, cache=cache, wanted=wanted)
+        logits = self.logits(layout.flatten(x), context, lengths)
         cache.filled += new
-        return layout.restore(logits)[:, -1]
+        return logits.unflatten(0, (examples, -1))[:, -1]
 
     @property
     def checkpoints(self) -> list[str]:
