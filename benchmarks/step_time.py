@@ -9,9 +9,9 @@ from statistics import median
 
 import outrange
 from outrange.engine.hardware import choose_code_path, choose_device, cpu_has_bf16
-from outrange.engine.steps import make_optimizer, take_step
 from outrange.engine.objectives import make_objective
 from outrange.engine.settings import TrainSettings
+from outrange.engine.steps import make_optimizer, take_step
 from outrange.studies.setups import Component, Setup
 
 BATCH, STEPS = 32, 7

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import torch
 
+from outrange.engine.loop import train_together
 from outrange.engine.objectives import make_objective
 from outrange.engine.settings import TrainSettings
+from outrange.engine.trainee import Trainee
 from outrange.store.records import CodePath
 from outrange.studies.setups import Component, Setup
 
@@ -99,6 +101,11 @@ def shaken(model):
 
 def objective_of(setup, seed=0, path=CPU):
     return make_objective(setup.new_model(seed), setup.task, setup.train, path)
+
+
+def train(objective, seed, checkpoint, watched, curve_points, on_step):
+    trainee = Trainee(objective, seed, checkpoint, watched, curve_points, on_step)
+    return next(train_together([trainee], print)).history
 
 
 def command(*arguments):

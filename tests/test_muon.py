@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import objective_of, small_setup
-from outrange.engine.loop import train
+from helpers import objective_of, small_setup, train
 from outrange.engine.optimizers import new_optimizer, orthogonalize
 from outrange.engine.settings import TrainSettings
 

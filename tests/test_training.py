@@ -5,13 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import CPU, objective_of, small_setup
+from helpers import CPU, objective_of, small_setup, train
 from outrange import TokenBatch
 from outrange.engine import hardware
-from outrange.engine.loop import train
-from outrange.engine.steps import accumulate_gradients
 from outrange.engine.passes import plan_passes
 from outrange.engine.settings import TrainSettings
+from outrange.engine.steps import accumulate_gradients
 
 
 def trained(tmp_path, watched=(), on_step=lambda history: None, options=None, **settings):

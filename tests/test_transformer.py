@@ -5,9 +5,9 @@ from torch import nn
 
 from outrange.models import positions
 from outrange.models.attention import Attention
-from outrange.models.layout import Layout
 from outrange.models.blocks import Block, CausalConvolution, FeedForward
 from outrange.models.context import Context
+from outrange.models.layout import Layout
 
 
 def turn_by_hand(vector, t, pairs):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,7 +15,6 @@ from outrange.core.errors import import_extra
 from outrange.core.examples import Example
 from outrange.engine.hardware import autocast
 from outrange.engine.settings import TrainSettings
-
 from outrange.models.context import Context
 from outrange.models.layout import Layout
 from outrange.models.positions import InputRotary
@@ -33,7 +33,7 @@ def plain_loop(
 
     def step() -> float:
         batch = list(islice(examples, settings.batch_size))
-        rows = [torch.tensor([*example.prompt, *example.answer]) for example in batch]
+        rows = [torch.tensor(np.r_[example.prompt, example.answer]).long() for example in batch]
         labels = pad_sequence(rows, True, IGNORED)
         if settings.loss_on == "answer":
             for row, example in zip(labels, batch, strict=True):
@@ -115,7 +115,7 @@ def generating(network: Opt, examples: Sequence[Example], size: int, path: CodeP
     def decode() -> None:
         for at in range(0, len(examples), size):
             batch = examples[at : at + size]
-            rows = [torch.tensor(example.prompt) for example in batch]
+            rows = [torch.tensor(example.prompt).long() for example in batch]
             prompts = pad_sequence(rows, True, -1, "left").to(path.device)
             with autocast(path):
                 model.generate(

@@ -35,13 +35,22 @@ class Case:
 _COPER: tuple[str, Values] = ("coper", {})
 _COPY = ("copy", {"train_lengths": [21, 30], "test_lengths": [[91, 100]]})
 _PAPER = {
-    **{"width": 896, "heads": 8, "ffn_width": 896, "dropout": 0.1, "final_norm": False},
-    **{"activation": "relu", "position": "input-rotary", "embedding": "frozen-random"},
+    "width": 896,
+    "heads": 8,
+    "ffn_width": 896,
+    "dropout": 0.1,
+    "final_norm": False,
+    "activation": "relu",
+    "position": "input-rotary",
+    "embedding": "frozen-random",
 }
 _SMALL_OPT = {"style": "opt", "ffn_width": 128, "max_positions": 512}
 _THESIS = {**_SMALL_OPT, "layers": 6, "heads": 8, "width": 512, "ffn_width": 3072, "dropout": 0.1}
 _QUICKSTART = {
-    **{"cycles": 1, "train_range": [3, 5], "whole_range": [2, 6], "hollow": [[4, 4]]},
+    "cycles": 1,
+    "train_range": [3, 5],
+    "whole_range": [2, 6],
+    "hollow": [[4, 4]],
     "train_examples": "fresh",
 }
 

@@ -66,7 +66,9 @@ def _upload(
     # The numbers that each run would draw first, were it trained alone.
     noise = torch.Generator()
     draws = [
-        torch.rand(settings.batch_size, generator=noise.manual_seed(derive_seed(t.seed, "noise", s)))
+        torch.rand(
+            settings.batch_size, generator=noise.manual_seed(derive_seed(t.seed, "noise", s))
+        )
         for s in steps
         for t in trainees
     ]

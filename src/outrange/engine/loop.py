@@ -1,16 +1,12 @@
 """The one training loop, for one run or for several of the same shape."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import Protocol
 
 from torch import Tensor
 
-from outrange.core.examples import Example
-from outrange.engine.checkpoints import History
-from outrange.engine.objectives import Objective
 from outrange.engine.stacked_steps import StackedSteps
 from outrange.engine.steps import seed_step, take_step
 from outrange.engine.trainee import Trainee
@@ -44,19 +40,6 @@ def new_steps(trainees: Sequence[Trainee], notify: Notify) -> Steps:
     if len(trainees) > 1 or trainees[0].objective.path.compiled:
         return StackedSteps(trainees, notify)
     return SingleSteps(trainees[0])
-
-
-def train(
-    objective: Objective,
-    seed: int,
-    checkpoint: Path,
-    watched: Mapping[str, Sequence[Example]],
-    curve_points: int,
-    on_step: Callable[[History], None],
-) -> History:
-    """Train to the last step, or until `val` is solved or the loss is not finite."""
-    trainee = Trainee(objective, seed, checkpoint, watched, curve_points, on_step)
-    return next(train_together([trainee], lambda text: None)).history
 
 
 def train_together(trainees: Sequence[Trainee], notify: Notify) -> Iterator[Trainee]:

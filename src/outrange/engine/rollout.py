@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from outrange.models.layout import to_device
 from outrange.models.forecaster import Forecaster, ForecasterOptions, WindowBatch
+from outrange.models.layout import to_device
 from outrange.tasks.windows import Floats, Frame
 
 # Forecasts stop growing this many times short of overflow, so a further step stays finite.

@@ -23,7 +23,13 @@ Losses = Callable[[FedStep], Tensor]
 
 def compile_losses(losses: Losses) -> Losses:
     torch.compiler.reset()  # earlier runs' shapes count against a limit on recompiling
-    return torch.compile(losses, mode="reduce-overhead", fullgraph=True)  # with CUDA graphs
+    compiled = torch.compile(losses, mode="reduce-overhead", fullgraph=True)  # with CUDA graphs
+
+    def next_losses(fed: FedStep) -> Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        return compiled(fed)
+
+    return next_losses
 
 
 class StackedSteps:
@@ -55,7 +61,6 @@ class StackedSteps:
         self.optimizer.zero_grad()
         if self.compiled:
             try:
-                torch.compiler.cudagraph_mark_step_begin()
                 return _backward(self.compiled(fed))
             except torch.OutOfMemoryError:
                 raise

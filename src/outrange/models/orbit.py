@@ -17,10 +17,10 @@ from outrange.core.options import Count, Natural, NotInRunName, Options, Share
 from outrange.models.attention import Attention, check_heads
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
-from outrange.models.layout import Layout
 from outrange.models.blocks import Block, FeedForward
 from outrange.models.chains import FLOOR, Chain, prune
 from outrange.models.context import Cache, Context
+from outrange.models.layout import Layout
 from outrange.models.positions import Rope
 from outrange.models.prompt import PromptConvolution
 

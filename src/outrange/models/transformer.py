@@ -49,6 +49,13 @@ class TransformerOptions(AttentionStackOptions):
             )
         return self
 
+    @property
+    def stacks(self) -> bool:
+        """Whether all weights are in linear layers, norms and tables, with plain attention."""
+        plain = self.position == "rope" or self.position not in INSIDE_ATTENTION
+        extras = self.short_convolution or self.prompt_convolution or self.randomized_positions
+        return self.mixer == "attention" and plain and not extras
+
 
 class Transformer(AttentionStack[TransformerOptions]):
     options_class = TransformerOptions
@@ -56,12 +63,7 @@ class Transformer(AttentionStack[TransformerOptions]):
     def __init__(self, options: TransformerOptions, vocabulary: Vocabulary) -> None:
         super().__init__(options, vocabulary)
         self.skips_unwanted = not options.short_convolution
-        self.stacks = (
-            options.mixer == "attention"
-            and (options.position == "rope" or options.position not in INSIDE_ATTENTION)
-            and not (options.short_convolution or options.prompt_convolution)
-            and not options.randomized_positions
-        )
+        self.stacks = options.stacks
         if options.style != "plain":
             self._start_small()
         if options.tied_head:

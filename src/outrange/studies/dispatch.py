@@ -1,12 +1,12 @@
 """Hands out jobs until every run is finished or has failed."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from outrange.core.errors import InputError, import_extra
-from outrange.studies.jobs import Finisher, Job, fail, finish_job, holding, make_jobs
+from outrange.studies.jobs import Finisher, Job, fail, finish_job, holding
 from outrange.studies.outcomes import Outcome
 from outrange.studies.progress import Reporter
 from outrange.studies.runs import Run
@@ -14,6 +14,7 @@ from outrange.studies.workers.local import local_workers
 from outrange.studies.workers.parcels import Packer
 
 SECONDS_BETWEEN_LOOKS = 0.2
+MakeJobs = Callable[[Sequence[Run]], list[Job]]
 
 
 def check_workers(workers: int | None, scheduler: str | None) -> None:
@@ -44,7 +45,9 @@ def open_finisher(
     return nullcontext(finish_here)
 
 
-def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> None:
+def finish_all(
+    runs: Sequence[Run], make_jobs: MakeJobs, finisher: Finisher, reporter: Reporter
+) -> None:
     """Jobs that another process holds are left for last, so two commands share a study."""
     # Where groups share a run, `predict` gets the first one's options.
     for run in {run.folder: run for run in reversed(runs)}.values():
@@ -63,7 +66,7 @@ def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> N
                 again += [[run] for run in job]  # alone, only the one at fault fails
             elif outcome.death:
                 _fail_dead(job[0], outcome.death, reporter)
-        jobs = again or _take_freed(held, reporter)
+        jobs = again or _take_freed(held, make_jobs, reporter)
 
 
 def _fail_dead(run: Run, cause: str, reporter: Reporter) -> None:
@@ -72,7 +75,7 @@ def _fail_dead(run: Run, cause: str, reporter: Reporter) -> None:
             fail(run, cause, "", reporter)
 
 
-def _take_freed(held: list[Job], reporter: Reporter) -> list[Job]:
+def _take_freed(held: list[Job], make_jobs: MakeJobs, reporter: Reporter) -> list[Job]:
     """Waits until some are free, and moves what is left of those out of `held`."""
     said = False
     while held:

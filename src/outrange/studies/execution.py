@@ -1,6 +1,7 @@
 """Runs a study: trials, then every seed, then the report."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from outrange.store.files import remove_partial_files
 from outrange.store.folders import RunFolder, StudyFolder
 from outrange.store.records import GroupEntry, RunEntry, StudyRecord, TaskEntry, TrialEntry
 from outrange.store.repairs import repair_run, repair_study
+from outrange.studies.batches import into_batches
 from outrange.studies.dispatch import check_workers, finish_all, open_finisher
 from outrange.studies.groups import TUNING_SEED, Group
 from outrange.studies.plan import CheckedStudy, check_study
@@ -72,19 +74,22 @@ def run_study(
     _read_checkpoints(checked, folder)
     setups, named = [t.setup for group in groups for t in group.trials], device.lower() != "auto"
     packer = Packer(setups, device if scheduler else checked.device, named)
+    make_jobs = partial(into_batches, device=packer.device, takers=workers or 1)
     with open_finisher(workers, scheduler, folder.path, packer, reporter) as finisher:
         if trials:
             folder.save(_record(checked, folder))  # so that `outrange report` works meanwhile
             own = share.of(trials)
-            finish_all(own, finisher, reporter)
+            finish_all(own, make_jobs, finisher, reporter)
             # Its seeds need their groups' winners, and the other shards may not have started.
             mine = share.of([group for group in groups for _ in seeds])
             needed = {folder.run(trial.run_name) for group in mine for trial in group.competing}
             needed -= {run.folder for run in own}
-            finish_all([run for run in trials if run.folder in needed], finisher, reporter)
+            finish_all(
+                [run for run in trials if run.folder in needed], make_jobs, finisher, reporter
+            )
         runs = seed_runs()
         folder.save(_record(checked, folder))
-        finish_all(share.of(runs), finisher, reporter)
+        finish_all(share.of(runs), make_jobs, finisher, reporter)
     reporter.note("building the report")
     with folder.locked():  # one at a time, so that the last report has every command's runs
         remove_partial_files(folder.path, folder.path / "figures", older_than=STALE_SECONDS)

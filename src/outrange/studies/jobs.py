@@ -11,6 +11,7 @@ from filelock import Timeout
 from outrange.core.sources import describe_fault
 from outrange.store.files import DiskFullError
 from outrange.store.records import Failure
+from outrange.studies.batches import fit_together
 from outrange.studies.outcomes import LESS_MEMORY, Outcome
 from outrange.studies.progress import Reporter
 from outrange.studies.runs import Run
@@ -20,17 +21,21 @@ Finisher = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]
 """Calls `finish_job` on each job, somewhere, and gives them back as they end."""
 
 
-def make_jobs(runs: Sequence[Run]) -> list[Job]:
-    return [[run] for run in runs]
-
-
 def finish_job(job: Job, device: str, device_is_named: bool, reporter: Reporter) -> Outcome:
     """Each run ends finished or with a stored failure. Only a full disk is raised."""
     with holding(job) as free:
         if not free:
             return Outcome(held=True)
+        try:
+            fit_together(job, device, device_is_named, reporter)
+        except DiskFullError:
+            raise
+        except Exception as error:  # alone, only the run at fault fails
+            reporter.note(f"{job[0].label}: its batch goes on one by one: {describe_fault(error)}")
         for run in job:
-            if not run.is_done():
+            if run.is_done():
+                run.folder.clear_failure()
+            else:
                 with storing_failure([run], reporter):
                     run.finish(device, device_is_named, reporter)
     return Outcome()

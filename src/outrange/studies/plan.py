@@ -11,11 +11,11 @@ from outrange.core.sources import faults_as_input_errors
 from outrange.engine.checks import check_network
 from outrange.engine.hardware import choose_device, running_on
 from outrange.engine.objectives import make_objective
-from outrange.models.base import count_parameters
+from outrange.models.base import Model, count_parameters
 from outrange.scoring.verdicts import Thresholds
 from outrange.store.folders import StudyFolder
 from outrange.store.records import CodePath
-from outrange.studies.costs import training_seconds
+from outrange.studies.costs import Costs
 from outrange.studies.groups import Group, expand
 from outrange.studies.published import PublishedTable, check_published, parse_published
 from outrange.studies.setups import Setup
@@ -31,6 +31,8 @@ class CheckedStudy:
     device: str
     checkpoints: dict[str, list[str]]
     """What each trial's model reads before training, by the trial's run name."""
+    parameters: dict[str, int]
+    """By the name of each network."""
 
 
 def check_study(
@@ -42,21 +44,23 @@ def check_study(
             thresholds = Thresholds.parse(file.study.verdict)
         published, groups = parse_published(file.study.published), expand(file.study, file.base)
         needs: dict[str, list[str]] = {}
+        checked: dict[str, Model[Any]] = {}
         for group in groups:
             for trial in group.trials:
                 with located(group.label), faults_as_input_errors():
-                    needs[trial.run_name] = _check_setup(trial.setup, group)
+                    needs[trial.run_name] = _check_setup(trial.setup, group, checked)
         # An override can take away the task that a table names, and the table then goes with it.
         kept = [t for t in published if not overrides or any(map(t.is_for, groups))]
         with faults_as_input_errors():
             check_published(kept, groups)
-    return CheckedStudy(file.study, thresholds, published, groups, device, needs)
+    sizes = {network: count_parameters(model) for network, model in checked.items()}
+    return CheckedStudy(file.study, thresholds, published, groups, device, needs, sizes)
 
 
-def _check_setup(setup: Setup, group: Group) -> list[str]:
-    """Gives the checkpoints that its model needs."""
-    task, splits = setup.task, group.eval.counts(setup.task)
-    model = setup.new_model(0)
+def _check_setup(setup: Setup, group: Group, checked: dict[str, Model[Any]]) -> list[str]:
+    """Gives the checkpoints that its model needs. A network is built and checked only once."""
+    task, splits, network = setup.task, group.eval.counts(setup.task), setup.network_name
+    model = checked[network] if network in checked else setup.new_model(0)
     if model.objective not in (None, task.objective):
         raise InputError(
             f"the model is for {model.objective} tasks, and this is a {task.objective} task. "
@@ -65,10 +69,11 @@ def _check_setup(setup: Setup, group: Group) -> list[str]:
     for split in ["train", *splits]:
         with located(f"split {split!r}"):
             model.check_length(task.longest(split))
-    if setup.train:
+    if setup.train and network not in checked:
         path = CodePath(device="cpu", precision="fp32", threads=1)
         with running_on(path):
             check_network(make_objective(model, task, setup.train, path))
+    checked[network] = model.to("meta")  # its weights are not needed again
     return model.checkpoints
 
 
@@ -111,19 +116,22 @@ def plan_study(
     if folder:
         folder.check_usable()
     checked = check_study(study, size, overrides, device)
-    groups = [_plan_group(group, checked, folder) for group in checked.groups]
+    costs = Costs(checked.device)
+    groups = [_plan_group(group, checked, folder, costs) for group in checked.groups]
     needed = sorted({name for names in checked.checkpoints.values() for name in names})
     return Plan(checked.study.name, checked.device, checked.study.seeds, groups, needed)
 
 
-def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None) -> PlannedGroup:
+def _plan_group(
+    group: Group, checked: CheckedStudy, folder: StudyFolder | None, costs: Costs
+) -> PlannedGroup:
     winner = group.setup(folder)
     runs = {trial.run_name: trial.setup for trial in group.competing}
     runs |= {winner.run_name(seed): winner for seed in checked.study.seeds}
     left = [s for name, s in runs.items() if s.train and not (folder and folder.run(name).fit())]
     with located(group.label), faults_as_input_errors():
         seconds = sum(
-            left.count(trial.setup) * training_seconds(trial.setup, checked.device)
+            left.count(trial.setup) * costs.training_seconds(trial.setup)
             for trial in group.trials
             if trial.setup in left
         )
@@ -134,7 +142,7 @@ def _plan_group(group: Group, checked: CheckedStudy, folder: StudyFolder | None)
         splits=group.eval.counts(winner.task),
         runs=len(runs),
         to_train=len(left),
-        parameters=count_parameters(winner.new_model(0)),
+        parameters=checked.parameters[winner.network_name],
         steps=steps,
         examples=steps * batch_size,
         seconds=seconds,

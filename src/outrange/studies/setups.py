@@ -116,6 +116,13 @@ class Setup:
             "engine": settings.REVISION,
         }
 
+    @cached_property
+    def network_name(self) -> str:
+        """The same for setups whose models differ at most in the symbols that tokens stand for."""
+        model, task = self.model_part, self.task
+        kind = [self.task_part.name, len(task.vocabulary), self.train and self.train.loss_on]
+        return fingerprint([model.identity(model.options.naming_values()), kind])
+
     def run_name(self, seed: int) -> str:
         return fingerprint({**self.identity, "seed": seed})
 

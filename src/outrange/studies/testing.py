@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Annotated, Any
 
 import pandas as pd
+import torch
 from pydantic import Field
 
 from outrange.core.errors import InputError, located
@@ -15,10 +16,11 @@ from outrange.core.examples import Example, Prediction
 from outrange.core.options import Count, Options
 from outrange.engine.data import examples_trained_on
 from outrange.engine.forecasting import Forecast
+from outrange.engine.objectives import make_objective
 from outrange.models.base import Model, Predictor
 from outrange.scoring.splits import average, cause_shares, rows_by_family, score_all
 from outrange.store.folders import fingerprint
-from outrange.store.records import FamilyRecord, SplitRecord
+from outrange.store.records import CodePath, FamilyRecord, SplitRecord
 from outrange.studies.setups import Setup
 from outrange.tasks.base import BLOCK, Task
 
@@ -106,6 +108,17 @@ def measure_exposure(
             if len(ids) < len(symbols):
                 ids.update(example.prompt.tolist(), example.answer.tolist())
     return Exposure(found, {symbols[i] for i in ids} or None)
+
+
+def predict_examples(
+    setup: Setup, model: Model[Any], path: CodePath, examples: Sequence[Example], generate: bool
+) -> list[Prediction]:
+    model.eval()
+    with torch.no_grad():
+        if isinstance(model, Predictor):
+            return model.predict(examples)
+        assert setup.train is not None
+        return make_objective(model, setup.task, setup.train, path).predict(examples, generate)
 
 
 def score_split(

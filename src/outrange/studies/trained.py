@@ -8,8 +8,8 @@ from outrange.core.errors import InputError, located
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.hardware import choose_code_path, choose_device
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.studies.runs import predict_examples
 from outrange.studies.setups import Setup
+from outrange.studies.testing import predict_examples
 
 RUNS_LISTED = 20
 
