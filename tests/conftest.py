@@ -13,6 +13,12 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """Otherwise a test's random numbers would depend on which tests ran before it."""
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def outside_data():
     if "OUTRANGE_DATA" not in os.environ:

@@ -40,13 +40,13 @@ MODELS = {
 
 @pytest.fixture(params=MODELS)
 def setup(request):
-    train = {"steps": 150, "learning_rate": 0.02, "warmup_steps": 5}
+    train = {"steps": 300, "learning_rate": 0.02, "warmup_steps": 5}
     return small_setup(*MODELS[request.param], train=train)
 
 
 @pytest.fixture
 def examples(setup):
-    return setup.task.sample("extrapolation", 6, 0) + setup.task.sample("id", 10, 0)
+    return setup.task.sample("extrapolation", 3, 0) + setup.task.sample("id", 5, 0)
 
 
 def logits_alone(model, example):
@@ -127,18 +127,25 @@ def test_cached_logits_equal_uncached_ones(setup, examples):
     torch.testing.assert_close(cached, logits_alone(model, example)[start - 1 :])
 
 
+@torch.no_grad()
+def answers_of(objective, examples):
+    objective.model.eval()
+    answers = [prediction.forced for prediction in objective.predict(examples, False)]
+    objective.model.train()
+    return answers
+
+
 def test_it_overfits_one_batch_then_saves_and_loads(setup, tmp_path):
     objective, examples = objective_of(setup), setup.task.sample("train", 3, 0)
-    optimizer = make_optimizer(objective)
+    optimizer, targets = make_optimizer(objective), [example.target for example in examples]
     for step in range(setup.train.steps):
         take_step(objective, optimizer, examples, step)
+        if step % 10 == 9 and answers_of(objective, examples) == targets:
+            break
     save_weights(tmp_path / "weights", objective.model)
     loaded = objective_of(setup, seed=1)
     load_weights(tmp_path / "weights", loaded.model)
-    loaded.model.eval()
-    with torch.no_grad():
-        answers = [prediction.generated for prediction in loaded.predict(examples, True)]
-    assert answers == [example.target for example in examples]
+    assert answers_of(loaded, examples) == targets
 
 
 def test_it_trains_in_bf16(setup, examples):

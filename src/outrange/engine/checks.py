@@ -52,7 +52,7 @@ def check_network(objective: Objective) -> None:
 def shake(model: Model[Any]) -> None:
     noise = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
-        parameter += SHAKE * torch.randn(parameter.shape, generator=noise).to(parameter.device)
+        parameter.add_(SHAKE * torch.randn(parameter.shape, generator=noise).to(parameter.device))
 
 
 def _check_mixers_learn(model: Model[Any]) -> None:

@@ -145,7 +145,7 @@ class NextToken(Objective):
             targets, weights = targets[wanted], weights[wanted]
         with autocast(self.path):
             logits = model.flat_logits(batch.tokens, batch.lengths, layout, wanted)
-        return (F.cross_entropy(logits.float(), targets, reduction="none") * weights).sum()
+        return torch.dot(F.cross_entropy(logits.float(), targets, reduction="none"), weights)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         flat = F.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")

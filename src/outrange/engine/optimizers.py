@@ -57,7 +57,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     rows, columns = matrices.shape[-2:]
     if rows > columns:
         return orthogonalize(matrices.mT).mT
-    x = matrices.reshape(-1, rows, columns)
+    x: Tensor = matrices.reshape(-1, rows, columns)
     x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     for _ in range(5):
         gram = x @ x.mT

@@ -96,7 +96,7 @@ class Stack(TokenModel[OptionsT]):
         context = Context(layout, cache=cache, wanted=wanted)
         logits = self.logits(layout.flatten(x), context, lengths)
         cache.filled += new
-        return logits.unflatten(0, (examples, -1))[:, -1]
+        return logits.view(examples, -1, logits.shape[1])[:, -1]
 
     @property
     def checkpoints(self) -> list[str]:
