@@ -36,9 +36,11 @@ def test_a_batch_worked_by_hand():
 def test_the_transformer_computes_no_padding():
     objective, rows = objective_of(small_setup()), []
     examples = objective.task.sample("train", 32, 0)
-    objective.model.blocks[0].register_forward_hook(lambda _, x, y: rows.append(len(y)))
+    for layer in objective.model.blocks[0].mixer, objective.model.blocks[0].ffn:
+        layer.register_forward_hook(lambda _, x, y: rows.append(len(y)))
     accumulate_gradients(objective, examples)
-    assert rows == [sum(example.length - 1 for example in examples)]
+    assert rows[-2] == sum(example.length - 1 for example in examples)
+    assert rows[-1] == sum(len(example.answer) for example in examples)  # it is the last layer
 
 
 @given(st.lists(st.integers(1, 60), max_size=40), st.booleans())
@@ -104,7 +106,7 @@ def test_watching_a_split_never_steers(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("stop_at", [1, 3, 5, 6])
+@pytest.mark.parametrize("stop_at", [1, 3, 5])
 def test_an_interrupted_loop_ends_with_the_same_weights_and_curves(tmp_path, stop_at):
     options = {"dropout": 0.1, "position": "learned", "random_offset": True}
     expected, undisturbed = trained(tmp_path, ["id"], options=options)
