@@ -64,7 +64,7 @@ def cheapen(patch):
     for module in "tasks.base", "engine.data":
         patch.setattr(f"outrange.{module}.BLOCK", 16)
     patch.setattr("outrange.engine.data.VALIDATION_EXAMPLES", 16)
-    patch.setattr("outrange.studies.runs.CURVE_EXAMPLES", 4)
+    patch.setattr("outrange.studies.fitting.CURVE_EXAMPLES", 4)
     for check in "plan.check_network", "runs.check_causal":
         patch.setattr(f"outrange.studies.{check}", lambda *arguments: None)
     for drawing in "draw_task", "draw_overview":

@@ -15,7 +15,7 @@ def few_examples():
             "tasks.base.BLOCK",
             "engine.data.BLOCK",
             "engine.data.VALIDATION_EXAMPLES",
-            "studies.runs.CURVE_EXAMPLES",
+            "studies.fitting.CURVE_EXAMPLES",
         ):
             patch.setattr(f"outrange.{name}", 64)
         yield

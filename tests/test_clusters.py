@@ -32,7 +32,7 @@ from commands import (
 
 import outrange
 from helpers import weights_of
-from outrange.studies import dispatch
+from outrange.studies import execution
 from outrange.studies.shards import Shard
 from outrange.studies.workers import cluster, cluster_task, local
 
@@ -167,7 +167,7 @@ def test_a_dead_worker_is_replaced(tmp_path):
 
 
 def one_job_for_all():
-    dispatch.make_jobs = lambda runs: [list(runs)] if runs else []
+    execution.into_batches = lambda runs, device, takers: [list(runs)] if runs else []
 
 
 def test_of_a_job_that_kills_its_worker_only_the_run_at_fault_fails(tmp_path):

@@ -99,6 +99,7 @@ def test_a_step_is_split_to_fit_the_memory_budget(monkeypatch):
     examples = setup.task.sample("train", 32, 0)
     whole = loss_and_gradient(setup, CPU, examples)
     monkeypatch.setattr(memory, "CPU_BUDGET", 500_000)
+    monkeypatch.setattr(memory, "SMALL_MODEL", 0)
     objective = objective_of(setup)
     passes = objective.passes(examples)
     assert len(passes) > 2

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from outrange.bench.compare import Benchmark as Benchmark
+    from outrange.bench.compare import benchmark as benchmark
     from outrange.core.errors import InputError as InputError
     from outrange.core.examples import Example as Example
     from outrange.core.examples import Prediction as Prediction
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from outrange.rasp.parser import parse_program as parse_program
     from outrange.report.build import Report as Report
     from outrange.report.build import build_report as build_report
+    from outrange.report.latex import latex_table as latex_table
+    from outrange.report.tidy import results_frame as results_frame
     from outrange.scoring.external import ScoredFile as ScoredFile
     from outrange.scoring.external import score as score
     from outrange.scoring.verdicts import Thresholds as Thresholds
@@ -58,6 +62,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "bench.compare": ("Benchmark", "benchmark"),
     "core.errors": ("InputError",),
     "core.examples": ("Example", "Prediction", "Vocabulary"),
     "core.options": ("Options",),
@@ -74,6 +79,8 @@ _EXPORTS = {
     "rasp.language": ("Program",),
     "rasp.parser": ("parse_program",),
     "report.build": ("Report", "build_report"),
+    "report.latex": ("latex_table",),
+    "report.tidy": ("results_frame",),
     "scoring.external": ("ScoredFile", "score"),
     "scoring.verdicts": ("Thresholds",),
     "studies.catalog": ("Listed", "catalog", "show"),

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import outrange
-from outrange.cli import export, forecast, printing, rasp, reporting, run
+from outrange.cli import bench, export, forecast, printing, rasp, reporting, run
 from outrange.cli.arguments import Device, Json, TaskName, TaskOptions
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
@@ -54,7 +54,9 @@ def report(
     ] = None,
     detail: Annotated[
         list[str] | None,
-        typer.Option(metavar="TASK", help="In a large study, a task to draw: its number or label."),
+        typer.Option(
+            metavar="TASK", help="In a large study, a task or model to draw: its number or label."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -120,6 +122,9 @@ def predict(
 app.command()(export.export)
 # The first number may begin with a minus.
 app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)
+
+
+app.command()(bench.bench)
 
 
 def main() -> None:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 # the backward pass's own needs, a step of each paper's model then stays under 4 GB.
 CPU_BUDGET = 1 << 30
 GPU_SHARE = 1 / 3
+# Under this many parameters, a model is not measured and is taken to keep this much of a token.
+SMALL_MODEL, SMALL_MODEL_BYTES = 500_000, 1 << 16
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 

@@ -14,12 +14,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from outrange.core.examples import Example, Prediction
 from outrange.core.sources import load_reference
+from outrange.engine import memory
 from outrange.engine.decoding import generate
 from outrange.engine.hardware import autocast, has_kernels
-from outrange.engine.memory import budget, bytes_kept
 from outrange.engine.passes import MAX_TOKENS, plan_passes
 from outrange.engine.settings import TrainSettings
-from outrange.models.base import Model
+from outrange.models.base import Model, count_parameters
 from outrange.models.batch import NumberBatch, TokenBatch
 from outrange.models.layout import to_device
 from outrange.models.stack import Stack
@@ -53,13 +53,20 @@ class Objective(ABC):
 
     @cached_property
     def token_limit(self) -> int:
-        """How many tokens fit in a training pass, from what one long example adds to a pass."""
+        """How many tokens fit in a training pass."""
+        limit = int(memory.budget(self.device) / self._bytes_per_token())
+        return limit if self.device.type == "cuda" else min(limit, MAX_TOKENS)
+
+    def _bytes_per_token(self) -> float:
+        """For a large model, from what one more long example adds to a pass."""
+        if count_parameters(self.model) < memory.SMALL_MODEL:
+            return memory.SMALL_MODEL_BYTES
         longest = max(self.task.sample("val", 64, 0), key=lambda example: example.length)
         once, twice = (
-            bytes_kept(self.model, partial(self.loss_sum, self.collate([longest] * n)), self.device)
-            for n in (1, 2)
+            memory.bytes_kept(self.model, partial(self.loss_sum, one), self.device)
+            for one in map(self.collate, ([longest], [longest] * 2))
         )
-        return int(budget(self.device) * longest.length / max(twice - once, 1))
+        return max(twice - once, 1) / longest.length
 
     @abstractmethod
     def collate(self, examples: Sequence[Example]) -> Pass: ...
@@ -86,9 +93,7 @@ class Objective(ABC):
         return outputs.float()
 
     def passes(self, examples: Sequence[Example]) -> list[Pass]:
-        limit = self.token_limit
-        limit = limit if self.device.type == "cuda" else min(limit, MAX_TOKENS)
-        plan = plan_passes(examples, self.packed, limit)
+        plan = plan_passes(examples, self.packed, self.token_limit)
         passes = [self.collate([examples[row] for row in rows]) for rows in plan]
         if self.settings.loss_average == "tokens":
             return passes

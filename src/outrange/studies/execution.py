@@ -55,7 +55,7 @@ def run_study(
         reporter.note(notice)
     StudyFolder(Path(out)).check_usable()
     # A cluster's devices are not this machine's, so each of its workers checks the name.
-    checked = check_study(study, size, overrides, "auto" if scheduler else device)
+    checked = check_study(study, size, overrides, "auto" if scheduler else device, folder)
     groups, seeds = checked.groups, checked.study.seeds
     examined: set[RunFolder] = set()
 

@@ -36,7 +36,11 @@ class CheckedStudy:
 
 
 def check_study(
-    source: StudySource, size: str, overrides: Mapping[str, Any] | None, device: str
+    source: StudySource,
+    size: str,
+    overrides: Mapping[str, Any] | None,
+    device: str,
+    folder: StudyFolder | None = None,
 ) -> CheckedStudy:
     file, device = load_study(source, size, overrides or {}), choose_device(device)
     with located(file.origin):
@@ -47,8 +51,11 @@ def check_study(
         checked: dict[str, Model[Any]] = {}
         for group in groups:
             for trial in group.trials:
+                # A run's name covers its code and settings, so a trained one has passed before.
+                names = trial.run_name, trial.setup.run_name(file.study.seeds[0])
+                passed = bool(folder and any(folder.run(n).weights.exists() for n in names))
                 with located(group.label), faults_as_input_errors():
-                    needs[trial.run_name] = _check_setup(trial.setup, group, checked)
+                    needs[trial.run_name] = _check_setup(trial.setup, group, checked, passed)
         # An override can take away the task that a table names, and the table then goes with it.
         kept = [t for t in published if not overrides or any(map(t.is_for, groups))]
         with faults_as_input_errors():
@@ -57,7 +64,9 @@ def check_study(
     return CheckedStudy(file.study, thresholds, published, groups, device, needs, sizes)
 
 
-def _check_setup(setup: Setup, group: Group, checked: dict[str, Model[Any]]) -> list[str]:
+def _check_setup(
+    setup: Setup, group: Group, checked: dict[str, Model[Any]], passed: bool
+) -> list[str]:
     """Gives the checkpoints that its model needs. A network is built and checked only once."""
     task, splits, network = setup.task, group.eval.counts(setup.task), setup.network_name
     model = checked[network] if network in checked else setup.new_model(0)
@@ -69,7 +78,7 @@ def _check_setup(setup: Setup, group: Group, checked: dict[str, Model[Any]]) -> 
     for split in ["train", *splits]:
         with located(f"split {split!r}"):
             model.check_length(task.longest(split))
-    if setup.train and network not in checked:
+    if setup.train and not passed and network not in checked:
         path = CodePath(device="cpu", precision="fp32", threads=1)
         with running_on(path):
             check_network(make_objective(model, task, setup.train, path))
