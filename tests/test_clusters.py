@@ -33,6 +33,7 @@ from commands import (
 import outrange
 from helpers import weights_of
 from outrange.studies import execution
+from outrange.studies.outcomes import Outcome
 from outrange.studies.shards import Shard
 from outrange.studies.workers import cluster, cluster_task, local
 
@@ -131,7 +132,7 @@ def two_gpus_and_three_cores(folder):
 
 def finish_with_the_others(folder, *arguments):
     wait_for(lambda: len(list(folder.glob("*.gpu"))) == 3)
-    return dispatch.Outcome()
+    return Outcome()
 
 
 def test_workers_take_the_gpus_in_turn(tmp_path):
