@@ -23,6 +23,7 @@ from outrange.models.attention import Attention
 from outrange.models.context import Context
 from outrange.models.dropout import drop
 from outrange.models.layout import Layout, stretch
+from outrange.models.score_biases import Forgetting
 
 PLAIN = CPU.model_copy(update={"tuned": False})
 MANY_LENGTHS = {"task_name": "copy", "task": {"train_lengths": [1, 12], "test_lengths": [[13, 14]]}}
@@ -45,6 +46,8 @@ def distance(found, expected):
     [
         ("transformer", {"layers": 2}, "answer"),
         ("transformer", {"style": "opt"}, "all"),
+        ("transformer", {"width": 256, "layers": 2, "position": "input-rotary"}, "answer"),
+        ("fanformer", {"width": 256}, "all"),
         ("transformer", {"position": "forgetting", "short_convolution": 3}, "answer"),
         *((name, {}, "answer") for name in ("fanformer", "tfkan", "mamba", "rwkv", "lstm")),
     ],
@@ -54,6 +57,8 @@ def test_the_tuned_path_has_the_plain_ones_loss_and_gradients(model, options, lo
     examples = setup.task.sample("train", 24, 0)
     expected = loss_and_gradient(setup, PLAIN, examples)
     assert distance(loss_and_gradient(setup, CPU, examples), expected) < 1e-5
+    if options.get("width"):  # a wide first layer shares repeats, but not in bf16
+        return
     bf16 = CPU.model_copy(update={"precision": "bf16"})
     assert distance(loss_and_gradient(setup, bf16, examples), expected) < 0.1
 
@@ -85,9 +90,10 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
     assert torch.equal(drop(torch.ones(301, 997), share).flatten(), first)
 
 
-def test_attention_with_dropout_averages_to_attention_without():
-    torch.manual_seed(0)
-    layer, x = Attention(8, 2, 0.3), torch.randn(5, 8)
+@pytest.mark.parametrize("bias", [None, Forgetting(8, 2)])
+def test_attention_with_dropout_averages_to_attention_without(monkeypatch, bias):
+    monkeypatch.setattr("outrange.models.attention.BAND", 2)
+    layer, x = Attention(8, 2, 0.3, bias), torch.randn(5, 8)
     many = layer(x.repeat(4000, 1), Context(Layout.rectangle(4000, 5))).view(4000, 5, 8)
     expected = layer.eval()(x, Context(Layout.rectangle(1, 5)))
     torch.testing.assert_close(many.mean(0), expected, atol=0.03, rtol=0)

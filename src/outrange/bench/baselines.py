@@ -151,7 +151,7 @@ class SteppedRwkv(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         layout = Layout.rectangle(*tokens.shape)
-        return layout.restore(self.model.flat_logits(tokens, torch.empty(0), layout))
+        return layout.restore(self.model.flat_logits(tokens, torch.empty(0), Context(layout)))
 
 
 def _step_by_step(context: Context, *parts: Tensor) -> Tensor:

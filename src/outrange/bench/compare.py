@@ -1,35 +1,30 @@
-"""Runs the comparisons. Our side is made by the code that `run` uses."""
+"""Runs the comparisons, and works out their figures."""
 
 import math
-import tempfile
-from collections.abc import Callable, Sequence
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from itertools import count, islice
-from pathlib import Path
+from itertools import islice
 from statistics import fmean
-from typing import Any, cast
 
 import torch
 from torch import nn
 
-from outrange.bench import baselines
+from outrange.bench import sides
 from outrange.bench.cases import CASES, Case
-from outrange.bench.timing import Spread, Work, matrix_rate, seconds_of
+from outrange.bench.timing import Spread, matrix_rate, seconds_of
 from outrange.core.errors import InputError, unknown
 from outrange.engine.data import training_examples
-from outrange.engine.decoding import generate
-from outrange.engine.hardware import autocast, choose_device, describe_environment, running_on
-from outrange.engine.loop import new_steps
-from outrange.engine.objectives import Objective, make_objective
-from outrange.engine.trainee import Trainee
-from outrange.engine.tuning import choose_training_path
+from outrange.engine.hardware import choose_device, describe_environment, running_on
+from outrange.engine.loop import Notify
+from outrange.store.records import CodePath
 from outrange.studies.progress import Reporter
-from outrange.studies.setups import Setup
 
-SEEDS, DECODED_BATCHES, MAX_REPEATS = 16, 4, 100
+MAX_REPEATS = 100
 TURN_SECONDS = 2.0
 # A compiled step records a CUDA graph when it meets a size, and these steps meet nearly all.
-COMPILED_WARMUP_STEPS = 300
+GPU_WARMUP_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,10 @@ class Benchmark:
 def benchmark(
     only: Sequence[str] = (), *, repeats: int = 3, device: str = "auto", progress: bool = True
 ) -> Benchmark:
-    """Time outrange beside each baseline, or those named. One that is not installed is skipped."""
+    """Time outrange beside each baseline, or those named. One that is not installed is skipped.
+
+    A baseline runs in a new process, so a script calls this under `if __name__ == "__main__"`.
+    """
     for name in only:
         if name not in CASES:
             raise InputError(unknown("comparison", name, CASES))
@@ -72,100 +70,58 @@ def benchmark(
     comparisons, skipped = [], {}
     for name in dict.fromkeys(only or CASES):
         reporter.note(f"timing {CASES[name].work}")
-        objective = _objective(CASES[name].setup(), 0, device, reporter.note)
+        path = sides.choose_path(CASES[name], device, reporter.note)
         try:
-            with running_on(objective.path):
-                comparisons.append(_compare(name, objective, repeats, reporter.note))
+            with running_on(path):
+                comparisons.append(_compare(name, path, repeats, reporter.note))
         except InputError as error:  # its baseline is not installed
             skipped[name] = str(error)
-    machine = describe_environment(objective.path)
-    threads = objective.path.threads
-    return Benchmark(machine.hardware, device, threads, machine.versions, comparisons, skipped)
+    machine = describe_environment(path)
+    return Benchmark(machine.hardware, device, path.threads, machine.versions, comparisons, skipped)
 
 
-def _objective(setup: Setup, seed: int, device: str, notify: Callable[[str], None]) -> Objective:
-    assert setup.train is not None
-    model = setup.new_model(seed).to(device)
-    path = choose_training_path(model, setup.task, setup.train, device, notify)
-    return make_objective(model, setup.task, setup.train, path)
+def _compare(name: str, path: CodePath, repeats: int, notify: Notify) -> Comparison:
+    case, device = CASES[name], torch.device(path.device)
+    ours = sides.our_work(case, path, notify)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
 
+        def turn(times: int) -> tuple[float, float]:
+            """Both sides take the same steps, and so the same examples."""
+            theirs = apart.submit(sides.time_theirs, name, path, times).result()
+            return seconds_of(ours, times, device), theirs
 
-def _compare(
-    name: str, objective: Objective, repeats: int, notify: Callable[[str], None]
-) -> Comparison:
-    case, device = CASES[name], objective.device
-    ours, theirs, examples = _contestants(case, objective, notify)
-    warmup = COMPILED_WARMUP_STEPS if objective.path.compiled else 1
-    for work in ours, theirs:
-        seconds_of(work, warmup, device)
-    # Both sides take the same steps, and so the same examples.
-    _, slower = sorted(seconds_of(work, 1, device) for work in (ours, theirs))
-    steps = math.ceil(TURN_SECONDS / slower)
-    turns = [[seconds_of(work, steps, device) for work in (ours, theirs)] for _ in range(repeats)]
-    timed = warmup + 1, warmup + 1 + steps * repeats
-    operations = _operations_per_example(case, objective, *timed) * examples * steps * repeats
-    rate = matrix_rate(device, objective.path.precision)
+        untimed = GPU_WARMUP_STEPS if path.compiled else 1
+        slower = max(turn(untimed))
+        if slower < TURN_SECONDS or path.compiled:  # starting up may have been most of it
+            slower, untimed = max(turn(1)), untimed + 1
+        steps = math.ceil(TURN_SECONDS / slower)
+        turns = [turn(steps) for _ in range(repeats)]
+    examples, operations = _work_of_a_step(case, untimed, steps * repeats)
+    rate = matrix_rate(device, path.precision)
     return Comparison(
         name,
         case.work,
         case.baseline,
-        objective.path.precision,
+        path.precision,
         ours=Spread.of([steps * examples / mine for mine, _ in turns]),
         theirs=Spread.of([steps * examples / other for _, other in turns]),
         speedup=Spread.of([other / mine for mine, other in turns]),
         matrix_rate=rate,
-        matrix_share=operations / sum(mine for mine, _ in turns) / rate,
+        matrix_share=operations * steps / fmean(mine for mine, _ in turns) / rate,
     )
 
 
-def _contestants(
-    case: Case, objective: Objective, notify: Callable[[str], None]
-) -> tuple[Work, Work, int]:
-    """Ours, theirs, and the examples in one call of each."""
-    setup, size = case.setup(), objective.settings.batch_size
-    if case.network is None:
-        together, alone = (
-            [_objective(setup, seed, objective.path.device, notify) for seed in range(SEEDS)]
-            for _ in range(2)
-        )
-        each = [_training({seed: one}, notify) for seed, one in enumerate(alone)]
-        ours = _training(dict(enumerate(together)), notify)
-        return ours, lambda: [step() for step in each], SEEDS * size
-    network = case.network(setup.new_model(0))
-    precision = case.baseline_precision or objective.path.precision
-    path = objective.path.model_copy(update={"precision": precision})
-    if case.kind == "training":
-        stream = training_examples(objective.task, 0)
-        theirs = baselines.plain_loop(network, stream, objective.settings, path)
-        return _training({0: objective}, notify), theirs, size
-    examples = objective.task.sample("id", DECODED_BATCHES * size, 0)
-
-    @torch.no_grad()
-    def decode() -> None:
-        with autocast(objective.path):
-            generate(objective.model.eval(), examples, objective.device)
-
-    theirs = baselines.generating(cast(Any, network), examples, size, path)
-    return decode, theirs, len(examples)
-
-
-def _training(by_seed: dict[int, Objective], notify: Callable[[str], None]) -> Work:
-    with tempfile.TemporaryDirectory() as empty:
-        trainees = [
-            Trainee(objective, seed, Path(empty, "checkpoint"), {}, 1, lambda history: None)
-            for seed, objective in by_seed.items()
-        ]
-    steps, numbers = new_steps(trainees, notify), count()
-    return lambda: steps.take(next(numbers))
-
-
-def _operations_per_example(case: Case, objective: Objective, first: int, last: int) -> float:
-    """A weight costs two operations a token forward, and four more backward."""
-    layers = (part for part in objective.model.modules() if isinstance(part, nn.Linear))
-    weights, size = sum(layer.weight.numel() for layer in layers), objective.settings.batch_size
+def _work_of_a_step(case: Case, first: int, steps: int) -> tuple[int, float]:
+    """Its examples and mean operations. A weight takes two a token forward, and four backward."""
+    setup = case.setup()
+    assert setup.train is not None
+    layers = (part for part in setup.new_model(0).modules() if isinstance(part, nn.Linear))
+    weights, size = sum(layer.weight.numel() for layer in layers), setup.train.batch_size
     if case.kind == "decoding":
-        examples, factor = objective.task.sample("id", DECODED_BATCHES * size, 0), 2
+        examples, factor = sides.decoded_examples(setup), 2
+        size = len(examples)
     else:
-        stream = training_examples(objective.task, 0, first * size)
-        examples, factor = list(islice(stream, (last - first) * size)), 6
-    return factor * weights * fmean(example.length - 1 for example in examples)
+        stream = training_examples(setup.task, 0, first * size)
+        examples, factor = list(islice(stream, steps * size)), 6
+        size *= sides.SEEDS if case.kind == "seeds" else 1
+    return size, size * factor * weights * fmean(example.length - 1 for example in examples)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 # What a pass may keep for its backward pass. With the weights, their gradients, the optimizer and
 # the backward pass's own needs, a step of each paper's model then stays under 4 GB.
-CPU_BUDGET = 1 << 30
+CPU_BUDGET = 1.5e9
 GPU_SHARE = 1 / 3
 # Under this many parameters, a model is not measured and is taken to keep this much of a token.
 SMALL_MODEL, SMALL_MODEL_BYTES = 500_000, 1 << 16

@@ -21,6 +21,7 @@ from outrange.engine.passes import MAX_TOKENS, plan_passes
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, count_parameters
 from outrange.models.batch import NumberBatch, TokenBatch
+from outrange.models.context import Context
 from outrange.models.layout import to_device
 from outrange.models.stack import Stack
 from outrange.store.records import CodePath
@@ -144,12 +145,15 @@ class NextToken(Objective):
         model, batch, layout = self.model, one.batch, one.batch.layout
         if not (self.packed and isinstance(model, Stack)) or model.reads_whole_prompt:
             return super().loss_sum(one)
-        targets, weights, wanted = layout.flatten(one.targets), layout.flatten(one.weights), None
-        if self.device.type == "cpu" and self.settings.loss_on != "all" and not self._is_cpu_bf16:
-            wanted = weights.nonzero()[:, 0]
-            targets, weights = targets[wanted], weights[wanted]
+        targets, weights = layout.flatten(one.targets), layout.flatten(one.weights)
+        context = Context(layout)
+        if self.device.type == "cpu" and not self._is_cpu_bf16:  # elsewhere, sizes should repeat
+            wanted = None if self.settings.loss_on == "all" else weights.nonzero()[:, 0]
+            context = Context(layout, wanted=wanted, repeats=model.repeats(batch))
+            if wanted is not None:
+                targets, weights = targets[wanted], weights[wanted]
         with autocast(self.path):
-            logits = model.flat_logits(batch.tokens, batch.lengths, layout, wanted)
+            logits = model.flat_logits(batch.tokens, batch.lengths, context)
         return torch.dot(F.cross_entropy(logits.float(), targets, reduction="none"), weights)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

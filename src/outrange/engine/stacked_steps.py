@@ -15,6 +15,7 @@ from outrange.engine.feed import FedStep, feed
 from outrange.engine.hardware import autocast
 from outrange.engine.steps import seed_step
 from outrange.engine.trainee import Trainee
+from outrange.models.context import Context
 from outrange.models.kernels import flash_fits
 from outrange.models.stacking import stack_models
 
@@ -52,7 +53,7 @@ class StackedSteps:
     def losses(self, fed: FedStep) -> Tensor:
         layout, runs = fed.layout, len(self.trainees)
         with autocast(self.objective.path):
-            logits = self.network.flat_logits(fed.tokens, fed.lengths, layout)
+            logits = self.network.flat_logits(fed.tokens, fed.lengths, Context(layout))
         each = F.cross_entropy(logits.float(), layout.flatten(fed.targets), reduction="none")
         weights = layout.flatten(fed.weights).view(runs, -1)
         return (each.view(runs, -1) * weights).sum(1) / weights.sum(1)

@@ -10,6 +10,8 @@ from outrange.models.context import Context
 from outrange.models.dropout import drop
 from outrange.models.score_biases import ScoreBias
 
+BAND = 128
+
 
 class Attention(nn.Module):
     def __init__(
@@ -25,6 +27,8 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width
         q, k, v = qkv.unbind(1)
+        if context.repeats is not None:
+            q, k, v = (part.index_select(0, context.repeats[1]) for part in (q, k, v))
         if context.rotation is not None:
             q, k = _turn(q, context.rotation), _turn(k, context.rotation)
         layout = context.layout
@@ -56,11 +60,23 @@ class Attention(nn.Module):
         if context.maps is not None:
             context.maps.append(_weights(q, k, mask))
         if self._share and q.is_cpu:  # the fused kernel has no dropout there
-            with torch.autocast("cpu", enabled=False):
-                weights = drop(_weights(q, k, mask), self._share)
-                return (weights @ v.to(weights.dtype)).transpose(1, 2)
+            return _attend_with_dropout(q, k, v, mask, self._share)
         causal = mask is None and queries > 1  # a lone query is the newest token: it sees all
         return F.scaled_dot_product_attention(q, k, v, mask, self._share, causal).transpose(1, 2)
+
+
+@torch.autocast("cpu", enabled=False)
+def _attend_with_dropout(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, share: float
+) -> Tensor:
+    """A band of queries at a time, so that most scores of later keys are never computed."""
+    bands, end = [], 0
+    for queries in q.split(BAND, dim=2):
+        start, end = end, end + queries.shape[2]
+        bias = None if mask is None else mask[..., start:end, :end]
+        weights = drop(_weights(queries, k[:, :, :end], bias), share)
+        bands.append((weights @ v[:, :, :end].to(weights.dtype)).transpose(1, 2))
+    return torch.cat(bands, dim=1) if len(bands) > 1 else bands[0]
 
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
@@ -68,7 +84,7 @@ def _weights(q: Tensor, k: Tensor, mask: Tensor | None) -> Tensor:
     exact = torch.promote_types(q.dtype, torch.float32)
     scores = (q.to(exact) * q.shape[-1] ** -0.5) @ k.to(exact).mT
     if mask is None:
-        mask = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1)
+        mask = scores.new_full(scores.shape[-2:], -torch.inf).triu_(1 + k.shape[2] - q.shape[2])
     weights: Tensor = scores.add_(mask).softmax(-1)
     return weights
 

@@ -161,6 +161,7 @@ class AttentionStack(Stack[OptionsT]):
         context = replace(context, rotation=self.positions.rotation(places), positions=places)
         for block in self.blocks:
             x = block(x, context, context.wanted if block is self.blocks[-1] else None)
+            context = replace(context, repeats=None)
         logits: Tensor = self.head(self.norm(x))
         return logits
 

@@ -21,7 +21,8 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, context: Context, wanted: Tensor | None = None) -> Tensor:
         """With `wanted`, the feed-forward layer gets those tokens alone, and so does the output."""
-        x = x + self.drop(self.mixer(self.mixer_norm(x), context))
+        distinct = x if context.repeats is None else x.index_select(0, context.repeats[0])
+        x = x + self.drop(self.mixer(self.mixer_norm(distinct), context))
         x = x if wanted is None else x.index_select(0, wanted)
         output: Tensor = x + self.drop(self.ffn(self.ffn_norm(x), context))
         return output

@@ -40,6 +40,8 @@ class Context:
     """What one layer leaves for later layers of the same pass."""
     wanted: Tensor | None = None
     """The only tokens whose logits are needed, for a model that `skips_unwanted`."""
+    repeats: tuple[Tensor, Tensor] | None = None
+    """For the first layer: one token of each distinct input, and which of those each token has."""
     maps: list[Tensor] | None = None
     """If given, each attention layer adds its weights to it: examples × heads × time × time."""
 

@@ -1,6 +1,7 @@
 """What most token models share: an embedding, layers over a flat run of tokens, and a cache."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -76,13 +77,16 @@ class Stack(TokenModel[OptionsT]):
         layout = batch.layout
         return layout.restore(self.logits(layout.flatten(x), Context(layout), batch.lengths))
 
-    def flat_logits(
-        self, tokens: Tensor, lengths: Tensor, layout: Layout, wanted: Tensor | None = None
-    ) -> Tensor:
+    def flat_logits(self, tokens: Tensor, lengths: Tensor, context: Context) -> Tensor:
         """`forward` at the run's tokens, or those wanted, unless it `reads_whole_prompt`."""
-        context = Context(layout, wanted=wanted if self.skips_unwanted else None)
-        logits = self.logits(self.embedding(layout.flatten(tokens)), context, lengths)
-        return logits if wanted is None or self.skips_unwanted else logits.index_select(0, wanted)
+        x, wanted = self.embedding(context.layout.flatten(tokens)), context.wanted
+        if wanted is None or self.skips_unwanted:
+            return self.logits(x, context, lengths)
+        return self.logits(x, replace(context, wanted=None), lengths).index_select(0, wanted)
+
+    def repeats(self, batch: TokenBatch) -> tuple[Tensor, Tensor] | None:
+        """`Context.repeats`, where the first layer gains from it. The batch is on the CPU."""
+        return None
 
     def new_cache(self, length: int) -> Cache:
         return Cache(length)

@@ -3,18 +3,23 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+import torch
 from pydantic import model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import AddedLater
 from outrange.models.attention import Attention
 from outrange.models.attention_stack import INSIDE_ATTENTION, AttentionStack, AttentionStackOptions
+from outrange.models.batch import TokenBatch
 from outrange.models.blocks import FeedForward
 from outrange.models.positions import Learned
 
 DEVIATION = 0.02  # of every weight at the start, in GPT-2 and OPT
+# Narrower, copying the projections of repeated inputs costs as much as computing them.
+MIN_WIDTH_FOR_REPEATS = 256
 _SHARED = {"position": "learned", "tied_head": True, "embedding_scale": DEVIATION}
 _STYLE_DEFAULTS = {
     "gpt2": {**_SHARED, "activation": "gelu-tanh"},
@@ -73,6 +78,16 @@ class Transformer(AttentionStack[TransformerOptions]):
     @property
     def attention_dropout(self) -> float:
         return 0.0 if self.options.style == "opt" else self.options.dropout
+
+    def repeats(self, batch: TokenBatch) -> tuple[Tensor, Tensor] | None:
+        options, layout = self.options, batch.layout
+        if not self.stacks or options.random_offset or options.width < MIN_WIDTH_FOR_REPEATS:
+            return None
+        inputs = layout.flatten(batch.tokens)
+        if options.position not in ("none", "rope"):
+            inputs = inputs * layout.shape[1] + layout.times(0, inputs.device)
+        _, first, which = np.unique(inputs.numpy(), return_index=True, return_inverse=True)
+        return torch.from_numpy(first), torch.from_numpy(which)
 
     def new_ffn(self) -> nn.Module:
         options = self.options

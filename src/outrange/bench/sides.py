@@ -1,0 +1,94 @@
+"""The two sides of a comparison. Ours is made by the code that `run` uses."""
+
+import tempfile
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+
+from outrange.bench import baselines
+from outrange.bench.cases import CASES, Case
+from outrange.bench.timing import Work, seconds_of
+from outrange.core.examples import Example
+from outrange.engine.data import training_examples
+from outrange.engine.decoding import generate
+from outrange.engine.hardware import autocast, running_on
+from outrange.engine.loop import Notify, new_steps
+from outrange.engine.objectives import Objective, make_objective
+from outrange.engine.trainee import Trainee
+from outrange.engine.tuning import choose_training_path
+from outrange.store.records import CodePath
+from outrange.studies.setups import Setup
+
+SEEDS, DECODED_BATCHES = 16, 4
+
+
+def choose_path(case: Case, device: str, notify: Notify) -> CodePath:
+    setup = case.setup()
+    assert setup.train is not None
+    model = setup.new_model(0).to(device)
+    return choose_training_path(model, setup.task, setup.train, device, notify)
+
+
+def decoded_examples(setup: Setup) -> list[Example]:
+    assert setup.train is not None
+    return setup.task.sample("id", DECODED_BATCHES * setup.train.batch_size, 0)
+
+
+def our_work(case: Case, path: CodePath, notify: Notify) -> Work:
+    setup = case.setup()
+    if case.kind != "decoding":
+        return _training(setup, range(SEEDS if case.kind == "seeds" else 1), path, notify)
+    model, examples = _objective(setup, 0, path).model.eval(), decoded_examples(setup)
+
+    @torch.no_grad()
+    def decode() -> None:
+        with autocast(path):
+            generate(model, examples, torch.device(path.device))
+
+    return decode
+
+
+def time_theirs(name: str, path: CodePath, times: int) -> float:
+    """For a process of its own, so that it meets torch and the allocator as its users do."""
+    torch.set_num_threads(path.threads)
+    return seconds_of(_their_work(name, path), times, torch.device(path.device))
+
+
+@cache
+def _their_work(name: str, path: CodePath) -> Work:
+    case = CASES[name]
+    setup = case.setup()
+    assert setup.train is not None
+    if case.network is None:
+        alone = [_training(setup, range(seed, seed + 1), path, print) for seed in range(SEEDS)]
+
+        def one_by_one() -> None:
+            with running_on(path):
+                for step in alone:
+                    step()
+
+        return one_by_one
+    network = case.network(setup.new_model(0))
+    path = path.model_copy(update={"precision": case.baseline_precision or path.precision})
+    if case.kind == "decoding":
+        size = setup.train.batch_size
+        return baselines.generating(cast(Any, network), decoded_examples(setup), size, path)
+    return baselines.plain_loop(network, training_examples(setup.task, 0), setup.train, path)
+
+
+def _objective(setup: Setup, seed: int, path: CodePath) -> Objective:
+    assert setup.train is not None
+    return make_objective(setup.new_model(seed).to(path.device), setup.task, setup.train, path)
+
+
+def _training(setup: Setup, seeds: range, path: CodePath, notify: Notify) -> Work:
+    with tempfile.TemporaryDirectory() as empty:
+        trainees = [
+            Trainee(_objective(setup, seed, path), seed, Path(empty, "none"), {}, 1, lambda _: None)
+            for seed in seeds
+        ]
+    steps, numbers = new_steps(trainees, notify), count()
+    return lambda: steps.take(next(numbers))

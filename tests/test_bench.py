@@ -1,0 +1,78 @@
+"""The benchmark's logic and its baselines' fairness. No time is asserted."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+import torch
+
+from helpers import SMALL_TASK, SMALL_TRANSFORMER, shaken
+from outrange import TokenBatch
+from outrange.bench import compare, sides, timing
+from outrange.bench.cases import CASES
+from outrange.models.base import count_parameters
+
+TRAINED = [name for name, case in CASES.items() if case.network and case.kind == "training"]
+
+
+@pytest.fixture(autouse=True)
+def tiny(monkeypatch):
+    for name, case in CASES.items():
+        model, options = case.model
+        sizes = SMALL_TRANSFORMER if model == "transformer" else {"width": 16, "layers": 1}
+        task = {"train_lengths": [2, 4]} if case.task[0] == "copy" else SMALL_TASK
+        smaller = replace(
+            case,
+            task=(case.task[0], {**case.task[1], **task}),
+            model=(model, {**options, **sizes}),
+            train={**case.train, "batch_size": 4},
+        )
+        monkeypatch.setitem(CASES, name, smaller)
+    monkeypatch.setattr(compare, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
+    monkeypatch.setattr(sides, "SEEDS", 2)
+    monkeypatch.setattr(timing, "CPU_MATRIX_SIDE", 32)
+    sides._their_work.cache_clear()
+
+
+def test_it_compares_every_case_and_skips_a_missing_baseline(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mambapy.mamba", None)
+    code, output, _ = cli("bench", "--json", "--repeats", 1, "--device", "cpu")
+    result = json.loads(output)
+    assert code == 0
+    assert "pip install" in result["skipped"]["mamba"]
+    assert [one["name"] for one in result["comparisons"]] == [n for n in CASES if n != "mamba"]
+    for one in result["comparisons"]:
+        ratio = one["ours"]["median"] / one["theirs"]["median"]
+        assert one["speedup"]["median"] == pytest.approx(ratio)
+
+
+def test_the_table_has_a_row_for_each_one_named(cli):
+    code, output, _ = cli("bench", "mamba", "--device", "cpu")
+    assert (code, "mambapy" in output, "rwkv" in output) == (0, True, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [(["mamab"], "Did you mean 'mamba'"), (["--repeats", 0], "1 to 100")]
+)
+def test_bad_input_is_refused(cli, arguments, cause):
+    code, _, errors = cli("bench", *arguments)
+    assert (code, cause in errors) == (2, True)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_baseline_has_the_size_of_ours(name):
+    ours = CASES[name].setup().new_model(0)
+    theirs = CASES[name].network(ours)
+    trained = sum(p.numel() for p in theirs.parameters() if p.requires_grad)
+    unused = 2 * ours.options.width if name == "thesis" else 0  # OPT skips two positions
+    assert trained - unused == count_parameters(ours)
+
+
+def test_the_step_loop_computes_our_rwkv():
+    setup = CASES["rwkv"].setup()
+    batch, _ = TokenBatch.collate(setup.task.sample("id", 3, 0), torch.device("cpu"))
+    ours, theirs = (shaken(setup.new_model(0)) for _ in range(2))
+    torch.testing.assert_close(CASES["rwkv"].network(theirs)(batch.tokens), ours(batch))
