@@ -1,6 +1,5 @@
 """The commands. The library is reached through its lazy exports, so --help stays quick."""
 
-import dataclasses
 import json
 import os
 import sys
@@ -70,10 +69,7 @@ def list_built_in(
 ) -> None:
     """List the built-in studies, tasks or models."""
     entries = outrange.catalog(kind)
-    if as_json:
-        print(json.dumps([dataclasses.asdict(entry) for entry in entries], indent=1))
-    else:
-        printing.print_catalog(entries)
+    return printing.print_json(entries) if as_json else printing.print_catalog(entries)
 
 
 @app.command()
@@ -92,7 +88,7 @@ def sample(
 ) -> None:
     """Print examples of a split as JSON Lines."""
     for example in outrange.sample(task, split, n, seed, parse_assignments(assignments or [])):
-        print(json.dumps({"input": example.input, "target": example.target, **example.coordinates}))
+        print(json.dumps(example.as_row()))
 
 
 @app.command()
@@ -122,8 +118,6 @@ def predict(
 app.command()(export.export)
 # The first number may begin with a minus.
 app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)
-
-
 app.command()(bench.bench)
 
 

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from outrange import Answer, CatalogEntry, Enumeration, Listed, Plan, ScoredFile
 
 
-def print_json(result: "DataclassInstance") -> None:
-    print(json.dumps(dataclasses.asdict(result), indent=1))
+def print_json(result: "DataclassInstance | Sequence[DataclassInstance]") -> None:
+    print(json.dumps(result, default=dataclasses.asdict, indent=1))
 
 
 def print_plan(plan: "Plan") -> None:

@@ -1,6 +1,5 @@
 """The `rasp` commands."""
 
-import dataclasses
 import json
 from typing import Annotated
 
@@ -84,7 +83,4 @@ def select(
         length_only=length_only,
         seed=seed,
     )
-    if as_json:
-        print(json.dumps([dataclasses.asdict(entry) for entry in entries], indent=1))
-    else:
-        printing.print_selection(entries)
+    return printing.print_json(entries) if as_json else printing.print_selection(entries)

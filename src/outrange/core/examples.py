@@ -25,6 +25,10 @@ class Example:
     def length(self) -> int:
         return len(self.prompt) + len(self.answer)
 
+    def as_row(self) -> dict[str, Any]:
+        """As `sample` prints it and `export` writes it."""
+        return {"input": self.input, "target": self.target, **self.coordinates}
+
 
 @dataclass(frozen=True, slots=True)
 class Prediction:

@@ -12,7 +12,7 @@ from outrange.core.errors import InputError, located
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.rollout import roll_out
 from outrange.models.hybrid import WINDOW, Hybrid, HybridOptions
-from outrange.store.folders import RunFolder, StudyFolder
+from outrange.store.folders import RunFolder
 from outrange.store.records import RunConfig
 from outrange.tasks import make_task
 
@@ -85,20 +85,8 @@ def _load(folder: RunFolder) -> HybridForecaster:
 
 
 def _finished_config(folder: RunFolder) -> RunConfig:
-    path, config, fit = folder.path, folder.config(), folder.fit()
-    if config is None:
-        is_study = StudyFolder(path).record() is not None
-        cause = "is a whole study" if is_study else "is not a run: it has no config.json"
-        raise InputError(f"{path} {cause}. Name a folder in a study's runs/.")
+    config = folder.finished_config()
     if config.model.name != "hybrid":
-        raise InputError(f"{path} is a run of {config.model.name}. Name a run of hybrid.")
-    if fit is None:
-        raise InputError(f"{path} has not finished training. Run its study again first.")
-    if fit.diverged:
-        raise InputError(f"{path} diverged, so it has no forecasts. Try a lower learning rate.")
-    if config.model.revision != Hybrid.revision:
-        raise InputError(
-            f"{path} was trained with revision {config.model.revision} of hybrid, "
-            "which has changed since. Run its study again."
-        )
+        raise InputError(f"{folder.path} is a run of {config.model.name}. Name a run of hybrid.")
+    folder.check_revision(config.model, Hybrid.revision)
     return config

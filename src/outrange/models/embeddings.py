@@ -1,6 +1,5 @@
 """Token embeddings: learned, frozen random, or frozen rows of a pretrained model."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from outrange.core.errors import unknown
 from outrange.core.examples import Vocabulary
-from outrange.models.pretrained import digest_of, pretrained_rows
+from outrange.models.pretrained import digest_of, pretrained_rows, resolve_checkpoint
 
 BUILT_IN = ("learned", "frozen-random")
 
@@ -20,12 +19,9 @@ def _resolve(name: str, info: ValidationInfo) -> str:
     """A folder becomes an absolute path; anything else that is not built in is the hub's."""
     if name in BUILT_IN:
         return name
-    folder = (info.context or Path.cwd()) / Path(name).expanduser()
-    if name.startswith((".", "~", "/")) or (name and folder.is_dir()):
-        return str(folder.resolve())
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+(@\S+)?", name):
+    if (checkpoint := resolve_checkpoint(name, info.context or Path.cwd())) is None:
         raise ValueError(unknown("embedding", name, [*BUILT_IN, "owner/name", "./a-folder"]))
-    return name
+    return checkpoint
 
 
 EmbeddingName = Annotated[str, AfterValidator(_resolve)]

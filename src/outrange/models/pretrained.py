@@ -12,7 +12,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from outrange.core.errors import InputError, import_extra
+from outrange.core.errors import InputError, first_line, import_extra
 
 TOKENIZER, WEIGHTS, INDEX = "tokenizer.json", "model.safetensors", "model.safetensors.index.json"
 _TABLE_NAMES = (
@@ -117,5 +117,4 @@ def explained(failure: str, mend: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the Hugging Face libraries share no kind of error
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise InputError(f"{failure}: {cause}. {mend}") from error
+        raise InputError(f"{failure}: {first_line(error)}. {mend}") from error

@@ -17,6 +17,7 @@ from outrange.core.errors import InputError
 from outrange.store.attention import HeadAttention, HeadScores
 from outrange.store.files import check_writable, explaining_full_disk, write_file
 from outrange.store.records import (
+    ComponentConfig,
     Environment,
     Failure,
     FitRecord,
@@ -26,6 +27,7 @@ from outrange.store.records import (
 )
 
 REPORT_FILES = ("report.html", "results.csv", "results.tex", "summary.json", "figures")
+RUNS_LISTED = 20
 
 
 def fingerprint(values: object) -> str:
@@ -72,6 +74,25 @@ class RunFolder:
 
     def failure(self) -> Failure | None:
         return Failure.read(self.path / "failure.json")
+
+    def finished_config(self) -> RunConfig:
+        """For using its model. It refuses a folder that is no run, or one that cannot answer."""
+        if (config := self.config()) is None:
+            raise InputError(_not_a_run(self.path))
+        if (fit := self.fit()) is None:
+            raise InputError(f"{self.path} has not finished training. Run its study again first.")
+        if fit.diverged:
+            raise InputError(
+                f"{self.path} diverged, so it has no answers. Try a lower learning rate."
+            )
+        return config
+
+    def check_revision(self, model: ComponentConfig, current: int) -> None:
+        if model.revision != current:
+            raise InputError(
+                f"{self.path} was trained with revision {model.revision} of {model.name}, "
+                "which has changed since. Run its study again."
+            )
 
     def save(self, record: RunConfig | Environment | FitRecord | Failure) -> None:
         names = {
@@ -173,3 +194,17 @@ class StudyFolder:
                 f"{self.path} is not a study folder, and its {taken[0]} would be replaced. "
                 "Choose another folder with --out."
             )
+
+
+def _not_a_run(path: Path) -> str:
+    study = StudyFolder(path)
+    record = study.record()
+    if record is None:
+        return f"{path} is not a run: it has no config.json. Name a folder in a study's runs/."
+    runs = [
+        f"\n  {study.run(run.run).path}  ({group.model} on {group.task}, seed {run.seed})"
+        for group in record.groups
+        for run in group.runs
+    ]
+    more = "\n  (results.csv has the rest)" * (len(runs) > RUNS_LISTED)
+    return f"{path} is a whole study. Name one of its runs:{''.join(runs[:RUNS_LISTED])}{more}"

@@ -1,6 +1,6 @@
 """Runs a study: trials, then every seed, then the report."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,14 +11,12 @@ from outrange.core.sources import faults_as_input_errors
 from outrange.report.build import Report, build_report
 from outrange.store.files import remove_partial_files
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records import GroupEntry, RunEntry, StudyRecord, TaskEntry, TrialEntry
 from outrange.store.repairs import repair_run, repair_study
 from outrange.studies.batches import into_batches
 from outrange.studies.dispatch import check_workers, finish_all, open_finisher
-from outrange.studies.groups import TUNING_SEED, Group
 from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.progress import Reporter
-from outrange.studies.published import published_for
+from outrange.studies.recording import study_record
 from outrange.studies.runs import Run
 from outrange.studies.shards import Shard
 from outrange.studies.study_file import StudySource
@@ -67,17 +65,20 @@ def run_study(
         return found
 
     def seed_runs() -> list[Run]:
-        return repaired(run for group in groups for run in _seed_runs(group, seeds, folder))
+        return repaired(run for group in groups for run in group.seed_runs(seeds, folder))
 
-    trials = repaired(run for group in groups for run in _trial_runs(group, folder))
+    trials = repaired(run for group in groups for run in group.trial_runs(folder))
     seed_runs()
     _read_checkpoints(checked, folder)
     setups, named = [t.setup for group in groups for t in group.trials], device.lower() != "auto"
     packer = Packer(setups, device if scheduler else checked.device, named)
-    make_jobs = partial(into_batches, device=packer.device, takers=workers or 1)
+    # A cluster's devices and size are unknown here, so it gets batches only where the study asks.
+    make_jobs = partial(
+        into_batches, device="cpu" if scheduler else packer.device, takers=workers or 1
+    )
     with open_finisher(workers, scheduler, folder.path, packer, reporter) as finisher:
         if trials:
-            folder.save(_record(checked, folder))  # so that `outrange report` works meanwhile
+            folder.save(study_record(checked, folder))  # so that `outrange report` works meanwhile
             own = share.of(trials)
             finish_all(own, make_jobs, finisher, reporter)
             # Its seeds need their groups' winners, and the other shards may not have started.
@@ -88,12 +89,12 @@ def run_study(
                 [run for run in trials if run.folder in needed], make_jobs, finisher, reporter
             )
         runs = seed_runs()
-        folder.save(_record(checked, folder))
+        folder.save(study_record(checked, folder))
         finish_all(share.of(runs), make_jobs, finisher, reporter)
     reporter.note("building the report")
     with folder.locked():  # one at a time, so that the last report has every command's runs
         remove_partial_files(folder.path, folder.path / "figures", older_than=STALE_SECONDS)
-        folder.save(_record(checked, folder))
+        folder.save(study_record(checked, folder))
         return build_report(out)
 
 
@@ -106,71 +107,3 @@ def _read_checkpoints(checked: CheckedStudy, folder: StudyFolder) -> None:
             if checked.checkpoints[trial.run_name] and not all(folder.run(n).fit() for n in names):
                 with located(group.label), faults_as_input_errors():
                     trial.setup.new_model(0).load_pretrained()
-
-
-def _trial_runs(group: Group, folder: StudyFolder) -> list[Run]:
-    return [
-        Run(
-            f"{group.label}, trial {number}",
-            trial.setup,
-            TUNING_SEED,
-            folder.run(trial.run_name),
-            group.eval,
-            tested=False,
-        )
-        for number, trial in enumerate(group.competing, 1)
-    ]
-
-
-def _seed_runs(group: Group, seeds: Sequence[int], folder: StudyFolder) -> list[Run]:
-    setup = group.setup(folder)
-    return [
-        Run(
-            f"{group.label}, seed {seed}", setup, seed, folder.run(setup.run_name(seed)), group.eval
-        )
-        for seed in seeds
-    ]
-
-
-def _record(checked: CheckedStudy, folder: StudyFolder) -> StudyRecord:
-    tasks = {group.task_label: group for group in checked.groups}
-    return StudyRecord(
-        name=checked.study.name,
-        description=checked.study.description,
-        thresholds=checked.thresholds.model_dump(),
-        tasks=[_task_entry(group, checked) for group in tasks.values()],
-        groups=[_group_entry(group, checked.study.seeds, folder) for group in checked.groups],
-    )
-
-
-def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
-    setup = group.trials[0].setup
-    return TaskEntry(
-        label=group.task_label,
-        config=setup.task_part.stored(),
-        headline=setup.task.headline,
-        separator=setup.task.vocabulary.separator if len(setup.task.vocabulary) else " ",
-        axes=setup.task.axes,
-        cells={split: list(setup.task.cells(split)) for split in group.eval.counts(setup.task)},
-        draws_curve=setup.task.draws_curve,
-        published=published_for(group, checked.published),
-    )
-
-
-def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> GroupEntry:
-    runs, best = _seed_runs(group, seeds, folder), group.best_trial(folder)
-    config, tests = runs[0].setup.config(seeds[0]), group.eval.test_names(runs[0].setup)
-    return GroupEntry(
-        task=group.task_label,
-        model=group.model_label,
-        family=group.family,
-        grid=dict(group.grid),
-        facts=group.facts,
-        model_options=config.model.options,
-        train=config.train,
-        runs=[RunEntry(seed=run.seed, run=run.folder.path.name, tests=tests) for run in runs],
-        trials=[
-            TrialEntry(values=trial.values, run=trial.run_name, chosen=trial is best)
-            for trial in group.competing
-        ],
-    )

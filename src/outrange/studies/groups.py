@@ -1,7 +1,7 @@
 """Expands a study into groups: one task and one model each, to be run on every seed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -12,12 +12,14 @@ from outrange.core.options import Options
 from outrange.core.sources import anchor, faults_as_input_errors
 from outrange.engine.settings import TrainSettings
 from outrange.store.folders import StudyFolder, fingerprint
-from outrange.studies.labels import Variant, label_variants
+from outrange.studies.dotted_paths import NOT_OPTIONS, Table, assign, flatten, reach
+from outrange.studies.eval_settings import EvalSettings
+from outrange.studies.labels import Variant, label_variants, model_variant, variant_of
 from outrange.studies.matching import Matcher
 from outrange.studies.pairing import pair_up
+from outrange.studies.runs import Run
 from outrange.studies.setups import Component, Setup, model_class
-from outrange.studies.study_file import NOT_OPTIONS, Study, Table, assign, flatten, reach
-from outrange.studies.testing import EvalSettings
+from outrange.studies.study_file import Study
 
 MAX_RUNS = 100_000
 # Fixed, so that adding or reordering seeds repeats no trial.
@@ -81,6 +83,24 @@ class Group:
         """What runs on every seed: the best trial so far, or else the first."""
         return (self.best_trial(folder) or self.trials[0]).setup
 
+    def trial_runs(self, folder: StudyFolder) -> list[Run]:
+        return [
+            Run(
+                f"{self.label}, trial {number}",
+                trial.setup,
+                TUNING_SEED,
+                folder.run(trial.run_name),
+                self.eval,
+                tested=False,
+            )
+            for number, trial in enumerate(self.competing, 1)
+        ]
+
+    def seed_runs(self, seeds: Sequence[int], folder: StudyFolder) -> list[Run]:
+        setup = self.setup(folder)
+        folders = {seed: folder.run(setup.run_name(seed)) for seed in seeds}
+        return [Run(f"{self.label}, seed {s}", setup, s, folders[s], self.eval) for s in seeds]
+
 
 def expand(study: Study, base: Path) -> list[Group]:
     grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
@@ -99,7 +119,9 @@ def expand(study: Study, base: Path) -> list[Group]:
             family = entry["name"] + f" ({entry.get('label')})" * ("label" in entry)
             own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, written, m, base)}
             group = Group("", "", _eval(point, t), trials, family, own)
-            task, model = _variants(point, t, m, group, study.train)
+            setups = [trial.setup for trial in trials]
+            task = variant_of(point.tasks[t], setups[0].task_part.options, group.eval)
+            model = model_variant(entry, setups, study.train)
             key = fingerprint([[part.name, part.label, part.values] for part in (task, model)])
             found.setdefault(key, ((t, m), group, task, model))
 
@@ -229,31 +251,3 @@ def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
 
 def _options(kind: str, entry: Table) -> Table:
     return {key: value for key, value in entry.items() if key not in NOT_OPTIONS[kind]}
-
-
-def _variants(
-    study: Study, t: int, m: int, group: Group, shared_train: Table
-) -> tuple[Variant, Variant]:
-    setups = [trial.setup for trial in group.trials]
-    task = _variant(study.tasks[t], setups[0].task_part.options, group.eval)
-    models = [_variant(study.models[m], setup.model_part.options, setup.train) for setup in setups]
-    # A tuned value is a result, not part of what the model is.
-    values = {
-        key: value if all(other.values[key] == value for other in models) else "tuned"
-        for key, value in models[0].values.items()
-    }
-    defaults = {**models[0].defaults, **setups[0].model_part.kind.train_defaults, **shared_train}
-    return task, replace(models[0], values=values, defaults=defaults)
-
-
-def _variant(entry: Table, *tables: Options | None) -> Variant:
-    values, defaults = {}, {}
-    for table in filter(None, tables):
-        for key, value in table.model_dump(mode="json").items():
-            name = (
-                f"settings.{key}" if key in values else key
-            )  # an option may share a setting's name
-            values[name] = value
-            if getattr(table, key) == type(table).model_fields[key].default:
-                defaults[name] = value
-    return Variant(entry["name"], str(entry.get("label", "")), values, defaults)

@@ -2,8 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from outrange.core.options import Options
+from outrange.studies.dotted_paths import Table
+from outrange.studies.setups import Setup
 
 # With no more differences than this, every label shows them all, defaults too.
 MAX_SHOWN_IN_FULL = 2
@@ -16,6 +20,29 @@ class Variant:
     """The user's own words, or empty."""
     values: Mapping[str, Any]
     defaults: Mapping[str, Any]
+
+
+def variant_of(entry: Table, *tables: Options | None) -> Variant:
+    values, defaults = {}, {}
+    for table in filter(None, tables):
+        for key, value in table.model_dump(mode="json").items():
+            # An option may share a setting's name.
+            name = f"settings.{key}" if key in values else key
+            values[name] = value
+            if getattr(table, key) == type(table).model_fields[key].default:
+                defaults[name] = value
+    return Variant(entry["name"], str(entry.get("label", "")), values, defaults)
+
+
+def model_variant(entry: Table, trials: Sequence[Setup], shared_train: Table) -> Variant:
+    models = [variant_of(entry, setup.model_part.options, setup.train) for setup in trials]
+    # A tuned value is a result, not part of what the model is.
+    values = {
+        key: value if all(other.values[key] == value for other in models) else "tuned"
+        for key, value in models[0].values.items()
+    }
+    defaults = {**models[0].defaults, **trials[0].model_part.kind.train_defaults, **shared_train}
+    return replace(models[0], values=values, defaults=defaults)
 
 
 def label_variants(variants: Sequence[Variant]) -> list[str]:

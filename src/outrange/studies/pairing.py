@@ -1,7 +1,8 @@
 """Which models run on which tasks: all on all, unless a model names its own in `only_for`."""
 
 from outrange.core.errors import InputError, located, unknown
-from outrange.studies.study_file import Study, Table
+from outrange.studies.dotted_paths import Table
+from outrange.studies.study_file import Study
 
 
 def pair_up(study: Study) -> list[tuple[int, int]]:

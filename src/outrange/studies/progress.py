@@ -9,6 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from outrange.engine.checkpoints import History
+from outrange.report.text import printable
 
 SECONDS_BETWEEN_LOG_LINES = 20
 
@@ -23,7 +24,7 @@ class Reporter:
         if self.relay:
             self.relay(text)
         else:
-            self.console.print(text, soft_wrap=True, emoji=False)
+            self.console.print(printable(text), soft_wrap=True, emoji=False)
 
     @contextmanager
     def training(self, label: str, steps: int) -> Iterator[Callable[[History], None]]:
@@ -46,7 +47,7 @@ class Reporter:
             nonlocal logged
             loss = f"loss {history.curves[-1][2]:.3f}" if history.curves else ""
             if not bar.tasks:
-                bar.add_task(label, total=steps, completed=history.step, loss=loss)
+                bar.add_task(printable(label), total=steps, completed=history.step, loss=loss)
                 logged = history.seconds
                 if history.step:
                     self.note(f"{label}: resuming at step {history.step}")

@@ -9,8 +9,8 @@ from outrange.core.metrics import is_share
 from outrange.core.options import Options
 from outrange.scoring.splits import score_all
 from outrange.store.records import Published
+from outrange.studies.dotted_paths import Table
 from outrange.studies.groups import Group
-from outrange.studies.study_file import Table
 from outrange.tasks.base import Task
 
 

@@ -12,22 +12,20 @@ from filelock import Timeout
 from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.checks import check_causal
-from outrange.engine.hardware import (
-    available_devices,
-    choose_code_path,
-    running_on,
-)
+from outrange.engine.hardware import available_devices, choose_code_path, running_on
 from outrange.engine.tuning import choose_training_path
 from outrange.models.base import Model
 from outrange.store.files import remove_partial_files, write_file
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath, FitRecord
+from outrange.studies.eval_settings import EvalSettings
+from outrange.studies.exposure import exposure_of
 from outrange.studies.fitting import fit_alone
 from outrange.studies.heads import record_attention
 from outrange.studies.progress import Reporter
 from outrange.studies.reading import record_reading
 from outrange.studies.setups import Setup, copy_of
-from outrange.studies.testing import EvalSettings, exposure_of, predict_examples, score_split
+from outrange.studies.testing import predict_examples, score_split
 
 
 @dataclass(frozen=True)

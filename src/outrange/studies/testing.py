@@ -1,113 +1,22 @@
-"""The [eval] table of a study, and testing a model on one split."""
+"""Testing a model on one split: its answers, and their scores as they are stored."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
 import torch
-from pydantic import Field
 
-from outrange.core.errors import InputError, located
 from outrange.core.examples import Example, Prediction
-from outrange.core.options import Count, Options
-from outrange.engine.data import examples_trained_on
 from outrange.engine.forecasting import Forecast
 from outrange.engine.objectives import make_objective
 from outrange.models.base import Model, Predictor
 from outrange.scoring.splits import average, cause_shares, rows_by_family, score_all
-from outrange.store.folders import fingerprint
 from outrange.store.records import CodePath, FamilyRecord, SplitRecord
+from outrange.studies.exposure import Exposure
 from outrange.studies.setups import Setup
-from outrange.tasks.base import BLOCK, Task
-
-# Raise it when the same weights get other scores: old tests are then not reused.
-REVISION = 1
-
-Examples = Annotated[Count, Field(le=1_000_000)]
-
-
-class EvalSettings(Options):
-    examples: Examples = 1000
-    """Test examples in each split."""
-    splits: tuple[str, ...] | None = None
-    """A list of the splits to test, such as ["id", "hollow", "far"]. By default, all but far."""
-    examples_by_split: dict[str, Examples] = {}
-    """Other counts for some splits, as in {far = 100}, which also adds far to the default."""
-    generate: bool = True
-    """Also decode greedily, for generated_accuracy. On long answers it takes most of the time."""
-    curve_points: Count = 20
-    """How often in training the loss of every split is logged."""
-
-    def counts(self, task: Task[Any]) -> dict[str, int]:
-        """The splits to test, `id` first, and how many examples each gets."""
-        if task.needs_generation and not self.generate:
-            raise InputError("it is judged on the model's own answers. Set eval.generate = true.")
-        default = [split for split in task.outside_splits if split != "far"]
-        default += list(self.examples_by_split)
-        wanted = ["id", *(default if self.splits is None else self.splits)]
-        for split in [*wanted, *self.examples_by_split]:
-            if split in ("train", "val"):
-                raise InputError(f"{split!r} is not a test split. Take it out of [eval].")
-            try:
-                task.check_split(split)
-            except InputError as error:
-                hint = " Or leave it out of eval.splits." * (split in task.outside_splits)
-                raise InputError(f"{error}{hint}") from error
-        ordered = [split for split in task.splits if split in wanted]
-        return {split: self.examples_by_split.get(split, self.examples) for split in ordered}
-
-    def test_names(self, setup: Setup) -> dict[str, str]:
-        """Tests are named apart from the run, so a new test trains nothing."""
-        task, model = (
-            part.identity(part.options.naming_values())
-            for part in (setup.task_part, setup.model_part)
-        )
-        with located(f"task {setup.task_part.name}"):
-            counts = self.counts(setup.task)
-        return {
-            split: fingerprint([REVISION, task, model, split, count, self.generate])
-            for split, count in counts.items()
-        }
-
-
-@dataclass(frozen=True)
-class Exposure:
-    """What training showed the model of the tests."""
-
-    keys: dict[str, set[Hashable]]
-    """By kind of overlap, the tests' keys that were trained on."""
-    tokens: set[str] | None
-    """The tokens that were trained on; None where that says nothing."""
-
-
-def exposure_of(
-    model: Model[Any], task: Task[Any], seed: int, seen: int, tests: Mapping[str, Sequence[Example]]
-) -> Exposure:
-    if isinstance(model, Predictor):
-        # Its shots count as its training set, but it knows tokens that they do not hold.
-        return replace(measure_exposure(task, model.shots, tests), tokens=None)
-    return measure_exposure(task, examples_trained_on(task, seed, seen), tests)
-
-
-def measure_exposure(
-    task: Task[Any], trained_on: Iterable[Example], tests: Mapping[str, Sequence[Example]]
-) -> Exposure:
-    tested = task.overlap_keys([example for examples in tests.values() for example in examples])
-    wanted = {kind: set(keys) for kind, keys in tested.items()}
-    found, ids, stream = {kind: set[Hashable]() for kind in wanted}, set[int](), iter(trained_on)
-    # The symbols of a task with families are their names, and its examples hold numbers.
-    symbols = () if task.families else task.vocabulary.symbols
-    while block := list(islice(stream, BLOCK)):
-        for kind, keys in task.overlap_keys(block).items():
-            found[kind] |= wanted[kind].intersection(keys)
-        for example in block:
-            if len(ids) < len(symbols):
-                ids.update(example.prompt.tolist(), example.answer.tolist())
-    return Exposure(found, {symbols[i] for i in ids} or None)
+from outrange.tasks.base import Task
 
 
 def predict_examples(
@@ -171,7 +80,7 @@ def score_split(
         loss=mean_loss(predictions),
         baselines=scored.baselines,
         overlap=fmean(overlaps["overlap"]),
-        unseen_tokens=fmean(_needs_unseen(task, example, exposure) for example in examples),
+        unseen_tokens=fmean(exposure.needs_unseen(task, example) for example in examples),
         causes=cause_shares(task, diagnoses),
         families=families,
         seconds=time.monotonic() - started,
@@ -182,10 +91,3 @@ def score_split(
 def mean_loss(predictions: Sequence[Prediction]) -> float | None:
     losses = [prediction.loss for prediction in predictions if prediction.loss is not None]
     return sum(losses) / len(losses) if losses else None
-
-
-def _needs_unseen(task: Task[Any], example: Example, exposure: Exposure) -> bool:
-    if exposure.tokens is None:
-        return False
-    symbols = task.vocabulary.symbols
-    return any(symbols[i] not in exposure.tokens for i in set(example.answer.tolist()))

@@ -185,11 +185,14 @@ class TokenTask(Task[OptionsT]):
     def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
         token = np.bincount(np.concatenate([example.answer for example in examples])).argmax()
         repeated = [self.spell(np.full(len(example.answer), token)) for example in examples]
-        baselines = {"commonest token": [Prediction(text, text) for text in repeated]}
-        ((answer, times),) = Counter(example.target for example in examples).most_common(1)
-        if times > 1:  # an answer that occurs once would only be scored against itself
-            baselines["commonest answer"] = [Prediction(answer, answer)] * len(examples)
-        return baselines
+        predictions = [Prediction(text, text) for text in repeated]
+        return {"commonest token": predictions, **commonest_answer(examples)}
+
+
+def commonest_answer(examples: Sequence[Example]) -> dict[str, list[Prediction]]:
+    """That baseline, unless every answer occurs once and would only be scored against itself."""
+    ((answer, times),) = Counter(example.target for example in examples).most_common(1)
+    return {"commonest answer": [Prediction(answer, answer)] * len(examples)} if times > 1 else {}
 
 
 def share_right(answer: Sequence[str], target: Sequence[str]) -> float:

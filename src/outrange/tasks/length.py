@@ -17,7 +17,14 @@ from outrange.core.examples import Diagnosis, Example, Prediction, Vocabulary
 from outrange.core.options import NotInRunName
 from outrange.core.randomness import derive_rng
 from outrange.tasks import length_scores
-from outrange.tasks.base import BLOCK, IN_RANGE_SPLITS, TaskOptions, TokenTask, TrainExamples
+from outrange.tasks.base import (
+    BLOCK,
+    IN_RANGE_SPLITS,
+    TaskOptions,
+    TokenTask,
+    TrainExamples,
+    commonest_answer,
+)
 from outrange.tasks.holdout import hold_apart
 from outrange.tasks.length_format import Anchors, Format, FormatOptions
 
@@ -248,11 +255,8 @@ class LengthTask(TokenTask[OptionsT]):
         numbers = set(self.format.numbers)
         counts = Counter(t for e in examples for t in e.target.split() if t in numbers)
         token = max(counts, key=counts.__getitem__, default=self.format.numbers[0])
-        baselines = {"commonest token": [self.guess(example, token) for example in examples]}
-        ((answer, times),) = Counter(example.target for example in examples).most_common(1)
-        if times > 1:  # an answer that occurs once would only be scored against itself
-            baselines["commonest answer"] = [Prediction(answer, answer)] * len(examples)
-        return baselines
+        guesses = [self.guess(example, token) for example in examples]
+        return {"commonest token": guesses, **commonest_answer(examples)}
 
     def guess(self, example: Example, token: str) -> Prediction:
         """This token in place of every number; the length and the anchors are given for free."""

@@ -10,7 +10,7 @@ from outrange.core.errors import InputError, located, unknown
 from outrange.core.prompts import Prompter, PromptOptions
 from outrange.store.files import check_writable, write_file
 from outrange.studies.export.harness import harness_files
-from outrange.studies.export.tables import TABLES, rows_of
+from outrange.studies.export.tables import TABLES
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
 
@@ -51,7 +51,7 @@ def export(
             raise InputError("shots, instruction and name are for the format lm-eval. Drop them.")
         files = {
             f"{stem}.{format}": TABLES[format](
-                rows_of(rule.sample(split, _count(rule, split, n), seed))
+                [example.as_row() for example in rule.sample(split, _count(rule, split, n), seed)]
             )
             for stem, split in _by_file_name(rule, splits, ("far",)).items()
         }

@@ -9,7 +9,7 @@ from outrange.core import replies
 from outrange.core.examples import Example
 from outrange.core.prompts import Prompter
 from outrange.studies.export import harness_data
-from outrange.studies.export.tables import json_lines, rows_of
+from outrange.studies.export.tables import json_lines
 
 METRICS = ("exact_match", "generated_accuracy")
 _HOOKS = {
@@ -76,8 +76,7 @@ def _docs(prompter: Prompter, examples: Sequence[Example]) -> bytes:
         "separator": prompter.vocabulary.separator,
         "end": prompter.end,
     }
-    pairs = zip(rows_of(examples), examples, strict=True)
-    return json_lines([{**row, "answer": prompter.answer(e), **shared} for row, e in pairs])
+    return json_lines([{**e.as_row(), "answer": prompter.answer(e), **shared} for e in examples])
 
 
 def _yaml(config: Mapping[str, Any]) -> bytes:

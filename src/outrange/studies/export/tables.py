@@ -1,16 +1,10 @@
 """Examples as JSON Lines or Parquet."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-from outrange.core.examples import Example
-
 Rows = list[dict[str, Any]]
-
-
-def rows_of(examples: Iterable[Example]) -> Rows:
-    return [{"input": e.input, "target": e.target, **e.coordinates} for e in examples]
 
 
 def json_lines(rows: Rows) -> bytes:

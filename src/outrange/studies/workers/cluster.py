@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from outrange.core.errors import InputError, import_extra
+from outrange.core.errors import InputError, first_line, import_extra
 from outrange.store.files import write_file
 from outrange.store.folders import StudyFolder
 from outrange.studies.jobs import Finisher, Job
@@ -37,7 +37,7 @@ def dask_workers(
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(
-            f"cannot reach a Dask scheduler at {address}: {_first_line(error)}. "
+            f"cannot reach a Dask scheduler at {address}: {first_line(error)}. "
             "Start `dask scheduler`, and give the address that it prints."
         ) from error
 
@@ -98,10 +98,6 @@ def _explained(address: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         raise InputError(
-            f"the cluster at {address} cannot run a job: {_first_line(error)}. "
+            f"the cluster at {address} cannot run a job: {first_line(error)}. "
             f"Install outrange {VERSION} for its scheduler and for every worker."
         ) from error
-
-
-def _first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
