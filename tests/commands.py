@@ -15,6 +15,7 @@ from itertools import count
 import psutil
 import pytest
 import torch
+from shortcuts import cheapen, skip_page
 
 from outrange.cli.main import main
 from outrange.studies.workers import process
@@ -57,22 +58,6 @@ class Mine(outrange.TokenModel):
             {in_training}
         return self.table(batch.tokens)
 """
-
-
-def cheapen(patch):
-    """Takes away most of a tiny study's time, and nothing that these tests are about."""
-    for module in "tasks.base", "engine.data":
-        patch.setattr(f"outrange.{module}.BLOCK", 16)
-    patch.setattr("outrange.engine.data.VALIDATION_EXAMPLES", 16)
-    patch.setattr("outrange.studies.fitting.CURVE_EXAMPLES", 4)
-    for check in "plan.check_network", "runs.check_causal":
-        patch.setattr(f"outrange.studies.{check}", lambda *arguments: None)
-    for drawing in "draw_task", "draw_overview":
-        patch.setattr(f"outrange.report.build.{drawing}", lambda *arguments: [])
-
-
-def skip_page(patch):
-    patch.setattr("outrange.report.build.render_page", lambda *arguments: "")
 
 
 def write_study(folder, *models):

@@ -1,4 +1,4 @@
-"""What makes a tiny study quick, for tests of its report."""
+"""What makes a tiny study quick."""
 
 from contextlib import contextmanager
 
@@ -7,18 +7,31 @@ import pytest
 from outrange.report import pictures
 
 
-@contextmanager
-def few_examples():
+def _draw_fewer(patch, examples, in_curves):
     """Most of a tiny run is spent making examples by the thousand, of which it uses dozens."""
+    for name in "tasks.base.BLOCK", "engine.data.BLOCK", "engine.data.VALIDATION_EXAMPLES":
+        patch.setattr(f"outrange.{name}", examples)
+    patch.setattr("outrange.studies.fitting.CURVE_EXAMPLES", in_curves)
+
+
+@contextmanager
+def few_examples(count=64):
     with pytest.MonkeyPatch.context() as patch:
-        for name in (
-            "tasks.base.BLOCK",
-            "engine.data.BLOCK",
-            "engine.data.VALIDATION_EXAMPLES",
-            "studies.fitting.CURVE_EXAMPLES",
-        ):
-            patch.setattr(f"outrange.{name}", 64)
+        _draw_fewer(patch, count, in_curves=count)
         yield
+
+
+def cheapen(patch):
+    """Fewer still, and no checks or figures: for tests of how runs are carried out."""
+    _draw_fewer(patch, 16, in_curves=4)
+    for check in "plan.check_network", "runs.check_causal":
+        patch.setattr(f"outrange.studies.{check}", lambda *arguments: None)
+    for drawing in "draw_task", "draw_overview":
+        patch.setattr(f"outrange.report.build.{drawing}", lambda *arguments: [])
+
+
+def skip_page(patch):
+    patch.setattr("outrange.report.build.render_page", lambda *arguments: "")
 
 
 @contextmanager
