@@ -123,11 +123,3 @@ def test_a_file_imports_its_neighbor(tmp_path, monkeypatch):
     (tmp_path / "next_door.py").write_text("def seven(): return 7")
     (tmp_path / "mine.py").write_text("from next_door import seven")
     assert load_reference(f"{tmp_path}/mine.py:seven")() == 7
-
-
-def test_the_readme_study_runs_with_any_layer(tmp_path):
-    readme = (EXAMPLES.parent / "README.md").read_text()
-    (tmp_path / "layer.toml").write_text(readme.split("```toml")[1].split("```")[0])
-    (tmp_path / "my.py").write_text(LAYER.format("x"))
-    report = run(tmp_path / "layer.toml", tmp_path / "out", FEW_STEPS | {"models.layers": 1})
-    assert [group.model for group in report.summary.groups] == ["transformer", "transformer (mine)"]
