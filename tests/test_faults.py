@@ -181,7 +181,7 @@ def whole(tmp_path_factory):
         ("runs/*/environment.json", "the record of the machine"),
         ("runs/*/fit.json", "the run is trained again"),
         ("runs/*/weights.safetensors", "the run is trained again"),
-        ("runs/*/curves.csv", "the run is trained again"),
+        ("runs/*/curves.csv", "it is set aside"),
         ("runs/*/tests/*.json", "that split is tested again"),
         ("runs/*/tests/*.parquet", "that split is tested again"),
         ("runs/*/tests/*.npz", "that split is tested again"),
@@ -194,6 +194,10 @@ def test_a_cut_off_file_is_made_again(whole, tmp_path, capsys, pattern, notice):
     (file,), weights = out.glob(pattern), weights_of(out)
     os.truncate(file, size := file.stat().st_size - 5)
     run(study, out)
+    if file.name == "curves.csv":
+        assert weights_of(out) == weights
+        assert (file.exists(), file.with_suffix(".damaged").stat().st_size) == (False, size)
+        shutil.copy(next(whole[1].glob(pattern)), file)
     assert notice is None or f"{file} was damaged, so {notice}" in capsys.readouterr().err
     assert results_of(out) == results_of(whole[1])
     assert (weights_of(out) != weights) == (notice == "the run is trained again")

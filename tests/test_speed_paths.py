@@ -138,8 +138,9 @@ def stepped_hgrn(x, g, cu_seqlens):
     return torch.stack(states)[None], None
 
 
-def stepped_rwkv7(*parts, cu_seqlens):
+def stepped_rwkv7(*parts, cu_seqlens, cu_seqlens_cpu):
     """As fla-core defines it: the state is keys × values, a reads it and b writes that back."""
+    assert torch.equal(cu_seqlens, cu_seqlens_cpu)
     outputs = []
     for example in each_example(cu_seqlens, *(part[0].float()[..., None] for part in parts)):
         state = 0 * example[2][0] @ example[3][0].mT
@@ -262,12 +263,13 @@ def test_a_compiled_step_meets_few_shapes(kernel_calls, tmp_path):
     fed = [next(steps) for _ in range(200)]
     assert len({step.tokens.shape for step in fed}) == 1
     assert len({len(step.layout.index) for step in fed}) <= 10
+    assert {step.layout.index.storage_offset() for step in fed} == {0}
     assert all(step.layout.flatten(step.weights).sum() == step.weights.sum() for step in fed)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a CUDA GPU")
 @pytest.mark.filterwarnings("default")
-@pytest.mark.parametrize("model", ["transformer", "mamba", "rwkv"])
+@pytest.mark.parametrize("model", ["transformer", "mamba", "rwkv", "lstm"])
 def test_on_a_gpu_the_kernels_and_the_compiled_step_agree_with_the_cpu(model, tmp_path):
     setup = small_setup(model, {"width": 64}, train={"steps": tuning.MIN_STEPS_TO_COMPILE})
     path, notices = path_and_notices(setup, "cuda")

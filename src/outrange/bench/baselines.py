@@ -108,22 +108,20 @@ class Opt(nn.Module):
         return logits
 
 
-def generating(network: Opt, examples: Sequence[Example], size: int, path: CodePath) -> Work:
-    """Batches in the given order, padded on the left, each as long as its longest answer."""
+def generating(network: Opt, examples: Sequence[Example], path: CodePath) -> Work:
+    """One batch, as ours, padded on the left and decoded to its longest answer."""
     model = network.model.to(path.device).eval()
 
     def decode() -> None:
-        for at in range(0, len(examples), size):
-            batch = examples[at : at + size]
-            rows = [torch.tensor(example.prompt).long() for example in batch]
-            prompts = pad_sequence(rows, True, -1, "left").to(path.device)
-            with autocast(path):
-                model.generate(
-                    prompts.clamp(min=0),
-                    attention_mask=(prompts >= 0).long(),
-                    max_new_tokens=max(len(example.answer) for example in batch),
-                    do_sample=False,
-                ).cpu()
+        rows = [torch.tensor(example.prompt).long() for example in examples]
+        prompts = pad_sequence(rows, True, -1, "left").to(path.device)
+        with autocast(path):
+            model.generate(
+                prompts.clamp(min=0),
+                attention_mask=(prompts >= 0).long(),
+                max_new_tokens=max(len(example.answer) for example in examples),
+                do_sample=False,
+            ).cpu()
 
     return decode
 

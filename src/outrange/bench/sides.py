@@ -18,11 +18,11 @@ from outrange.engine.hardware import autocast, running_on
 from outrange.engine.loop import Notify, new_steps
 from outrange.engine.objectives import Objective, make_objective
 from outrange.engine.trainee import Trainee
-from outrange.engine.tuning import choose_training_path
+from outrange.engine.tuning import choose_training_path, takes_fixed_shapes
 from outrange.store.records import CodePath
 from outrange.studies.setups import Setup
 
-SEEDS, DECODED_BATCHES = 16, 4
+SEEDS = 16
 
 
 def choose_path(case: Case, device: str, notify: Notify) -> CodePath:
@@ -34,13 +34,19 @@ def choose_path(case: Case, device: str, notify: Notify) -> CodePath:
 
 def decoded_examples(setup: Setup) -> list[Example]:
     assert setup.train is not None
-    return setup.task.sample("id", DECODED_BATCHES * setup.train.batch_size, 0)
+    return setup.task.sample("id", setup.train.batch_size, 0)
 
 
 def our_work(case: Case, path: CodePath, notify: Notify) -> Work:
     setup = case.setup()
-    if case.kind != "decoding":
-        return _training(setup, range(SEEDS if case.kind == "seeds" else 1), path, notify)
+    if case.kind == "training":
+        return _training(setup, range(1), path, notify)
+    if case.kind == "seeds":
+        objective = _objective(setup, 0, path)
+        most = sum(takes_fixed_shapes(objective, runs + 1) for runs in range(SEEDS))
+        seeds = (range(SEEDS)[at : at + most] for at in range(0, SEEDS, most))
+        batches = [_training(setup, some, path, notify) for some in seeds]
+        return lambda: [step() for step in batches]
     model, examples = _objective(setup, 0, path).model.eval(), decoded_examples(setup)
 
     @torch.no_grad()
@@ -74,8 +80,7 @@ def _their_work(name: str, path: CodePath) -> Work:
     network = case.network(setup.new_model(0))
     path = path.model_copy(update={"precision": case.baseline_precision or path.precision})
     if case.kind == "decoding":
-        size = setup.train.batch_size
-        return baselines.generating(cast(Any, network), decoded_examples(setup), size, path)
+        return baselines.generating(cast(Any, network), decoded_examples(setup), path)
     return baselines.plain_loop(network, training_examples(setup.task, 0), setup.train, path)
 
 

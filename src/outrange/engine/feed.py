@@ -88,7 +88,8 @@ def _upload(
     offsets = to_device(np.stack([offsets_of(span) for span in spans]), device)
     for at, (tokens, targets, weights, lengths, drawn) in enumerate(zip(*parts, strict=True)):
         if objective.has_kernels:  # they need no groups, which would differ at every step
-            layout = Layout(shape, (), indexes[at], offsets[at], drawn)
+            # A copy: a view's offset would be an input of the graph, and differ at every step.
+            layout = Layout(shape, (), indexes[at].clone(), offsets[at], drawn)
         else:
             layout = Layout(shape, group_lengths(spans[at]), indexes[at], draws=drawn)
         yield FedStep(tokens, targets, weights, lengths, layout)

@@ -143,7 +143,7 @@ class NextToken(Objective):
     def loss_sum(self, one: Pass) -> Tensor:
         """A packed stack computes no logits for padding, nor on a CPU for places with no loss."""
         model, batch, layout = self.model, one.batch, one.batch.layout
-        if not (self.packed and isinstance(model, Stack)) or model.reads_whole_prompt:
+        if not (self.packed and isinstance(model, Stack) and model.has_flat_logits):
             return super().loss_sum(one)
         targets, weights = layout.flatten(one.targets), layout.flatten(one.weights)
         context = Context(layout)

@@ -18,10 +18,13 @@ def make_optimizer(objective: Objective) -> torch.optim.Optimizer:
 def seed_step(seed: int, step: int, device: torch.device) -> None:
     """Dropout draws from torch's global generators; seeded by step, they have no state to save."""
     noise = derive_seed(seed, "noise", step)
-    if device.type == "cpu":  # torch.manual_seed takes longer than some models' layers
-        torch.default_generator.manual_seed(noise)
-    else:
-        torch.manual_seed(noise)
+    # torch.manual_seed goes through every kind of device, which takes longer than a small step.
+    torch.default_generator.manual_seed(noise)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(noise)
+    elif device.type == "mps":
+        torch.mps.manual_seed(noise)
 
 
 def accumulate_gradients(objective: Objective, examples: Sequence[Example]) -> Tensor:

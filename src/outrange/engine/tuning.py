@@ -15,6 +15,7 @@ from outrange.engine.settings import TrainSettings
 from outrange.engine.steps import accumulate_gradients
 from outrange.models.base import Model
 from outrange.models.kernels import has_fla
+from outrange.models.stacking import can_stack
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task
 
@@ -52,6 +53,8 @@ def takes_fixed_shapes(objective: Objective, runs: int = 1) -> bool:
     """Whether a step of this many such runs can be one pass of a stacked network."""
     if not (objective.path.tuned and getattr(objective.model, "stacks", False)):
         return False
+    if not (objective.model.has_flat_logits and can_stack(objective.model)):
+        return False
     tokens = runs * objective.settings.batch_size * objective.task.longest("train")
     return tokens <= objective.token_limit
 
@@ -63,9 +66,9 @@ def _kernel_fault(objective: Objective, plain: CodePath) -> str | None:
 
     def gradient(path: CodePath) -> Tensor:
         model.zero_grad()
-        accumulate_gradients(
-            make_objective(model, objective.task, objective.settings, path), examples
-        )
+        on_path = make_objective(model, objective.task, objective.settings, path)
+        with torch.backends.cudnn.flags(enabled=False):  # its RNNs have no gradient in eval mode
+            accumulate_gradients(on_path, examples)
         return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
 
     expected = gradient(plain)

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from outrange.models.layout import Layout, offsets_of
+
 FLA = {"rwkv": "fla.ops.rwkv7:chunk_rwkv7", "scan": "fla.ops.hgrn:fused_recurrent_hgrn"}
 
 
@@ -36,11 +38,15 @@ def _fla(kernel: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def fused_wkv(offsets: Tensor, r: Tensor, log_w: Tensor, *parts: Tensor) -> Tensor:
+def fused_wkv(layout: Layout, r: Tensor, log_w: Tensor, *parts: Tensor) -> Tensor:
     """`wkv` on tokens × heads × head width; the other parts are k, v, κ and a."""
     k, v, kappa, a = parts
     r, k, v, probe, erase = (x[None].bfloat16() for x in (r, k, v, -kappa, kappa * a))
-    y: Tensor = _fla("rwkv")(r, log_w[None], k, v, probe, erase, cu_seqlens=offsets.long())[0]
+    assert layout.offsets is not None
+    on_host = torch.from_numpy(offsets_of(layout.lengths)).long()  # or it waits on the device
+    y: Tensor = _fla("rwkv")(
+        r, log_w[None], k, v, probe, erase, cu_seqlens=layout.offsets.long(), cu_seqlens_cpu=on_host
+    )[0]
     return y[0].float()
 
 

@@ -45,7 +45,8 @@ class Lstm(Stack[LstmOptions]):
     def logits(self, x: Tensor, context: Context, lengths: Tensor) -> Tensor:
         state = context.state(self)
         inputs = context.layout.restore(x).float()
-        with torch.autocast("cpu", enabled=False):  # many CPUs have no LSTM kernel for bf16
+        # Many CPUs have no LSTM kernel for bf16, and CUDA's autocast would choose fp16.
+        with torch.autocast(inputs.device.type, enabled=False):
             start = None if state is None else state.movedim(0, 2).contiguous().unbind()
             y, last = self.lstm(inputs, start)
         context.keep(self, torch.stack(last).movedim(2, 0))

@@ -109,7 +109,7 @@ class TimeMix(nn.Module):
 
     def recur(self, context: Context, *parts: Tensor) -> Tensor:
         if context.layout.offsets is not None and kernels.has_fla():
-            return kernels.fused_wkv(context.layout.offsets, *parts)
+            return kernels.fused_wkv(context.layout, *parts)
         blocks, outputs = context.layout.blocks(parts[0].flatten(1), CALL_WEIGHT), []
         for block in zip(*map(blocks.split, parts), strict=True):
             r, log_w, k, v, kappa, a = (x.transpose(1, 2) for x in block)

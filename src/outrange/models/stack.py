@@ -77,8 +77,13 @@ class Stack(TokenModel[OptionsT]):
         layout = batch.layout
         return layout.restore(self.logits(layout.flatten(x), Context(layout), batch.lengths))
 
+    @property
+    def has_flat_logits(self) -> bool:
+        """False where `flat_logits` would skip something that `forward` does."""
+        return type(self).forward is Stack.forward and not self.reads_whole_prompt
+
     def flat_logits(self, tokens: Tensor, lengths: Tensor, context: Context) -> Tensor:
-        """`forward` at the run's tokens, or those wanted, unless it `reads_whole_prompt`."""
+        """`forward` at the run's tokens, or at those wanted."""
         x, wanted = self.embedding(context.layout.flatten(tokens)), context.wanted
         if wanted is None or self.skips_unwanted:
             return self.logits(x, context, lengths)

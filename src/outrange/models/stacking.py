@@ -63,6 +63,13 @@ _STACKED: dict[type[nn.Module], type[StackedLayer]] = {
 }
 
 
+def can_stack(model: nn.Module) -> bool:
+    """False for a subclass that brings weights of another kind."""
+    return all(
+        type(part) in _STACKED for part in model.modules() if list(part.parameters(recurse=False))
+    )
+
+
 def stack_models(models: Sequence[ModelT]) -> tuple[ModelT, dict[Tensor, nn.Parameter]]:
     """The network, and the weight of it that each of the models' own has become a slice of."""
     network = copy.deepcopy(models[0])

@@ -12,10 +12,11 @@ from safetensors import SafetensorError, safe_open
 
 from outrange.store.folders import RunFolder, StudyFolder
 
-_TRAINING = ("fit.json", "weights.safetensors", "curves.csv")
+_TRAINING = ("fit.json", "weights.safetensors")
 _TEST = (".json", ".parquet", ".attention.npz")
 _CONSEQUENCES = {
     **dict.fromkeys(_TRAINING, "the run is trained again"),
+    "curves.csv": "it is set aside as curves.damaged, and the report leaves out these curves",
     "checkpoint.safetensors": "training starts over",
     "config.json": "it is written again",
     "environment.json": "the record of the machine that trained the run is lost",
@@ -41,6 +42,8 @@ def repair_run(folder: RunFolder) -> list[str]:
         while path := next(_damaged(folder), None):
             if path.name in _TRAINING:
                 folder.forget_training()
+            elif path.name == "curves.csv":  # not worth a training run
+                path.replace(path.with_suffix(".damaged"))
             elif path.parent != folder.path:
                 for end in _TEST:
                     path.with_name(path.name.partition(".")[0] + end).unlink(missing_ok=True)

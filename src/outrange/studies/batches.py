@@ -46,16 +46,21 @@ def _most_at_once(run: Run, device: str) -> int:
 def _shape(run: Run) -> str:
     setup = run.setup
     settings = {**setup.identity["train"], "learning_rate": None}
-    return fingerprint([setup.identity["model"], len(setup.task.vocabulary), settings])
+    # Every run of a batch computes as many tokens as the one with the most.
+    length = round(2 * math.log2(setup.task.longest("train")))
+    return fingerprint([setup.identity["model"], len(setup.task.vocabulary), length, settings])
 
 
 def fit_together(
     runs: Sequence[Run], device: str, device_is_named: bool, reporter: Reporter
 ) -> None:
     """Trains those that can be batched, and leaves the rest. The caller holds their locks."""
+    if len(runs) == 1:
+        return
     left = list({run.folder: run for run in runs if not run.folder.fit()}.values())
     # One that began alone goes on alone, so that it still repeats bit for bit.
     left = [run for run in left if not (began := run.path_so_far()) or began.batched]
+    left.sort(key=lambda run: -run.setup.task.longest("train"))  # the first sizes a batch
     while len(left) > 1:
         first = left[0]
         model = first.setup.new_model(first.seed)

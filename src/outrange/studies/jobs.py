@@ -32,6 +32,7 @@ def finish_job(job: Job, device: str, device_is_named: bool, reporter: Reporter)
             raise
         except Exception as error:  # alone, only the run at fault fails
             reporter.note(f"{job[0].label}: its batch goes on one by one: {describe_fault(error)}")
+            _free_memory(error)
         for run in job:
             if run.is_done():
                 run.folder.clear_failure()
@@ -67,9 +68,7 @@ def storing_failure(runs: Sequence[Run], reporter: Reporter) -> Iterator[None]:
         cause, trace = describe_fault(error), traceback.format_exc()
         if _is_out_of_memory(error):
             cause = f"out of memory. {LESS_MEMORY} ({cause.strip(': ')})"
-            traceback.clear_frames(error.__traceback__)  # they hold the model
-            gc.collect()
-            torch.cuda.empty_cache()
+            _free_memory(error)
         for run in runs:
             fail(run, cause, trace, reporter)
 
@@ -77,6 +76,12 @@ def storing_failure(runs: Sequence[Run], reporter: Reporter) -> Iterator[None]:
 def fail(run: Run, cause: str, trace: str, reporter: Reporter) -> None:
     reporter.note(f"{run.label}: failed: {cause}")
     run.folder.save(Failure(cause=cause, traceback=trace))
+
+
+def _free_memory(error: Exception) -> None:
+    traceback.clear_frames(error.__traceback__)  # they hold the model
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -82,7 +82,9 @@ def _check_setup(
         path = CodePath(device="cpu", precision="fp32", threads=1)
         with running_on(path):
             check_network(make_objective(model, task, setup.train, path))
-    checked[network] = model.to("meta")  # its weights are not needed again
+    for parameter in model.parameters():  # only their sizes are needed again
+        parameter.data, parameter.grad = parameter.new_zeros(()).expand(parameter.shape), None
+    checked[network] = model
     return model.checkpoints
 
 
