@@ -112,11 +112,11 @@ def test_the_cost_agrees_with_a_clock_that_counts_tokens(monkeypatch, seconds_pe
     monkeypatch.setattr(costs, "take_step", step)
     setup = small_setup(options=SMALL_TRANSFORMER, train={"steps": 32})
     tokens = sum(example.length for example in setup.task.sample("train", 32 * 8, 0))
-    assert costs.training_seconds(setup, "cpu") == pytest.approx(seconds_per_token * tokens)
+    assert costs.Costs("cpu").training_seconds(setup) == pytest.approx(seconds_per_token * tokens)
 
 
 def test_a_plan_counts_only_what_is_left(folder, monkeypatch):
-    monkeypatch.setattr("outrange.studies.plan.training_seconds", lambda *arguments: 10)
+    monkeypatch.setattr(costs.Costs, "training_seconds", lambda *arguments: 10)
     plan = outrange.plan_study(STUDY, folder, overrides={"seeds": [0, 1, 2, 3, 4]})
     assert [(g.runs, g.to_train, g.seconds, g.examples) for g in plan.groups] == [
         (5, 2, 20, 48)

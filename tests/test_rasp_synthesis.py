@@ -65,7 +65,7 @@ def test_measures_of_known_programs():
     assert indices.entropy == pytest.approx(math.log2(10), abs=1e-4)
     assert outputs("inp", (3, 3)).entropy == pytest.approx(3, abs=0.01)
     assert (indices.length_only, copy.length_only) == (True, False)
-    assert [indices.unseen_share(lengths) for lengths in [(1, 10), (26, 35)]] == [0, 0.5]
+    assert [indices.needs_unseen([lengths]) for lengths in [(1, 30), (26, 35)]] == [False, True]
     assert (indices.needs_unseen([(31, 31)]), copy.needs_unseen([(91, 100)])) == (True, False)
     assert copy.digest == outputs("tok_map(inp, zero, add)").digest != indices.digest
 

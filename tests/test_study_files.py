@@ -145,7 +145,9 @@ def test_only_for_leaves_nothing_out_silently(only_for, message):
 def test_shown_options_are_the_defaults(model):
     task = "numeric" if model == "hybrid" else "coper"
     shown = tomllib.loads(outrange.show(f"tasks.{task}") + outrange.show(f"models.{model}"))
-    bare = {"tasks": [{"name": task}], "models": [{"name": model}]}
+    required = {"checkpoint": "owner/name"} if model == "hf" else {}
+    shown["models"][0] |= required
+    bare = {"tasks": [{"name": task}], "models": [{"name": model, **required}]}
     first, second = (groups({"name": "x", "seeds": [0], **tables}) for tables in (shown, bare))
     assert first == second
 

@@ -60,12 +60,12 @@ class Attention(nn.Module):
         if context.maps is not None:
             context.maps.append(_weights(q, k, mask))
         if self._share and q.is_cpu:  # the fused kernel has no dropout there
-            return _attend_with_dropout(q, k, v, mask, self._share)
+            with torch.autocast("cpu", enabled=False):
+                return _attend_with_dropout(q, k, v, mask, self._share)
         causal = mask is None and queries > 1  # a lone query is the newest token: it sees all
         return F.scaled_dot_product_attention(q, k, v, mask, self._share, causal).transpose(1, 2)
 
 
-@torch.autocast("cpu", enabled=False)
 def _attend_with_dropout(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, share: float
 ) -> Tensor:

@@ -63,10 +63,6 @@ class Outputs:
         """Equal for programs that the training sample cannot tell apart."""
         return hashlib.sha256(np.concatenate(self._hashes).data).digest()
 
-    def unseen_share(self, lengths: Lengths) -> float:
-        """The share of answers at these lengths with an integer that training never shows."""
-        return float(np.concatenate(list(self._unseen(lengths))).mean())
-
     def needs_unseen(self, ranges: Iterable[Lengths]) -> bool:
         longest_first = sorted(ranges, reverse=True)  # the likeliest to end the search
         return any(unseen.any() for lengths in longest_first for unseen in self._unseen(lengths))
