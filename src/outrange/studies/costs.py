@@ -11,6 +11,7 @@ from outrange.engine.hardware import running_on
 from outrange.engine.objectives import make_objective
 from outrange.engine.steps import make_optimizer, take_step
 from outrange.engine.tuning import choose_training_path
+from outrange.models.base import count_parameters
 from outrange.store.folders import fingerprint
 from outrange.studies.setups import Setup
 
@@ -23,6 +24,12 @@ class Costs:
     def __init__(self, device: str) -> None:
         self.device = device
         self._seconds_per_token: dict[str, float] = {}
+        self._parameters: dict[tuple[str, int], int] = {}
+
+    def parameters(self, setup: Setup) -> int:
+        if (key := (setup.network_name, len(setup.task.vocabulary))) not in self._parameters:
+            self._parameters[key] = count_parameters(setup.new_model(0))
+        return self._parameters[key]
 
     def training_seconds(self, setup: Setup) -> float:
         settings = setup.train

@@ -11,7 +11,7 @@ from outrange.core.sources import faults_as_input_errors
 from outrange.engine.checks import check_network
 from outrange.engine.hardware import choose_device, running_on
 from outrange.engine.objectives import make_objective
-from outrange.models.base import Model, count_parameters
+from outrange.models.base import Model
 from outrange.scoring.verdicts import Thresholds
 from outrange.store.folders import StudyFolder
 from outrange.store.records import CodePath
@@ -31,8 +31,6 @@ class CheckedStudy:
     device: str
     checkpoints: dict[str, list[str]]
     """What each trial's model reads before training, by the trial's run name."""
-    parameters: dict[str, int]
-    """By the name of each network."""
 
 
 def check_study(
@@ -60,8 +58,7 @@ def check_study(
         kept = [t for t in published if not overrides or any(map(t.is_for, groups))]
         with faults_as_input_errors():
             check_published(kept, groups)
-    sizes = {network: count_parameters(model) for network, model in checked.items()}
-    return CheckedStudy(file.study, thresholds, published, groups, device, needs, sizes)
+    return CheckedStudy(file.study, thresholds, published, groups, device, needs)
 
 
 def _check_setup(
@@ -82,7 +79,7 @@ def _check_setup(
         path = CodePath(device="cpu", precision="fp32", threads=1)
         with running_on(path):
             check_network(make_objective(model, task, setup.train, path))
-    for parameter in model.parameters():  # only their sizes are needed again
+    for parameter in model.parameters():  # their values are not needed again
         parameter.data, parameter.grad = parameter.new_zeros(()).expand(parameter.shape), None
     checked[network] = model
     return model.checkpoints
@@ -153,7 +150,7 @@ def _plan_group(
         splits=group.eval.counts(winner.task),
         runs=len(runs),
         to_train=len(left),
-        parameters=checked.parameters[winner.network_name],
+        parameters=costs.parameters(winner),
         steps=steps,
         examples=steps * batch_size,
         seconds=seconds,

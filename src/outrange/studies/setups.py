@@ -118,9 +118,10 @@ class Setup:
 
     @cached_property
     def network_name(self) -> str:
-        """The same for setups whose models differ at most in the symbols that tokens stand for."""
+        """The same for setups whose models differ only in their symbols, and little in how many."""
         model, task = self.model_part, self.task
-        kind = [self.task_part.name, len(task.vocabulary), self.train and self.train.loss_on]
+        symbols = len(task.vocabulary).bit_length() // 4
+        kind = [self.task_part.name, symbols, self.train and self.train.loss_on]
         return fingerprint([model.identity(model.options.naming_values()), kind])
 
     def run_name(self, seed: int) -> str:
