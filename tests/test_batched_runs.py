@@ -52,7 +52,7 @@ def assert_same(found, expected):
 @pytest.mark.parametrize(
     ("options", "train"),
     [
-        ({}, {}),
+        ({}, {"weight_decay": 0.5, "weight_decay_on": "matrices"}),
         ({"style": "opt", "random_offset": True}, {"optimizer": "muon", "loss_on": "all"}),
         ({"embedding": "frozen-random", "position": "none"}, {"loss_average": "examples"}),
     ],

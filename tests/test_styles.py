@@ -6,6 +6,7 @@ import transformers
 
 from helpers import shaken, small_setup
 from outrange import InputError, TokenBatch
+from outrange.engine.optimizers import new_optimizer
 
 SIZE = {"width": 16, "layers": 2, "heads": 2, "ffn_width": 24, "max_positions": 40}
 CPU = torch.device("cpu")
@@ -118,6 +119,21 @@ def test_weights_start_as_in_transformers(style, convert):
 def test_dropout_stands_where_the_style_has_it(style, places):
     (block,) = small_setup(options={"style": style, "dropout": 0.1}).new_model(0).blocks
     assert (block.mixer.dropout, block.ffn.layers[2].p, block.drop.p) == (*places, 0.1)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_decay_on_matrices_shrinks_what_transformers_trainer_does(optimizer):
+    train = {"optimizer": optimizer, "weight_decay": 1.0, "weight_decay_on": "matrices"}
+    setup = small_setup(options={**SIZE, "style": "gpt2"}, train=train)
+    ours = shaken(setup.new_model(0))
+    theirs, weights = as_gpt2(ours)
+    before = {name: weight.clone() for name, weight in weights.items()}
+    for parameter in ours.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    new_optimizer(ours, setup.train).step()
+    shrunk = {name for name, weight in weights.items() if not torch.equal(weight, before[name])}
+    decayed = transformers.Trainer.get_decay_parameter_names(None, theirs)
+    assert shrunk == set(decayed) - {"lm_head.weight"}  # a second name for the embedding
 
 
 def test_a_styles_defaults_give_way_to_what_is_written():

@@ -83,6 +83,7 @@ def test_the_rate_warms_up_holds_and_decays():
         {"warmup_steps": 0},
         {"decay_share": 1},
         {"weight_decay": 0.5},
+        {"weight_decay_on": "matrices"},
         {"betas": [0.5, 0.5]},
         {"clip_norm": 0.01},
         {"loss_on": "all"},
@@ -142,6 +143,9 @@ def test_training_stops_at_the_first_check_at_which_val_is_solved(tmp_path):
     assert history.curves[-1][0] == history.step
     assert not run(steps=history.step - 5)[1]
     assert run(steps=history.step)[0].curves == history.curves  # checking changes nothing
+    early, solved = run(stop_check_steps=1, stop_check_examples=1)
+    assert early.step < history.step
+    assert not solved
 
 
 def test_a_cut_off_checkpoint_starts_over(tmp_path):

@@ -8,7 +8,7 @@ from outrange.core.examples import Example
 from outrange.core.randomness import derive_rng
 from outrange.tasks.base import BLOCK, Task
 
-# Fixed, so that test settings cannot change when a run stops or which trial wins.
+# Fixed, so that test settings cannot change which trial wins.
 VALIDATION_EXAMPLES = 1000
 
 

@@ -21,16 +21,22 @@ def new_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Opti
         "weight_decay": settings.weight_decay,
         "fused": True,
     }
-    if settings.optimizer == "adamw":
-        return torch.optim.AdamW(trained, **values)
+    spared = {p for p in trained if p.ndim < 2 and settings.weight_decay_on == "matrices"}
+    muon = settings.optimizer == "muon"
+    hidden = _hidden_matrices(model) if muon else set()
+    apart = spared | hidden
+    groups: list[dict[str, Any]] = [{"params": [p for p in trained if p not in apart]}]
+    if muon:
+        groups.append({"params": [p for p in trained if p in hidden]})
+    if spared:
+        groups.append({"params": [p for p in trained if p in spared], "weight_decay": 0.0})
+    return (AdamWithMuon if muon else torch.optim.AdamW)(groups, **values)
+
+
+def _hidden_matrices(model: nn.Module) -> set[Tensor]:
     look_ups = [part for part in model.modules() if isinstance(part, nn.Embedding | TokenEmbedding)]
-    hidden = {p for p in trained if p.ndim == 2 and min(p.shape) >= MIN_MUON_SIDE}
-    hidden -= {part.weight for part in look_ups}
-    groups = [
-        {"params": [parameter for parameter in trained if (parameter in hidden) == is_hidden]}
-        for is_hidden in (False, True)
-    ]
-    return AdamWithMuon(groups, **values)
+    wide = (p for p in model.parameters() if p.ndim == 2 and min(p.shape) >= MIN_MUON_SIDE)
+    return set[Tensor](wide) - {part.weight for part in look_ups}
 
 
 class AdamWithMuon(torch.optim.AdamW):

@@ -26,7 +26,9 @@ class TrainSettings(Options):
     decay_share: Share = 1 / 3
     """The rate falls linearly to zero over this last share of the steps."""
     weight_decay: float = Field(0.01, ge=0, strict=True)
-    """AdamW's decay, on every parameter."""
+    """AdamW's decay."""
+    weight_decay_on: Annotated[Literal["all", "matrices"], AddedLater("all")] = "all"
+    """all, or matrices to spare biases and norms, as transformers' Trainer does."""
     betas: tuple[Beta, Beta] = (0.9, 0.98)
     """AdamW's two averaging factors."""
     clip_norm: float = Field(1.0, ge=0, strict=True)
@@ -36,7 +38,9 @@ class TrainSettings(Options):
     loss_average: Literal["tokens", "examples"] = "tokens"
     """What has equal weight in a step's loss: tokens, or examples."""
     stop_check_steps: Annotated[Natural, AddedLater(0)] = 0
-    """Every this many steps, stop if each of 1,000 `val` answers is wholly right; 0 for never."""
+    """Every this many steps, stop if each `val` answer is wholly right; 0 for never."""
+    stop_check_examples: Annotated[Count, AddedLater(1000)] = Field(1000, le=100_000)
+    """The number of those answers."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """fp32, bf16, or auto: bf16 where this hardware and model gain from it."""
     tuned: Annotated[bool, AddedLater(True)] = True

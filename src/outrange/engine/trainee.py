@@ -10,7 +10,7 @@ from torch import Tensor
 
 from outrange.core.examples import Example
 from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
-from outrange.engine.data import training_examples, validation_examples
+from outrange.engine.data import training_examples
 from outrange.engine.objectives import Objective
 from outrange.engine.steps import make_optimizer
 
@@ -59,7 +59,9 @@ class Trainee:
         every, size = objective.settings.stop_check_steps, objective.settings.batch_size
         if not every or self.history.step % every:
             return False
-        self._validation = self._validation or validation_examples(objective.task, self.seed)
+        if not self._validation:
+            count = objective.settings.stop_check_examples
+            self._validation = objective.task.sample("val", count, self.seed)
         examples = self._validation
         objective.model.eval()
         # One batch at a time, so that a check ends at its first wrong answer.
