@@ -18,7 +18,7 @@ from outrange.engine.hardware import autocast, running_on
 from outrange.engine.loop import Notify, new_steps
 from outrange.engine.objectives import Objective, make_objective
 from outrange.engine.trainee import Trainee
-from outrange.engine.tuning import choose_training_path, takes_fixed_shapes
+from outrange.engine.tuning import choose_training_path, most_stacked_runs
 from outrange.store.records import CodePath
 from outrange.studies.setups import Setup
 
@@ -42,8 +42,7 @@ def our_work(case: Case, path: CodePath, notify: Notify) -> Work:
     if case.kind == "training":
         return _training(setup, range(1), path, notify)
     if case.kind == "seeds":
-        objective = _objective(setup, 0, path)
-        most = sum(takes_fixed_shapes(objective, runs + 1) for runs in range(SEEDS))
+        most = most_stacked_runs(_objective(setup, 0, path))
         seeds = (range(SEEDS)[at : at + most] for at in range(0, SEEDS, most))
         batches = [_training(setup, some, path, notify) for some in seeds]
         return lambda: [step() for step in batches]

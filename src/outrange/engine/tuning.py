@@ -45,18 +45,19 @@ def choose_training_path(
             notify(f"it takes the plain path, since the GPU kernels {fault}")
             return plain
     long = settings.steps >= MIN_STEPS_TO_COMPILE
-    compiled = device.startswith("cuda") and long and takes_fixed_shapes(objective)
+    compiled = device.startswith("cuda") and long and most_stacked_runs(objective) > 0
     return path.model_copy(update={"compiled": compiled})
 
 
-def takes_fixed_shapes(objective: Objective, runs: int = 1) -> bool:
-    """Whether a step of this many such runs can be one pass of a stacked network."""
-    if not (objective.path.tuned and getattr(objective.model, "stacks", False)):
-        return False
-    if not (objective.model.has_flat_logits and can_stack(objective.model)):
-        return False
-    tokens = runs * objective.settings.batch_size * objective.task.longest("train")
-    return tokens <= objective.token_limit
+def most_stacked_runs(objective: Objective) -> int:
+    """How many such runs fit in one pass of a stacked network; 0 for a model that has none."""
+    model = objective.model
+    if not (objective.path.tuned and getattr(model, "stacks", False)):
+        return 0
+    if not (model.has_flat_logits and can_stack(model)):
+        return 0
+    tokens = objective.settings.batch_size * objective.task.longest("train")
+    return objective.token_limit // tokens
 
 
 def _kernel_fault(objective: Objective, plain: CodePath) -> str | None:

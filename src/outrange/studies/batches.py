@@ -10,7 +10,7 @@ from outrange.engine.checkpoints import History
 from outrange.engine.hardware import running_on
 from outrange.engine.loop import train_together
 from outrange.engine.objectives import make_objective
-from outrange.engine.tuning import takes_fixed_shapes
+from outrange.engine.tuning import most_stacked_runs
 from outrange.models.transformer import Transformer, TransformerOptions
 from outrange.store.folders import fingerprint
 from outrange.store.records import CodePath
@@ -68,7 +68,7 @@ def fit_together(
         assert first.setup.train is not None
         with running_on(path):
             objective = make_objective(model, first.setup.task, first.setup.train, path)
-            most = sum(takes_fixed_shapes(objective, n + 1) for n in range(len(left)))
+            most = min(most_stacked_runs(objective), len(left))
             if most > 1:
                 _fit(left[:most], path.model_copy(update={"batched": True}), reporter)
         left = left[max(most, 1) :]
