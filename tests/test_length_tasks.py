@@ -195,6 +195,16 @@ def test_an_integer_without_a_token_is_never_answered_right():
     assert spelled.spell(spelled.solve("1" * 10).answer).endswith("- 9 , - 1 0 , <end>")
 
 
+def test_an_unlisted_integer_is_refused_before_training():
+    class Bounded(Running):
+        open_ended = False
+
+    task = Bounded(LengthOptions(train_lengths=(1, 3), test_lengths=((4, 4),)))
+    task.check_split("id")
+    with pytest.raises(InputError, match=r"4-4.* -4, which has no token.*answer_values"):
+        task.check_split("4-4")
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [

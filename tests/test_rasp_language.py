@@ -173,7 +173,9 @@ def test_overflow_is_an_error_even_where_the_value_is_not_used():
             run_program(overflowing, [0] * 17)
 
 
-@pytest.mark.parametrize("values", ["", "0,,1", "0,x", [0.5], [2**63], "9" * 5000, [0] * 4097])
+@pytest.mark.parametrize(
+    "values", ["", "0,,1", "0,x", "0110", [0.5], [2**63], "9" * 5000, [0] * 4097]
+)
 def test_a_bad_input_is_refused(values):
     with pytest.raises(InputError, match="input"):
         run_program("inp", values)

@@ -40,7 +40,7 @@ class TrainSettings(Options):
     stop_check_steps: Annotated[Natural, AddedLater(0)] = 0
     """Every this many steps, stop if each `val` answer is wholly right; 0 for never."""
     stop_check_examples: Annotated[Count, AddedLater(1000)] = Field(1000, le=100_000)
-    """The number of those answers."""
+    """How many `val` answers each check of stop_check_steps takes."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """fp32, bf16, or auto: bf16 where this hardware and model gain from it."""
     tuned: Annotated[bool, AddedLater(True)] = True

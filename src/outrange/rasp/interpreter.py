@@ -98,6 +98,10 @@ def _combine(program: Program, left: Values, right: Values) -> Values:
 def _read_input(text: str) -> list[int]:
     inner = text.strip().removeprefix("[").removesuffix("]").strip()
     items = re.split(r"\s*,\s*|\s+", inner) if inner else []
+    if re.fullmatch(r"0[0-9]+", inner):  # bits without commas, most likely
+        raise InputError(
+            f"the input {shorten(inner)!r} would be one integer. Write the input as in 0,1,1."
+        )
     for number, item in enumerate(items, 1):
         if not re.fullmatch(r"[-+]?[0-9]{1,19}", item):
             raise InputError(

@@ -155,7 +155,9 @@ class LengthTask(TokenTask[OptionsT]):
         super().check_split(split)
         self.check_length(self.options.train_lengths[1])
         with located(f"the split {split}"):
-            self.check_length(self._ranges[split][1])
+            self.check_length(longest := self._ranges[split][1])
+            if not self.open_ended:  # to find an integer without a token before any training
+                self._draw(split, np.full(64, longest), derive_rng(0, "check"))
 
     def split_of(self, example: Example) -> str | None:
         length, splits = int(example.coordinates["length"]), ("id", *self.outside_splits)

@@ -79,7 +79,12 @@ class Format:
     def ids(self, tokens: Sequence[str]) -> NDArray[np.int64]:
         try:
             return np.array([self._ids[token] for token in tokens], np.int64)
-        except KeyError:
+        except KeyError as error:
+            if OTHER not in self._ids:
+                raise InputError(
+                    f"an example holds {error.args[0]}, which has no token. List it in the task's "
+                    "answer_values, or give the task open_ended = True."
+                ) from None
             return np.array([self._ids[t if t in self._ids else OTHER] for t in tokens], np.int64)
 
     def read(self, text: str) -> tuple[list[int], list[str]]:
