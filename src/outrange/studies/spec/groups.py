@@ -1,6 +1,7 @@
 """Expands a study into groups: one task and one model each, to be run on every seed."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -143,6 +144,7 @@ def expand(study: Study, base: Path) -> list[Group]:
             found.setdefault(task.key + model.key, _Found((t, m), task, model, tests, trials, own))
 
     rows = sorted(found.values(), key=lambda row: row.place)
+    rows = _one_model_across_tasks(rows) if study.match_parameters else rows
     tasks = label_variants([row.task for row in rows], spell)
     models = label_variants([row.model for row in rows], spell)
     groups = [
@@ -162,6 +164,23 @@ class _Found(NamedTuple):
     eval: EvalSettings
     trials: tuple[Trial, ...]
     grid: Table
+
+
+def _one_model_across_tasks(rows: Sequence[_Found]) -> list[_Found]:
+    """A matched width follows each task's vocabulary, and the model is still the same one."""
+    hidden = [
+        replace(row.model, values={**row.model.values, option: "matched"})
+        if (option := row.trials[0].setup.model_part.kind.size_option)
+        else row.model
+        for row in rows
+    ]
+    variants: dict[tuple[int, str], dict[int, str]] = defaultdict(dict)
+    for row, model in zip(rows, hidden, strict=True):
+        variants[row.place[1], model.key][row.place[0]] = row.model.key
+    return [
+        row._replace(model=model) if len({*variants[row.place[1], model.key].values()}) > 1 else row
+        for row, model in zip(rows, hidden, strict=True)
+    ]
 
 
 def _spelled(trials: Sequence[Trial], spell: Speller) -> tuple[Trial, ...]:
