@@ -1,12 +1,19 @@
+from dataclasses import replace
 from functools import cache
 
 import pytest
 import torch
 
 import outrange
+from outrange.models import MODELS
+from outrange.models.mixers import MIXERS
+from outrange.studies.atlas.rebuild import outdated
+from outrange.studies.atlas.sentences import ABILITIES
+from outrange.studies.atlas.stored import stored_atlas
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.published import published_by_task
 from outrange.studies.spec.study_file import load_study
+from outrange.tasks import TASKS
 
 NAMES = [entry.name for entry in outrange.catalog("studies")]
 PERIODICITY = [
@@ -117,3 +124,38 @@ def test_paper_size_builds_each_classic_task_the_model_of_huang_et_al():
         shapes = [tuple(parameter.shape) for parameter in weightless(setup).parameters()]
         assert shapes.count((width, 4 * width)) == layers
         assert setup.task.cells("101-150")[-1] == (150,)
+
+
+def test_the_stored_atlas_is_of_todays_tasks_and_models():
+    """If not, make it again as CONTRIBUTING.md says."""
+    assert outdated(stored_atlas(), groups("atlas", "small"), [0, 1, 2]) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "moved"),
+    [
+        (TASKS.load("copy"), {"gru on copy", "orbit on copy"}),
+        (MIXERS.load("gru"), {"gru on copy", "gru on majority"}),
+        (MODELS.load("orbit"), {"orbit on copy", "orbit on majority"}),
+    ],
+)
+def test_a_new_revision_outdates_its_part_of_the_atlas(kind, moved, monkeypatch):
+    tasks, models, atlas = ("copy", "majority"), ("gru", "orbit"), stored_atlas()
+    results = [r for r in atlas.results if r.task in tasks and r.model in models]
+    some = [
+        g for g in groups("atlas", "small") if g.task_label in tasks and g.model_label in models
+    ]
+    monkeypatch.setattr(kind, "revision", kind.revision + 1)
+    # A setup keeps its name, and a copy of it does not.
+    fresh = [
+        replace(g, trials=[replace(t, setup=replace(t.setup)) for t in g.trials]) for g in some
+    ]
+    assert set(outdated(atlas.model_copy(update={"results": results}), fresh, [0, 1, 2])) == moved
+
+
+def test_the_atlas_has_every_mixer_and_each_task_is_fitted_and_has_its_sentence():
+    results = stored_atlas().results
+    assert {result.model for result in results} >= {*MIXERS.entries, "orbit", "orbit-machine"}
+    fitted = {r.task for r in results if r.verdict in ("generalizes", "partial", "memorized")}
+    assert fitted == {result.task for result in results} == set(ABILITIES)
+    assert [result.parameters for result in results] == pytest.approx([60_000] * len(results), 0.02)

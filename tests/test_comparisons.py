@@ -79,6 +79,14 @@ def test_every_model_can_be_matched(match):
     assert sizes(models, match) == pytest.approx([target] * len(models), rel=0.02)
 
 
+def test_a_matched_model_has_one_label_on_tasks_with_other_vocabularies():
+    tasks = [{"name": "copy", "symbols": 5}, {"name": "sort", "symbols": 60}]
+    study = small_study(tasks=tasks, models=["transformer", "gru"], match_parameters=150_000)
+    groups = expand(Study.parse(study), EXAMPLES)
+    assert len({group.trials[0].setup.model_part.options.ffn_width for group in groups}) == 4
+    assert [group.model_label for group in groups] == ["transformer", "gru"] * 2
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

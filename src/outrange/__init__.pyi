@@ -42,6 +42,8 @@ from .runs.trained import predict as predict
 from .scoring.external import ScoredFile as ScoredFile
 from .scoring.external import score as score
 from .scoring.verdicts import Thresholds as Thresholds
+from .studies.atlas.card import Card as Card
+from .studies.atlas.profiling import profile as profile
 from .studies.catalog import Listed as Listed
 from .studies.catalog import catalog as catalog
 from .studies.catalog import show as show

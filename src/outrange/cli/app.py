@@ -12,6 +12,7 @@ from outrange.cli import (
     forecast,
     predict,
     printing,
+    profile,
     rasp,
     reporting,
     run,
@@ -50,6 +51,7 @@ def _options(
 
 
 app.command()(run.run)
+app.command()(profile.profile)
 app.command()(status.status)
 
 

@@ -11,3 +11,11 @@ TaskOptions = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="A task option, as in rule=convolution."),
 ]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        help="Processes that share this machine's cores or GPUs; 0 for this one alone. "
+        "By default, small runs get one for each core.",
+    ),
+]

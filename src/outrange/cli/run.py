@@ -7,7 +7,7 @@ import typer
 
 import outrange
 from outrange.cli import printing, reporting
-from outrange.cli.arguments import Device, Json
+from outrange.cli.arguments import Device, Json, Workers
 from outrange.cli.streams import results_alone
 from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
@@ -23,14 +23,7 @@ def run(
         typer.Option("--set", metavar="KEY=VALUE", help="A dotted path, as in train.steps=500."),
     ] = None,
     device: Device = "auto",
-    workers: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="Processes that share this machine's cores or GPUs; 0 for this one alone. "
-            "By default, small runs get one for each core.",
-        ),
-    ] = None,
+    workers: Workers = None,
     scheduler: Annotated[
         str | None,
         typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, as in tcp://HOST:8786."),

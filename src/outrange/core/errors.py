@@ -18,7 +18,8 @@ class InputError(ValueError):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     """A message for a name that is not among the choices, with the closest one if any is close."""
     known = list(choices)
-    close = difflib.get_close_matches(name.lower(), known, n=1)
+    longer = [choice for choice in known if choice.startswith(f"{name.lower()}-")]
+    close = longer if len(longer) == 1 else difflib.get_close_matches(name.lower(), known, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(known) or '(there are none)'}."
 

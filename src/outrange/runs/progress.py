@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
+from outrange.core.formatting import duration
 from outrange.report.text import printable
 
 if TYPE_CHECKING:  # a Dask worker imports this file, and has no use for torch
@@ -54,6 +55,30 @@ class StepLog:
         elif news.seconds - logged >= SECONDS_BETWEEN_LOG_LINES:
             self.write(f"{news.label}: step {news.step}/{news.steps}, {news.left}  {news.loss}")
             self._logged[news.label] = news.seconds
+
+
+class Tally:
+    """Says now and then how many runs are done, and how long the others take at that pace."""
+
+    def __init__(
+        self,
+        total: int,
+        left: int,
+        write: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.total, self.left, self.write, self.clock = total, left, write, clock
+        self._ended = 0
+        self._start = self._logged = clock()
+
+    def add(self, runs: int) -> None:
+        self._ended, self.left, now = self._ended + runs, self.left - runs, self.clock()
+        if self.left > 0 and now - self._logged >= SECONDS_BETWEEN_LOG_LINES:
+            rest = duration((now - self._start) * self.left / self._ended)
+            self.write(
+                f"{self.total - self.left} of {self.total} runs have ended; about {rest} left"
+            )
+            self._logged = now
 
 
 class _Bars:

@@ -79,7 +79,7 @@ class Section:
 
 
 def notebook_table(summary: Summary, failures: list[str]) -> str:
-    return _template("notebook.html").render(
+    return template("notebook.html").render(
         summary=summary,
         failures=failures,
         tasks=by_task(summary.groups),
@@ -99,7 +99,7 @@ def render_page(
     is_large, cited = has_overview(len(sections)), citations(results.groups, summary.groups)
     detailed = [s for s in sections if s.featured or len(sections) <= MAX_WITH_TABLES]
     with_cards = {(g.task, g.model) for s in detailed if s.has_cards for g in s.groups}
-    return _template("report.html").render(
+    return template("report.html").render(
         grid=grid_of(summary.groups, with_cards),
         summary=summary,
         studies=results.studies,
@@ -129,7 +129,7 @@ def _further_metrics(groups: Sequence[StoredGroup]) -> list[str]:
 
 
 @cache
-def _template(name: str) -> Template:
+def template(name: str) -> Template:
     """Compiling takes longer than a small report does."""
     templates = Environment(
         loader=PackageLoader("outrange.report.page"),

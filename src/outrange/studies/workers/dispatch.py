@@ -7,7 +7,7 @@ from pathlib import Path
 
 from outrange.core.errors import InputError, import_extra
 from outrange.runs.configs import set_aside_if_outdated
-from outrange.runs.progress import Reporter
+from outrange.runs.progress import Reporter, Tally
 from outrange.runs.run import Run
 from outrange.runs.trust import vouch_for
 from outrange.studies.workers.default import default_finisher
@@ -55,7 +55,7 @@ def finish_all(
     pending = [run for run in runs if not run.is_done()]
     if len(pending) < len(runs):
         reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
-    jobs = make_jobs(pending)
+    jobs, tally = make_jobs(pending), Tally(len(runs), len(pending), reporter.note)
     held: list[Job] = []
     while jobs or held:
         again, before = [], {id(job): _progress(job) for job in jobs}
@@ -68,6 +68,9 @@ def finish_all(
                 again += [[run] for run in job]  # alone, only the one at fault fails
             elif outcome.death:
                 _fail_dead(job[0], outcome.death, reporter)
+                tally.add(1)
+            else:
+                tally.add(len(job))
         jobs = again or _take_freed(held, make_jobs, reporter)
     # They may have read more files, and a worker's trust in them is not this user's.
     _save_configs([run for run in runs if run.setup.code and pending], reporter)

@@ -1,0 +1,66 @@
+"""Makes the stored atlas again: `python -m outrange.studies.atlas.rebuild --help`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from outrange.report.build import Report
+from outrange.report.figures.grid import draw_grid
+from outrange.report.figures.style import styled
+from outrange.store.folders import RunFolder
+from outrange.studies.atlas.stored import FILE, STUDY, Atlas, Origin, Result
+from outrange.studies.execution import run_study
+from outrange.studies.spec.groups import Group
+
+
+def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
+    groups = report.summary.groups
+    runs = [run for group in groups for run in group.runs]
+    if report.failures or any(run.verdict == "unfinished" for run in runs):
+        raise SystemExit(f"Some runs did not finish, so nothing is stored: {report.page}")
+    environment = RunFolder(report.runs[0]).environment()
+    origin = Origin(
+        command=f"outrange run {STUDY} --out DIR",
+        commit=commit,
+        hardware=hardware,
+        versions=environment.versions if environment else {},
+        train_seconds=round(sum(run.train_seconds or 0 for run in runs)),
+    )
+    return Atlas(origin=origin, results=list(map(Result.of, groups)))
+
+
+def outdated(atlas: Atlas, groups: Sequence[Group], seeds: Sequence[int]) -> list[str]:
+    """The groups whose stored runs or tests are not those that the study would make today."""
+    stored = {
+        f"{result.model} on {result.task}": [(seed.run, seed.tests) for seed in result.seeds]
+        for result in atlas.results
+    }
+    today = {
+        group.label: [
+            [(trial.setup.run_name(seed), group.eval.test_names(trial.setup)) for seed in seeds]
+            for trial in group.trials
+        ]
+        for group in groups
+    }
+    return [label for label in today | stored if stored.get(label) not in today.get(label, [])]
+
+
+def rebuild(
+    out: Annotated[Path, typer.Argument(help="The study's folder. Finished runs are kept.")],
+    commit: Annotated[str, typer.Option(help="The commit whose code trained the runs.")],
+    hardware: Annotated[str, typer.Option(help="The machine, in words.")],
+    picture: Annotated[Path, typer.Option(help="Where the grid is drawn.")] = Path(
+        "docs/atlas.png"
+    ),
+) -> None:
+    """Run the atlas, store its summary in the package, and draw its grid."""
+    report = run_study(STUDY, out, device="cpu")
+    atlas_of(report, commit, hardware).write(FILE)
+    with styled():
+        draw_grid(report.summary.groups).savefig(picture, dpi=130)
+
+
+if __name__ == "__main__":
+    typer.run(rebuild)

@@ -1,0 +1,78 @@
+"""A card's findings in a few plain sentences."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from outrange.core.formatting import plural, series, some_of
+from outrange.studies.atlas.card import TaskCard
+from outrange.studies.atlas.standing import Standing
+
+REFERENCE = "attention"
+# With fewer tasks, many layers have the same verdicts.
+MIN_TASKS_FOR_LIKENESS = 6
+ABILITIES = {
+    "parity-check": "tracks parity",
+    "word-problem": "composes permutations",
+    "mqar": "recalls values by their keys",
+    "induction": "recalls what followed a trigger",
+    "copy": "copies",
+    "majority": "counts to find a majority",
+    "dyck": "closes nested brackets",
+    "modular-arithmetic": "evaluates arithmetic modulo 5",
+    "binary-addition": "adds binary numbers",
+    "periodic": "continues new periods",
+    "coper": "adds strings of new periods",
+    "rasp": "runs a RASP-L program",
+}
+_SHORT_OF_THE_RULE = {
+    "partial": "It loses some of its skill outside the training range on {}.",
+    "memorized": "It learns only the training range of {}.",
+    "did-not-fit": "At this budget it does not fit {}.",
+    "unstable": "Its seeds disagree on {}.",
+    "diverged": "Its training diverged on {}.",
+}
+
+
+def sentences(tasks: Sequence[TaskCard]) -> list[str]:
+    found = [_ability(task) for task in tasks if task.verdict == "generalizes"]
+    for verdict, sentence in _SHORT_OF_THE_RULE.items():
+        if names := [task.task for task in tasks if task.verdict == verdict]:
+            found.append(sentence.format(series(names)))
+    if names := [t.task for t in tasks if t.verdict not in ("generalizes", *_SHORT_OF_THE_RULE)]:
+        found.append(f"It has no verdict on {series(names)}.")
+    return [*found, *_against_reference(tasks), *_likeness(tasks)]
+
+
+def _ability(task: TaskCard) -> str:
+    reach = "" if task.holds_to is None else f" to length {task.holds_to:,}"
+    alike = [peer.model for peer in task.others if peer.verdict == "generalizes"]
+    company = f"like {some_of(alike)}" if alike else "which no other layer in the atlas does"
+    return f"It {ABILITIES[task.task]}{reach}, {company}."
+
+
+def _against_reference(tasks: Sequence[TaskCard]) -> Iterator[str]:
+    def where_reference_is(standing: Standing) -> list[str]:
+        return [
+            task.task
+            for task in tasks
+            if any((peer.model, peer.standing) == (REFERENCE, standing) for peer in task.peers)
+        ]
+
+    better, worse = where_reference_is("behind"), where_reference_is("ahead")
+    if better and worse:
+        yield f"It does better than {REFERENCE} on {series(better)}, and worse on {series(worse)}."
+    elif better:
+        yield f"It does better than {REFERENCE} on {series(better)}."
+    elif worse:
+        yield f"It does worse than {REFERENCE} on {series(worse)}."
+
+
+def _likeness(tasks: Sequence[TaskCard]) -> Iterator[str]:
+    same = Counter(p.model for task in tasks for p in task.others if p.verdict == task.verdict)
+    if same and len(tasks) >= MIN_TASKS_FOR_LIKENESS:
+        most = max(same.values())
+        nearest = [model for model, agreeing in same.items() if agreeing == most]
+        yield (
+            f"It is most like {some_of(nearest)}, with the same verdict on {most} of "
+            f"{plural(len(tasks), 'task')}."
+        )

@@ -1,0 +1,98 @@
+"""The atlas as the package keeps it: each model's result on each task, and what made them."""
+
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Self
+
+from outrange.report.summary.records import GroupSummary, SeedSummary
+from outrange.store.records.base import Part, Record
+
+STUDY = "atlas"
+FILE = Path(__file__).with_name("atlas.json")
+DIGITS = 4
+
+
+class SeedResult(Part):
+    seed: int
+    run: str
+    """The run's name, which covers its settings and the revisions of its task and model."""
+    tests: dict[str, str]
+    verdict: str
+    holds_to: int | None
+    outside_skill: float | None
+    """The mean over the outside splits that count."""
+
+
+class Result(Part):
+    task: str
+    model: str
+    verdict: str
+    verdict_count: int
+    holds_to: int | None
+    inside: float | None
+    """The headline on `id`, as the mean over seeds."""
+    outside: float | None
+    """The same, as the mean over the outside splits that count."""
+    parameters: int | None
+    seeds: list[SeedResult]
+
+    @classmethod
+    def of(cls, group: GroupSummary) -> Self:
+        outside = [split for split in group.splits if split not in ("id", *group.uninformative)]
+        scores = {split: metrics[group.headline] for split, metrics in group.splits.items()}
+        return cls(
+            task=group.task,
+            model=group.model,
+            verdict=group.verdict,
+            verdict_count=group.verdict_count,
+            holds_to=group.holds_to,
+            inside=_mean([scores.get("id")]),
+            outside=_mean([scores[split] for split in outside]),
+            parameters=group.parameters,
+            seeds=[_seed_result(run, outside) for run in group.runs],
+        )
+
+
+class Origin(Part):
+    command: str
+    commit: str
+    hardware: str
+    versions: dict[str, str]
+    train_seconds: float
+    """Of all seeds together, without the trials that lost."""
+
+
+class Atlas(Record):
+    indent = None
+
+    origin: Origin
+    results: list[Result]
+
+    def on(self, task: str) -> list[Result]:
+        return [result for result in self.results if result.task == task]
+
+
+@cache
+def stored_atlas() -> Atlas:
+    return Atlas.model_validate_json(FILE.read_bytes())
+
+
+def _seed_result(run: SeedSummary, outside: list[str]) -> SeedResult:
+    return SeedResult(
+        seed=run.seed,
+        run=run.run,
+        tests=run.tests or {},
+        verdict=run.verdict,
+        holds_to=run.holds_to,
+        outside_skill=_mean([run.skill.get(split) for split in outside]),
+    )
+
+
+def _mean(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    mean = fmean(known)
+    # Only a perfect score is stored as 1.
+    return mean if mean == 1 else min(round(mean, DIGITS), 1 - 10**-DIGITS)

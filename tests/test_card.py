@@ -1,0 +1,117 @@
+"""Places and sentences, from results that are written by hand."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from outrange.scoring.verdicts import majority
+from outrange.studies.atlas.card import TaskCard
+from outrange.studies.atlas.sentences import sentences
+from outrange.studies.atlas.standing import standing
+from outrange.studies.atlas.stored import Atlas, Origin, Result, SeedResult
+
+G, P, M, N = "generalizes", "partial", "memorized", "did-not-fit"
+
+
+def result(verdicts, skills=0.5, task="copy", model="mine", holds_to=None):
+    verdicts = [verdicts] * 3 if isinstance(verdicts, str) else verdicts
+    skills = skills if isinstance(skills, list) else [skills] * len(verdicts)
+    verdict, count = majority(verdicts)
+    seeds = [
+        SeedResult(seed=n, run="", tests={}, verdict=v, holds_to=holds_to, outside_skill=skill)
+        for n, (v, skill) in enumerate(zip(verdicts, skills, strict=True))
+    ]
+    return Result(
+        task=task,
+        model=model,
+        verdict=verdict,
+        verdict_count=count,
+        holds_to=holds_to,
+        inside=1,
+        outside=skills[0],
+        parameters=1,
+        seeds=seeds,
+    )
+
+
+def cards(own, **known):
+    """Each is a verdict by task."""
+    results = [result(v, task=t, model=name) for name, row in known.items() for t, v in row.items()]
+    origin = Origin(command="", commit="", hardware="", versions={}, train_seconds=0)
+    atlas = Atlas(origin=origin, results=results)
+    reach = {"parity-check": 1024}
+    return [
+        TaskCard.beside(result(verdict, task=task, holds_to=reach.get(task)), atlas, [])
+        for task, verdict in own.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "expected"),
+    [
+        (result(G, 0.91), result(P, 0.95), "ahead"),
+        (result(N, 0.6), result(M, 0.1), "behind"),
+        (result(N, 0.6), result(N, 0.0), "level"),
+        (result(M, [0.3, 0.4, 0.45]), result(M, [0.0, 0.1, 0.2]), "ahead"),
+        (result(M, [0.1, 0.4, 0.45]), result(M, [0.0, 0.1, 0.2]), "level"),
+        (result(M, 0.14), result(M, 0.1), "level"),
+        (result(M, 0.0), result(M, -0.4), "level"),
+        (result([G, M, N]), result(M), "level"),
+        (result([G, G, "failed"]), result(P), "ahead"),
+        (result([G, M, "failed"]), result(P), None),
+        (result("uninformative"), result(N), None),
+    ],
+)
+def test_a_lead_needs_a_better_verdict_or_a_clear_gap_in_every_seed(own, other, expected):
+    assert standing(own, other) == expected
+
+
+RESULTS = st.builds(
+    result,
+    st.lists(st.sampled_from([G, P, M, N, "diverged", "failed"]), min_size=3, max_size=3),
+    st.lists(st.floats(-1, 1), min_size=3, max_size=3),
+)
+
+
+@given(RESULTS, RESULTS)
+def test_two_results_agree_on_which_is_ahead(own, other):
+    mirrored = {"ahead": "behind", "behind": "ahead", "level": "level", None: None}
+    assert standing(other, own) == mirrored[standing(own, other)]
+
+
+def test_a_place_counts_the_peers_ahead_and_not_the_layers_own_stored_row():
+    known = {"a": N, "b": G, "c": G, "d": M, "mine": G}
+    (card,) = cards({"copy": M}, **{name: {"copy": verdict} for name, verdict in known.items()})
+    assert (card.place, card.place_in_words) == (3, "=3 of 5")
+    assert card.best_known == "generalizes: b and c"
+    assert {peer.model: peer.standing for peer in card.peers} == {
+        "b": "ahead",
+        "c": "ahead",
+        "mine": None,
+        "d": "level",
+        "a": "behind",
+    }
+
+
+def test_a_failed_run_has_no_place():
+    (card,) = cards({"copy": "failed"}, attention={"copy": N})
+    assert (card.place, card.place_in_words) == (None, "–")
+    assert sentences([card]) == ["It has no verdict on copy."]
+
+
+def test_the_sentences_say_what_the_figures_do():
+    tasks = "parity-check", "dyck", "mqar", "copy", "coper", "rasp"
+    own, attention, lstm = (
+        dict(zip(tasks, row, strict=True))
+        for row in ([G, G, P, M, N, [G, M, N]], [N, M, G, M, N, M], [G, P, P, M, N, M])
+    )
+    assert sentences(cards(own, attention=attention, lstm=lstm)) == [
+        "It tracks parity to length 1,024, like lstm.",
+        "It closes nested brackets, which no other layer in the atlas does.",
+        "It loses some of its skill outside the training range on mqar.",
+        "It learns only the training range of copy.",
+        "At this budget it does not fit coper.",
+        "Its seeds disagree on rasp.",
+        "It does better than attention on parity-check and dyck, and worse on mqar.",
+        "It is most like lstm, with the same verdict on 4 of 6 tasks.",
+    ]

@@ -1,0 +1,149 @@
+"""`profile` from the command and from Python, with a few steps in place of the atlas's hundreds."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import user_layers
+from shortcuts import few_examples
+from torch import nn
+
+import outrange
+from outrange import InputError
+from outrange.runs.progress import Tally
+from outrange.studies import plan
+from outrange.studies.atlas.protocol import protocol_for
+from outrange.studies.atlas.stored import stored_atlas
+from outrange.studies.spec.groups import expand
+from outrange.studies.spec.study import Study
+from outrange.studies.spec.study_file import load_study
+
+STICKS = f"{Path(__file__).parents[1] / 'examples' / 'stick_breaking.py'}:StickBreaking"
+SIZES = {"train.steps": 2, "train.batch_size": 4, "eval.examples": 12, "eval.curve_points": 1}
+
+
+@pytest.fixture
+def tiny(monkeypatch, no_figures):
+    monkeypatch.setattr(plan, "load_study", lambda study, size, own: load_study(study, size, SIZES))
+    with few_examples(16):
+        yield
+
+
+def groups_of(layer, tasks=("copy",), **options):
+    protocol = protocol_for(layer, options, tasks, quick=False)
+    return protocol, expand(Study.parse(protocol.study), Path.cwd())
+
+
+def test_the_command_prints_a_card_and_then_resumes(cli, tiny, tmp_path):
+    command = "profile", STICKS, "--out", tmp_path, "--tasks", "copy,word-problem", "--quick"
+    code, output, errors = cli(*command)
+    assert (code, errors.count("trained in")) == (0, 4)
+    assert re.search(r"copy +did-not-fit .* of 18 ", output)
+    assert "best known (stored)" in output
+    assert "has one seed" in output
+    assert "At this budget it does not fit word-problem and copy." in output.splitlines()[-2:]
+
+    code, output, errors = cli(*command, "--json")
+    assert (code, errors.count("trained in")) == (0, 0)
+    card = json.loads(output)
+    assert (card["layer"], card["seeds"], card["quick"]) == ("StickBreaking", [0], True)
+    found = [(task["task"], task["verdict"], task["holds_to"]) for task in card["tasks"]]
+    assert found == [("word-problem", "did-not-fit", None), ("copy", "did-not-fit", None)]
+    peers = {
+        p["model"]: (p["verdict"], p["holds_to"], p["source"]) for p in card["tasks"][1]["peers"]
+    }
+    stored = stored_atlas().on("copy")
+    assert peers == {r.model: (r.verdict, r.holds_to, "stored atlas") for r in stored}
+
+    (tmp_path / "card.html").write_text("my notes")
+    code, _, errors = cli(*command)
+    assert (code, (tmp_path / "card.html").read_text()) == (2, "my notes")
+    assert "card.html was edited" in errors
+
+
+class Tagged(nn.Linear):
+    def __init__(self, width, tag):
+        super().__init__(width, width)
+
+
+def test_a_class_gets_three_seeds_and_its_options_stay_text(tiny, tmp_path):
+    options = {"tag": "<i>"}
+    card = outrange.profile(Tagged, tmp_path, options=options, tasks="majority", progress=False)
+    assert (card.seeds, card.quick, len(card.tasks[0].seeds)) == ([0, 1, 2], False, 3)
+    assert card.tasks[0].parameters == pytest.approx(60_000, rel=0.02)
+    assert str(card).startswith("Tagged (tag=<i>)")
+    assert str(card).endswith(card.sentences[-1])
+    for page in card.page.read_text(encoding="utf-8"), card._repr_html_():
+        assert "tag=&lt;i&gt;" in page
+        assert "<i>" not in page
+
+
+def test_a_known_layer_that_departs_from_its_stored_verdict_is_told_so(tiny, tmp_path):
+    card = outrange.profile("lstm", tmp_path, tasks=["parity-check"], quick=True, progress=False)
+    assert card.tasks[0].verdict == "did-not-fit"
+    assert any("On parity-check, a seed's verdict is not the one" in note for note in card.notes)
+
+
+@pytest.mark.parametrize("stored", stored_atlas().on("copy"), ids=lambda result: result.model)
+def test_a_known_layer_is_profiled_by_the_very_runs_of_the_atlas(stored):
+    protocol, (group,) = groups_of(stored.model)
+    names = [[t.setup.run_name(seed) for seed in protocol.study["seeds"]] for t in group.trials]
+    assert [seed.run for seed in stored.seeds] in names
+    assert group.eval.test_names(group.trials[0].setup) == stored.seeds[0].tests
+
+
+def test_an_option_reaches_the_layer_and_makes_it_a_new_one():
+    protocol, (group,) = groups_of("mamba2", state_size=4)
+    options = group.trials[0].setup.model_part.options.mixer_options
+    assert (protocol.label, options) == (
+        "mamba2 (state_size=4)",
+        {"state_size": 4, "head_width": 16},
+    )
+
+
+class Large(nn.Sequential):
+    def __init__(self, width):
+        super().__init__(nn.Linear(width, 1000), nn.Linear(1000, width))
+
+
+def test_a_layer_too_large_to_match_is_trained_and_said_to_be_larger():
+    protocol, (group,) = groups_of(Large, tasks=["parity-check"])
+    size = sum(p.numel() for p in group.trials[0].setup.new_model(0).parameters())
+    assert f"it has {size:,} parameters, and the known layers have 60,000" in protocol.notes[0]
+
+
+class Bidirectional(nn.Linear):
+    def __init__(self, width):
+        super().__init__(width, width)
+
+    def forward(self, x):
+        return super().forward(x.flip(1).cumsum(1).flip(1))
+
+
+@pytest.mark.parametrize(
+    ("layer", "choices", "message"),
+    [
+        ("delta-net", {}, "Did you mean 'deltanet'"),
+        (Large(4), {}, "In place of an instance, give its class"),
+        (user_layers.FragileModel, {}, "is a whole model"),
+        ("gru", {"tasks": ["parity"]}, "Did you mean 'parity-check'"),
+        ("gru", {"tasks": []}, "no task is chosen"),
+        ("orbit", {"tasks": ["mqar"]}, "orbit cannot take mqar"),
+        ("orbit", {"options": {"heads": 2}}, "not a single layer"),
+        ("sliding-window", {"options": {"windw": 2}}, "Did you mean 'window'"),
+        (Bidirectional, {"tasks": ["copy"]}, "future"),
+    ],
+)
+def test_what_cannot_be_profiled_is_refused_before_any_training(layer, choices, message, tmp_path):
+    with pytest.raises(InputError, match=re.escape(message)):
+        outrange.profile(layer, tmp_path / "out", **choices)
+    assert not (tmp_path / "out" / "runs").exists()
+
+
+def test_the_tally_counts_earlier_runs_and_estimates_from_new_ones():
+    lines, times = [], iter([0, 5, 30, 31, 60])
+    tally = Tally(total=10, left=6, write=lines.append, clock=lambda: next(times))
+    for runs in 1, 1, 1, 3:
+        tally.add(runs)
+    assert lines == ["6 of 10 runs have ended; about 60 s left"]
