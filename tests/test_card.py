@@ -29,6 +29,7 @@ def result(verdicts, skills=0.5, task="copy", model="mine", holds_to=None):
         holds_to=holds_to,
         inside=1,
         outside=skills[0],
+        baselines=(0, 0),
         parameters=1,
         seeds=seeds,
     )
@@ -39,7 +40,7 @@ def cards(own, **known):
     results = [result(v, task=t, model=name) for name, row in known.items() for t, v in row.items()]
     origin = Origin(command="", commit="", hardware="", versions={}, train_seconds=0)
     atlas = Atlas(origin=origin, results=results)
-    reach = {"parity-check": 1024}
+    reach = {"parity-check": 1024, "copy": 12}
     return [
         TaskCard.beside(result(verdict, task=task, holds_to=reach.get(task)), atlas, [])
         for task, verdict in own.items()
@@ -54,6 +55,9 @@ def cards(own, **known):
         (result(N, 0.6), result(N, 0.0), "level"),
         (result(M, [0.3, 0.4, 0.45]), result(M, [0.0, 0.1, 0.2]), "ahead"),
         (result(M, [0.1, 0.4, 0.45]), result(M, [0.0, 0.1, 0.2]), "level"),
+        (result(M, holds_to=64), result(M, holds_to=24), "ahead"),
+        (result(M, holds_to=30), result(M, holds_to=24), "level"),
+        (result(M, 0.1, holds_to=64), result(M, 0.4, holds_to=24), "level"),
         (result(M, 0.14), result(M, 0.1), "level"),
         (result(M, 0.0), result(M, -0.4), "level"),
         (result([G, M, N]), result(M), "level"),
@@ -107,11 +111,22 @@ def test_the_sentences_say_what_the_figures_do():
     )
     assert sentences(cards(own, attention=attention, lstm=lstm)) == [
         "It tracks parity to length 1,024, like lstm.",
-        "It closes nested brackets, which no other layer in the atlas does.",
-        "It loses some of its skill outside the training range on mqar.",
-        "It learns only the training range of copy.",
+        "It closes nested brackets, which no other model in the atlas does.",
+        "Outside the training range, it loses some of its skill on mqar.",
+        "It fits, but fails on a test outside the training range, on copy (holds to 12).",
         "At this budget it does not fit coper.",
         "Its seeds disagree on rasp.",
         "It does better than attention on parity-check and dyck, and worse on mqar.",
         "It is most like lstm, with the same verdict on 4 of 6 tasks.",
     ]
+
+
+def test_a_peers_one_good_seed_is_named():
+    (card,) = cards({"dyck": [G]}, a={"dyck": M}, b={"dyck": [G, P, M]})
+    assert sentences([card]) == ["It closes nested brackets, like one seed of b."]
+    assert card.best_known == "unstable: b"
+
+
+def test_a_layer_that_fits_nothing_is_like_no_other():
+    row = dict.fromkeys(["parity-check", "dyck", "mqar", "majority", "coper", "rasp"], N)
+    assert len(sentences(cards(row, gla=row))) == 1

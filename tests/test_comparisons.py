@@ -80,11 +80,17 @@ def test_every_model_can_be_matched(match):
 
 
 def test_a_matched_model_has_one_label_on_tasks_with_other_vocabularies():
-    tasks = [{"name": "copy", "symbols": 5}, {"name": "sort", "symbols": 60}]
-    study = small_study(tasks=tasks, models=["transformer", "gru"], match_parameters=150_000)
-    groups = expand(Study.parse(study), EXAMPLES)
+    study = small_study(tasks=["copy"], models=["transformer", "gru"], match_parameters=150_000)
+    groups = expand(Study.parse(study | {"grid": {"tasks.symbols": [5, 60]}}), EXAMPLES)
     assert len({group.trials[0].setup.model_part.options.ffn_width for group in groups}) == 4
-    assert [group.model_label for group in groups] == ["transformer", "gru"] * 2
+    assert sorted(group.model_label for group in groups) == ["gru"] * 2 + ["transformer"] * 2
+
+
+def test_a_model_that_is_matched_to_two_sizes_keeps_two_labels():
+    tasks = [{"name": "copy", "symbols": 5}, {"name": "sort", "symbols": 60}]
+    study = small_study(tasks=tasks, models=["transformer", "lstm"], match_parameters=True)
+    groups = expand(Study.parse(study | {"grid": {"models.ffn_width": [128, 512]}}), EXAMPLES)
+    assert len({group.label for group in groups}) == len(groups) == 8
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,9 @@ import outrange
 from outrange import InputError
 from outrange.runs.progress import Tally
 from outrange.studies import plan
+from outrange.studies.atlas.profiling import card_of
 from outrange.studies.atlas.protocol import protocol_for
-from outrange.studies.atlas.stored import stored_atlas
+from outrange.studies.atlas.stored import Result, stored_atlas
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study import Study
 from outrange.studies.spec.study_file import load_study
@@ -79,10 +81,27 @@ def test_a_class_gets_three_seeds_and_its_options_stay_text(tiny, tmp_path):
         assert "<i>" not in page
 
 
-def test_a_known_layer_that_departs_from_its_stored_verdict_is_told_so(tiny, tmp_path):
-    card = outrange.profile("lstm", tmp_path, tasks=["parity-check"], quick=True, progress=False)
-    assert card.tasks[0].verdict == "did-not-fit"
-    assert any("On parity-check, a seed's verdict is not the one" in note for note in card.notes)
+def test_a_known_layer_is_told_where_it_departs_from_its_stored_verdict(tiny, tmp_path):
+    protocol = protocol_for("gru", {}, ["copy"], quick=True)
+    report = outrange.run_study(protocol.study, tmp_path, progress=False)
+
+    def departs(stored, own):
+        (group,), atlas = report.summary.groups, stored_atlas()
+        group.runs[0] = group.runs[0].model_copy(update={"verdict": stored})
+        atlas = atlas.model_copy(update={"results": [Result.of(group), *atlas.on("copy")[:1]]})
+        group.runs[0] = group.runs[0].model_copy(update={"verdict": own})
+        notes = card_of(report, protocol, atlas).notes
+        return any("On copy, a seed's verdict is not the one" in note for note in notes)
+
+    assert departs("memorized", "partial")
+    assert not departs("partial", "partial")
+    assert not departs("partial", "failed")
+    with pytest.raises(InputError, match="holds the study 'profile of gru'"):
+        outrange.profile("lstm", tmp_path)
+
+    report.summary.groups[0].notes.append("It is within noise.")
+    notes = " ".join(card_of(report, protocol, stored_atlas()).notes)
+    assert ("It is within noise." in notes, "grid" in notes) == (True, False)
 
 
 @pytest.mark.parametrize("stored", stored_atlas().on("copy"), ids=lambda result: result.model)
@@ -100,6 +119,21 @@ def test_an_option_reaches_the_layer_and_makes_it_a_new_one():
         "mamba2 (state_size=4)",
         {"state_size": 4, "head_width": 16},
     )
+
+
+@pytest.mark.parametrize(
+    ("layer", "label", "heads"),
+    [
+        (user_layers.FlaStyle, "FlaStyle", 2),
+        (partial(user_layers.FlaStyle, num_heads=8), "FlaStyle (num_heads=8)", 8),
+        (partial(user_layers.FlaStyle, "chunk", num_heads=6), "FlaStyle", 6),
+    ],
+)
+def test_a_layer_keeps_its_own_heads(layer, label, heads):
+    protocol, (group,) = groups_of(layer)
+    built = group.trials[0].setup.new_model(0).modules()
+    assert {part.told[:2] for part in built if hasattr(part, "told")} == {(48, heads)}
+    assert protocol.label == label
 
 
 class Large(nn.Sequential):
@@ -132,6 +166,7 @@ class Bidirectional(nn.Linear):
         ("orbit", {"tasks": ["mqar"]}, "orbit cannot take mqar"),
         ("orbit", {"options": {"heads": 2}}, "not a single layer"),
         ("sliding-window", {"options": {"windw": 2}}, "Did you mean 'window'"),
+        (Tagged, {}, "its other arguments from --set KEY=VALUE"),
         (Bidirectional, {"tasks": ["copy"]}, "future"),
     ],
 )
@@ -143,7 +178,7 @@ def test_what_cannot_be_profiled_is_refused_before_any_training(layer, choices, 
 
 def test_the_tally_counts_earlier_runs_and_estimates_from_new_ones():
     lines, times = [], iter([0, 5, 30, 31, 60])
-    tally = Tally(total=10, left=6, write=lines.append, clock=lambda: next(times))
+    tally = Tally(total=10, left=6, are_trials=False, write=lines.append, clock=lambda: next(times))
     for runs in 1, 1, 1, 3:
         tally.add(runs)
     assert lines == ["6 of 10 runs have ended; about 60 s left"]

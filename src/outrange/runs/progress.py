@@ -64,10 +64,12 @@ class Tally:
         self,
         total: int,
         left: int,
+        are_trials: bool,
         write: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.total, self.left, self.write, self.clock = total, left, write, clock
+        self._noun, self._next = ("trials", ", and then the seeds") if are_trials else ("runs", "")
         self._ended = 0
         self._start = self._logged = clock()
 
@@ -75,9 +77,8 @@ class Tally:
         self._ended, self.left, now = self._ended + runs, self.left - runs, self.clock()
         if self.left > 0 and now - self._logged >= SECONDS_BETWEEN_LOG_LINES:
             rest = duration((now - self._start) * self.left / self._ended)
-            self.write(
-                f"{self.total - self.left} of {self.total} runs have ended; about {rest} left"
-            )
+            done = f"{self.total - self.left} of {self.total} {self._noun} have ended"
+            self.write(f"{done}; about {rest} left{self._next}")
             self._logged = now
 
 

@@ -3,10 +3,12 @@
 import dis
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from inspect import Parameter
 from typing import Any, Literal
 
 from outrange.core.errors import InputError, unknown
+from outrange.core.sources import shown
 
 Role = Literal["width", "heads", "layer_index"]
 Arguments = dict[Role, str]
@@ -29,8 +31,9 @@ def find_arguments(
     """`given` are its own options. Unless heads were chosen, the layer's default for them holds."""
     parameters = _parameters(layer)
     _refuse_ignored(layer, given, parameters)
+    given = {**layer.keywords, **given} if isinstance(layer, partial) else given
     found: Arguments = {}
-    if name := _width_argument(layer.__name__, parameters, given, width):
+    if name := _width_argument(shown(layer), parameters, given, width):
         found["width"] = name
     for name, parameter in parameters.items():
         if name in HEADS and name not in given:

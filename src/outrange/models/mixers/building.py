@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
+from outrange.core.sources import shown
 from outrange.models.mixers import MIXERS
 from outrange.models.mixers.arguments import Arguments, find_arguments
 from outrange.models.mixers.base import Mixer
@@ -74,7 +75,7 @@ class MixerChoice:
         except TypeError as error:
             call = ", ".join([*map(str, first), *(f"{key}=…" for key in named)])
             raise InputError(
-                f"the mixer is built as {kind.__name__}({call}): {error}. "
+                f"the mixer is built as {shown(kind)}({call}): {error}. "
                 "Give its other arguments in mixer_options."
             ) from error
         return PlainMixer(kind(*first, **named))

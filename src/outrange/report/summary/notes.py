@@ -10,6 +10,7 @@ from outrange.scoring.judging import Judgment
 from outrange.store.records.study import TrialEntry
 
 MAX_NOTES = 40
+_TUNED, _AT_EDGE = "Tuned on val", "is at the edge of its grid"
 
 
 def group_notes(group: StoredGroup, judgments: Mapping[int, Judgment]) -> list[str]:
@@ -25,6 +26,10 @@ def group_notes(group: StoredGroup, judgments: Mapping[int, Judgment]) -> list[s
     if damaged := [str(run.entry.seed) for run in group.runs if run.folder.has_damaged_curves()]:
         notes.append(f"The curves of seed {series(damaged)} are damaged, so they are set aside.")
     return notes
+
+
+def is_of_tuning(note: str) -> bool:
+    return note.startswith(_TUNED) or _AT_EDGE in note
 
 
 def groups_by_note(groups: Sequence[GroupSummary]) -> dict[str, list[GroupSummary]]:
@@ -82,11 +87,11 @@ def _of_tuning(trials: Sequence[TrialEntry]) -> Iterator[str]:
     if (winner := next((trial for trial in trials if trial.chosen), None)) is None:
         return
     settings = {key: f"{key} = {json.dumps(value)}" for key, value in winner.values.items()}
-    yield f"Tuned on val over {len(trials)} trials: {series(list(settings.values()))} won."
+    yield f"{_TUNED} over {len(trials)} trials: {series(list(settings.values()))} won."
     for key, value in winner.values.items():
         tried = [trial.values[key] for trial in trials]
         numbers = {number for number in tried if type(number) in (int, float)}
         # Nothing lies beyond a rate or a decay of 0.
         if len(numbers) > 1 and value in (min(numbers), max(numbers)) and value != 0:
             side = "smaller" if value == min(numbers) else "larger"
-            yield f"{settings[key]} is at the edge of its grid, so a {side} value may do better."
+            yield f"{settings[key]} {_AT_EDGE}, so a {side} value may do better."

@@ -8,7 +8,7 @@ from outrange.core.formatting import count, percent, some_of
 from outrange.report.page.render import template
 from outrange.report.text import printable, without_controls
 from outrange.store.records.base import Part
-from outrange.studies.atlas.standing import LEVELS, Standing, level, standing
+from outrange.studies.atlas.standing import Standing, level, standing
 from outrange.studies.atlas.stored import Atlas, Origin, Result
 
 HEADER = "task", "verdict", "holds to", "id", "outside", "place", "best known (stored)"
@@ -18,6 +18,7 @@ class Peer(Part):
     model: str
     source: Literal["stored atlas"] = "stored atlas"
     verdict: str
+    seed_verdicts: list[str]
     holds_to: int | None
     inside: float | None
     outside: float | None
@@ -38,6 +39,7 @@ class TaskCard(Result):
         peers = [
             Peer(
                 **peer.model_dump(include=set(Peer.model_fields)),
+                seed_verdicts=[seed.verdict for seed in peer.seeds],
                 standing=None if peer.model == result.model else standing(peer, result),
             )
             for peer in known
@@ -59,7 +61,7 @@ class TaskCard(Result):
 
     @property
     def best_known(self) -> str:
-        best = max(self.others, key=lambda peer: LEVELS.get(peer.verdict, 0)).verdict
+        best = self.others[0].verdict
         return f"{best}: {some_of([p.model for p in self.others if p.verdict == best], most=2)}"
 
 
@@ -82,13 +84,13 @@ class Card(Part):
             agreeing = f" {task.verdict_count}/{len(self.seeds)}" if len(self.seeds) > 1 else ""
             yield [
                 *(task.task, task.verdict + agreeing, count(task.holds_to)),
-                *(percent(task.inside), percent(task.outside)),
+                *map(_beside_baseline, (task.inside, task.outside), task.baselines),
                 *(task.place_in_words, task.best_known),
             ]
 
     @property
     def heading(self) -> str:
-        return printable(f"{self.layer}: scores in %, inside the training range and outside it")
+        return printable(f"{self.layer}: scores in %, with the best trivial baseline in brackets")
 
     @property
     def closing(self) -> str:
@@ -105,6 +107,10 @@ class Card(Part):
 
     def _repr_html_(self) -> str:
         return without_controls(template("card_notebook.html").render(card=self, header=HEADER))
+
+
+def _beside_baseline(score: float | None, baseline: float | None) -> str:
+    return percent(None) if score is None else f"{percent(score)} [{percent(baseline)}]"
 
 
 def card_page(card: Card, atlas: Atlas) -> str:

@@ -7,10 +7,12 @@ from typing import Any
 
 from outrange.core.formatting import plural, series
 from outrange.report.build import Report
+from outrange.report.summary.notes import groups_by_note, is_of_tuning, merged_notes
 from outrange.store.ownership import OwnFiles
 from outrange.studies.atlas.card import Card, TaskCard, card_page
 from outrange.studies.atlas.protocol import Protocol, protocol_for
 from outrange.studies.atlas.sentences import sentences
+from outrange.studies.atlas.standing import LEVELS
 from outrange.studies.atlas.stored import Atlas, Result, stored_atlas
 from outrange.studies.execution import run_study
 
@@ -56,6 +58,8 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas) -> Card:
     ]
     if quick := len(seeds) < stored_seeds:
         notes.append("This quick profile has one seed, and another seed can have other verdicts.")
+    of_verdicts = [note for note in groups_by_note(groups) if not is_of_tuning(note)]
+    notes += merged_notes(groups, of_verdicts)
     notes += [*protocol.notes, *_departures(tasks, atlas), *report.notices]
     if built_in := groups[0].built_in:
         notes.append(f"Built into it: {built_in}")
@@ -79,7 +83,9 @@ def _departures(tasks: Sequence[TaskCard], atlas: Atlas) -> Iterator[str]:
         task.task
         for task in tasks
         if any(
-            stored.get((task.task, task.model, s.seed), s.verdict) != s.verdict for s in task.seeds
+            stored.get((task.task, task.model, s.seed), s.verdict) != s.verdict
+            for s in task.seeds
+            if s.verdict in LEVELS
         )
     ]:
         yield (

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from outrange.core.errors import InputError, located, unknown
+from outrange.core.errors import InputError, located, shorten, unknown
 from outrange.core.registry import name_of
 from outrange.core.sources import faults_as_input_errors, is_reference, shown
 from outrange.core.sources.code import is_code
@@ -14,8 +15,11 @@ from outrange.models.base import Model, count_parameters
 from outrange.models.mixers import MIXERS
 from outrange.studies.atlas.stored import STUDY
 from outrange.studies.spec.groups import expand
+from outrange.studies.spec.matching import TOLERANCE
 from outrange.studies.spec.study import Study, Table
 from outrange.studies.spec.study_file import load_study
+
+MAX_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ def protocol_for(
     model = _model_of(layer, options, atlas)
     only_for = model.pop("only_for", None)
     study = atlas.model_dump() | {
-        "name": "profile",
-        "description": f"{model['label']}, trained as the models of the atlas are",
+        "name": shorten(f"profile of {model['label']}", MAX_NAME),
+        "description": "The layer is trained as the models of the atlas are.",
         "seeds": list(atlas.seeds[:1] if quick else atlas.seeds),
         "tasks": _chosen(atlas.tasks, tasks, only_for, model["label"]),
         "models": [model],
@@ -47,17 +51,23 @@ def protocol_for(
         )
     if "mixer" in model:
         narrow = model | {"ffn_width": model["width"]}
-        if (size := _parameters(narrow, atlas)) > atlas.match_parameters:
+        size, position = _size_and_position(narrow, atlas)
+        if size > atlas.match_parameters:
             study |= {"match_parameters": False, "models": [narrow]}
+        if size > atlas.match_parameters * (1 + TOLERANCE):
             notes.append(
                 f"Even with a narrow feed-forward layer it has {size:,} parameters, and the known "
                 f"layers have {atlas.match_parameters:,}, so the comparison favors it."
             )
+        if position == "none":
+            notes.append("It is given no positions, while the atlas's attention has rotary ones.")
     return Protocol(study, model["label"], notes)
 
 
 def _model_of(layer: object, options: Mapping[str, Any], atlas: Study) -> Table:
     known = {str(model.get("label", model["name"])): model for model in atlas.models}
+    if isinstance(layer, partial) and not layer.args:  # so that the label shows its keywords
+        options, layer = {**layer.keywords, **options}, layer.func
     if not (isinstance(layer, str) or is_code(layer)):
         raise InputError("the layer is no name or class. In place of an instance, give its class.")
     if (name := name_of(layer, Path.cwd())) in known:
@@ -70,11 +80,12 @@ def _model_of(layer: object, options: Mapping[str, Any], atlas: Study) -> Table:
                 f"To train it as the atlas does, put it in the file from `outrange show {STUDY}`."
             )
         model, label = {**atlas.models[0], "mixer": layer}, shown(name).rpartition(":")[2]
+        del model["heads"]  # the layer's own default holds
         label = f"your {label}" if label in known else label
     else:
         raise InputError(f"{unknown('layer', name, known)} Your own is named as my_file.py:Name.")
     if options:
-        if not isinstance(model.get("mixer", []), str) and not is_code(model.get("mixer")):
+        if isinstance(model.get("mixer", []), list):
             raise InputError(f"{label} is not a single layer, so it takes no options here.")
         model["mixer_options"] = {**model.get("mixer_options", {}), **options}
         label += f" ({', '.join(f'{key}={shown(value)}' for key, value in options.items())})"
@@ -96,9 +107,17 @@ def _chosen(
     return [task for name, task in by_name.items() if name in (wanted or possible)]
 
 
-def _parameters(model: Table, atlas: Study) -> int:
+def _size_and_position(model: Table, atlas: Study) -> tuple[int, str]:
     """Always on the same task, so that a choice of tasks changes no run."""
     study = Study.parse({"name": STUDY, "seeds": [0], "tasks": atlas.tasks[:1], "models": [model]})
-    (group,) = expand(study, Path.cwd())
-    with located(model["label"]), faults_as_input_errors():
-        return count_parameters(group.trials[0].setup.new_model(0))
+    try:
+        setup = expand(study, Path.cwd())[0].trials[0].setup
+        with located(model["label"]), faults_as_input_errors():
+            size = count_parameters(setup.new_model(0))
+    except InputError as error:
+        raise InputError(
+            f"{error}\nA profile builds the layer at width {model['width']}, and takes its other "
+            "arguments from --set KEY=VALUE (options= in Python). To change more than those, "
+            f"start from `outrange show {STUDY}`."
+        ) from error
+    return size, dict(setup.model_part.options)["position"]

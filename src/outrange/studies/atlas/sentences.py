@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from outrange.core.formatting import plural, series, some_of
 from outrange.studies.atlas.card import TaskCard
-from outrange.studies.atlas.standing import Standing
+from outrange.studies.atlas.standing import Standing, level
 
 REFERENCE = "attention"
 # With fewer tasks, many layers have the same verdicts.
@@ -25,8 +25,8 @@ ABILITIES = {
     "rasp": "runs a RASP-L program",
 }
 _SHORT_OF_THE_RULE = {
-    "partial": "It loses some of its skill outside the training range on {}.",
-    "memorized": "It learns only the training range of {}.",
+    "partial": "Outside the training range, it loses some of its skill on {}.",
+    "memorized": "It fits, but fails on a test outside the training range, on {}.",
     "did-not-fit": "At this budget it does not fit {}.",
     "unstable": "Its seeds disagree on {}.",
     "diverged": "Its training diverged on {}.",
@@ -36,17 +36,25 @@ _SHORT_OF_THE_RULE = {
 def sentences(tasks: Sequence[TaskCard]) -> list[str]:
     found = [_ability(task) for task in tasks if task.verdict == "generalizes"]
     for verdict, sentence in _SHORT_OF_THE_RULE.items():
-        if names := [task.task for task in tasks if task.verdict == verdict]:
+        if names := [_with_reach(task) for task in tasks if task.verdict == verdict]:
             found.append(sentence.format(series(names)))
     if names := [t.task for t in tasks if t.verdict not in ("generalizes", *_SHORT_OF_THE_RULE)]:
         found.append(f"It has no verdict on {series(names)}.")
     return [*found, *_against_reference(tasks), *_likeness(tasks)]
 
 
+def _with_reach(task: TaskCard) -> str:
+    return task.task if task.holds_to is None else f"{task.task} (holds to {task.holds_to:,})"
+
+
 def _ability(task: TaskCard) -> str:
     reach = "" if task.holds_to is None else f" to length {task.holds_to:,}"
-    alike = [peer.model for peer in task.others if peer.verdict == "generalizes"]
-    company = f"like {some_of(alike)}" if alike else "which no other layer in the atlas does"
+    if alike := [peer.model for peer in task.others if peer.verdict == "generalizes"]:
+        company = f"like {some_of(alike)}"
+    elif once := [peer.model for peer in task.others if "generalizes" in peer.seed_verdicts]:
+        company = f"like one seed of {some_of(once)}"
+    else:
+        company = "which no other model in the atlas does"
     return f"It {ABILITIES[task.task]}{reach}, {company}."
 
 
@@ -69,7 +77,8 @@ def _against_reference(tasks: Sequence[TaskCard]) -> Iterator[str]:
 
 def _likeness(tasks: Sequence[TaskCard]) -> Iterator[str]:
     same = Counter(p.model for task in tasks for p in task.others if p.verdict == task.verdict)
-    if same and len(tasks) >= MIN_TASKS_FOR_LIKENESS:
+    fits_any = any(level(task) for task in tasks)  # all that fit nothing are alike
+    if same and fits_any and len(tasks) >= MIN_TASKS_FOR_LIKENESS:
         most = max(same.values())
         nearest = [model for model, agreeing in same.items() if agreeing == most]
         yield (

@@ -8,7 +8,7 @@ from outrange.studies.atlas.stored import Result
 Standing = Literal["ahead", "level", "behind"]
 
 LEVELS = {"diverged": 0, "did-not-fit": 0, "memorized": 1, "partial": 2, "generalizes": 3}
-MARGIN = 0.05
+SKILL_MARGIN, REACH_RATIO = 0.05, 1.5
 
 
 def level(result: Result) -> int | None:
@@ -26,11 +26,15 @@ def standing(result: Result, other: Result) -> Standing | None:
     if own != theirs:
         return "ahead" if own > theirs else "behind"
     # The outside scores of a model that did not fit mean nothing.
-    if own and _leads_in_every_seed(result, other):
-        return "ahead"
-    return "behind" if own and _leads_in_every_seed(other, result) else "level"
+    leads, trails = _leads(result, other), _leads(other, result)
+    if not own or leads == trails:
+        return "level"
+    return "ahead" if leads else "behind"
 
 
-def _leads_in_every_seed(result: Result, other: Result) -> bool:
+def _leads(result: Result, other: Result) -> bool:
+    """In skill or in reach, with its worst seed against the other's best."""
     own, theirs = ([max(s.outside_skill or 0, 0) for s in r.seeds] for r in (result, other))
-    return min(own) > max(theirs) + MARGIN
+    reach, rival = ([seed.holds_to or 0 for seed in r.seeds] for r in (result, other))
+    holds_further = all(rival) and min(reach) > REACH_RATIO * max(rival)
+    return holds_further or min(own) > max(theirs) + SKILL_MARGIN

@@ -34,6 +34,8 @@ class Result(Part):
     """The headline on `id`, as the mean over seeds."""
     outside: float | None
     """The same, as the mean over the outside splits that count."""
+    baselines: tuple[float | None, float | None]
+    """The best trivial ones, inside and outside."""
     parameters: int | None
     seeds: list[SeedResult]
 
@@ -41,6 +43,7 @@ class Result(Part):
     def of(cls, group: GroupSummary) -> Self:
         outside = [split for split in group.splits if split not in ("id", *group.uninformative)]
         scores = {split: metrics[group.headline] for split, metrics in group.splits.items()}
+        trivial = {split: best[group.headline] for split, best in group.baselines.items()}
         return cls(
             task=group.task,
             model=group.model,
@@ -49,6 +52,7 @@ class Result(Part):
             holds_to=group.holds_to,
             inside=_mean([scores.get("id")]),
             outside=_mean([scores[split] for split in outside]),
+            baselines=(_mean([trivial.get("id")]), _mean([trivial[split] for split in outside])),
             parameters=group.parameters,
             seeds=[_seed_result(run, outside) for run in group.runs],
         )

@@ -174,11 +174,18 @@ def _one_model_across_tasks(rows: Sequence[_Found]) -> list[_Found]:
         else row.model
         for row in rows
     ]
-    variants: dict[tuple[int, str], dict[int, str]] = defaultdict(dict)
+    alike: dict[tuple[int, str], list[_Found]] = defaultdict(list)
     for row, model in zip(rows, hidden, strict=True):
-        variants[row.place[1], model.key][row.place[0]] = row.model.key
+        alike[row.place[1], model.key].append(row)
+    # Two on one task are two models, which only that width tells apart.
+    one_model = {
+        key
+        for key, same in alike.items()
+        if len({row.task.key for row in same}) == len(same)
+        and len({row.model.key for row in same}) > 1
+    }
     return [
-        row._replace(model=model) if len({*variants[row.place[1], model.key].values()}) > 1 else row
+        row._replace(model=model) if (row.place[1], model.key) in one_model else row
         for row, model in zip(rows, hidden, strict=True)
     ]
 

@@ -55,7 +55,8 @@ def finish_all(
     pending = [run for run in runs if not run.is_done()]
     if len(pending) < len(runs):
         reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
-    jobs, tally = make_jobs(pending), Tally(len(runs), len(pending), reporter.note)
+    tally = Tally(len(runs), len(pending), not any(run.tested for run in runs), reporter.note)
+    jobs = make_jobs(pending)
     held: list[Job] = []
     while jobs or held:
         again, before = [], {id(job): _progress(job) for job in jobs}
