@@ -73,15 +73,15 @@ def _counted(verdicts: Mapping[str, int]) -> str:
 
 def _print_overview(summary: "Summary", tasks: int) -> None:
     from outrange.report.selection import MAX_MODELS, MAX_WITH_TABLES
-    from outrange.report.summary.records import splits_of
+    from outrange.report.summary.unlike_tasks import shared_splits, with_outside
     from outrange.report.wording import explain_causes, explain_cost
 
-    groups, cohorts, splits = summary.groups, summary.across_tasks, splits_of(summary.groups)
+    groups, cohorts, splits = summary.groups, summary.across_tasks, shared_splits(summary.groups)
     headlines = dict.fromkeys(metric_name(group.headline) for group in groups)
     _say(f"{tasks} tasks: {' or '.join(headlines)} {_BRACKETS}", gap=True)
     has_table = tasks <= MAX_WITH_TABLES and len(groups) <= MAX_ROWS
     if has_table:
-        _print_every_task(groups, splits)
+        _print_every_task(list(map(with_outside, groups)), splits)
     elif len(cohorts) > MAX_MODELS:
         _print_means({cohort.label: cohort for cohort in cohorts[:MAX_ROWS]}, splits)
         _print_rest(len(cohorts), groups)

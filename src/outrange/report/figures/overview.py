@@ -12,6 +12,8 @@ from outrange.report.figures.programs import draw_programs
 from outrange.report.figures.scheme import SHEET, Scheme
 from outrange.report.selection import MAX_WITH_TABLES
 from outrange.report.summary.cohorts import Cohort
+from outrange.report.summary.unlike_tasks import OUTSIDE
+from outrange.scoring.splits import Scores
 
 OVERVIEW_STEM = "0-overview"
 
@@ -27,6 +29,7 @@ def overview_sheets(cohorts: Sequence[Cohort], scheme: Scheme) -> Iterator[Sheet
     members = [member for cohort in cohorts for member in cohort.members]
     programs = [member.program for member in members if member.program]
     tasks = {member.summary.task for member in members}
+    compares_programs = len({member.summary.task for member in members if member.program}) > 1
     for sheet, start in enumerate(range(0, len(cohorts), SHEET), 1):
         some = cohorts[start : start + SHEET]
         lines = {cohort.label: [member.stored for member in cohort.members] for cohort in some}
@@ -35,13 +38,20 @@ def overview_sheets(cohorts: Sequence[Cohort], scheme: Scheme) -> Iterator[Sheet
         else:
             groups = [group for own in lines.values() for group in own]
             yield "length-by-task", sheet, draw_lengths_by_task(groups, scheme)
-        yield "depth", sheet, draw_depths(some, scheme)
-        yield (
-            "causes",
-            sheet,
-            draw_causes({c.label: c.summarize().causes for c in some}, "", scheme),
-        )
-        if sheet == 1:
-            yield "programs", sheet, draw_programs(programs, scheme)
-        yield "entropy", sheet, draw_entropy_scores(some, scheme)
-        yield "heads", sheet, draw_top_heads(lines, scheme)
+        if compares_programs:
+            yield "depth", sheet, draw_depths(some, scheme)
+        yield "causes", sheet, draw_causes({c.label: _causes(c) for c in some}, "", scheme)
+        if compares_programs:
+            if sheet == 1:
+                yield "programs", sheet, draw_programs(programs, scheme)
+            yield "entropy", sheet, draw_entropy_scores(some, scheme)
+        if not some[0].has_unlike_tasks:
+            yield "heads", sheet, draw_top_heads(lines, scheme)
+
+
+def _causes(cohort: Cohort) -> dict[str, Scores]:
+    return {
+        split: shares
+        for split, shares in cohort.summarize().causes.items()
+        if split in ("id", OUTSIDE) or not cohort.has_unlike_tasks
+    }

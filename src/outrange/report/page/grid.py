@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from outrange.report.summary.notes import groups_by_note, merged_notes
+from outrange.report.summary.notes import groups_by_note, is_of_tuning, merged_notes
 from outrange.report.summary.records import GroupSummary
 
 MAX_COLUMNS, MAX_COLUMNS_IN_WORDS = 24, 4
@@ -27,6 +27,14 @@ class Grid:
     @property
     def in_words(self) -> bool:
         return len(self.columns) <= MAX_COLUMNS_IN_WORDS
+
+    @property
+    def has_stars(self) -> bool:
+        return any(group and self.has_star(group) for row in self.rows.values() for group in row)
+
+    def has_star(self, group: GroupSummary) -> bool:
+        """Every cell of a tuned study has notes on its tuning, so those would mark them all."""
+        return not all(map(is_of_tuning, group.notes))
 
     def anchor(self, group: GroupSummary) -> str:
         return self.anchors[group.task, group.model]

@@ -28,6 +28,7 @@ from outrange.report.summary.records import (
     families_of,
     splits_of,
 )
+from outrange.report.summary.unlike_tasks import OUTSIDE, shared_splits, with_outside
 from outrange.report.verdict_marks import MARKS
 from outrange.scoring.splits import Scores, average
 
@@ -116,6 +117,9 @@ def render_page(
         gaps={(gap.task, gap.model, gap.split): gap for gap in summary.differences},
         count_verdicts=count_verdicts,
         splits_of=splits_of,
+        shared_splits=shared_splits,
+        with_outside=with_outside,
+        outside=OUTSIDE,
         samples_of=samples_of,
         machines_of=_machines_of,
     )

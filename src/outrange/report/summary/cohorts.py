@@ -8,6 +8,7 @@ from outrange.core.formatting import spell
 from outrange.report.results import StoredGroup
 from outrange.report.summary.programs import Program
 from outrange.report.summary.records import CohortSummary, GroupSummary, Pooled, count_verdicts
+from outrange.report.summary.unlike_tasks import are_unlike, with_outside
 from outrange.scoring.splits import Scores
 
 
@@ -24,6 +25,7 @@ class Cohort:
     variant: str
     """The options in which its programs' tasks differ from the study's other programs'."""
     members: list[Member]
+    has_unlike_tasks: bool
 
     @property
     def label(self) -> str:
@@ -37,12 +39,15 @@ class Cohort:
         return dict(sorted(found.items()))
 
     def summarize(self) -> CohortSummary:
+        def pooled(groups: list[GroupSummary]) -> Pooled:
+            return pool(list(map(with_outside, groups)) if self.has_unlike_tasks else groups)
+
         return CohortSummary(
-            **dict(pool([member.summary for member in self.members])),
+            **dict(pooled([member.summary for member in self.members])),
             model=self.model,
             variant=self.variant,
             label=self.label,
-            by_depth={depth: pool(groups) for depth, groups in self.by_depth().items()},
+            by_depth={depth: pooled(groups) for depth, groups in self.by_depth().items()},
         )
 
 
@@ -57,7 +62,8 @@ def cohorts_of(stored: Sequence[StoredGroup], summaries: Sequence[GroupSummary])
         options = _format_of(member) if member.program else {}
         variant = ", ".join(f"{key}={options[key]}" for key in differing if key in options)
         found.setdefault((member.summary.model, variant), []).append(member)
-    return [Cohort(model, variant, own) for (model, variant), own in found.items()]
+    unlike = are_unlike(summaries)
+    return [Cohort(model, variant, own, unlike) for (model, variant), own in found.items()]
 
 
 def _format_of(member: Member) -> dict[str, str]:

@@ -1,0 +1,54 @@
+"""The overview of a study whose tasks have different splits."""
+
+import re
+
+import pytest
+from shortcuts import few_examples, unrendered
+
+import outrange
+from helpers import SMALL_TRANSFORMER, small_study
+
+TESTED = [[[4, 5]], [[4, 5], [6, 7]], [[6, 7]], [[8, 9]]]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    sizes = {"train_lengths": [2, 3], "train_examples": 64}
+    tasks = [{"name": "parity-check", "test_lengths": tested, **sizes} for tested in TESTED]
+    tasks.append({"name": "rasp", "program": "inp", "test_lengths": [[6, 7]], **sizes})
+    study = small_study(
+        seeds=[0],
+        tasks=tasks,
+        models=[{"name": "transformer", **SMALL_TRANSFORMER}],
+        train={"steps": 2, "batch_size": 4},
+        tune={"train.learning_rate": [0.001, 0.002]},
+    )
+    with few_examples(12), unrendered(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("outrange.report.build.draw_task", lambda *arguments: [])
+        yield outrange.run_study(study, tmp_path_factory.mktemp("unlike"), progress=False)
+
+
+def test_each_task_counts_once_in_the_mean_outside(report):
+    answers = outrange.examples_frame(report.folder).query("split != 'id'")
+    by_task = answers.groupby(["task", "split"])["exact_match"].mean().groupby("task").mean()
+    (pooled,) = report.summary.across_tasks
+    assert by_task.nunique() > 1
+    assert pooled.splits["mean outside"]["headline"] == pytest.approx(by_task.mean())
+
+
+def test_tables_across_tasks_have_no_column_of_one_tasks_split(report, cli):
+    overview = report.page.read_text().partition("Across tasks")[2].partition('id="task-')[0]
+    assert overview.count("<th>mean outside</th>") >= 2
+    assert "<th>6-7</th>" not in overview
+    assert re.search(r"\bid\s+mean outside", cli("report", report.folder)[1])
+
+
+def test_one_program_gets_no_figures_across_programs(report):
+    assert report.summary.figures == ["0-overview-length-by-task", "0-overview-causes"]
+
+
+def test_notes_on_tuning_alone_earn_no_star(report):
+    groups = report.summary.groups
+    assert all(len(group.notes) >= 2 for group in groups)  # the winner, and that it is at an edge
+    stars = report.page.read_text().count("*</b>")
+    assert stars == sum(len(group.notes) > 2 for group in groups) < len(groups)
