@@ -42,10 +42,16 @@ def groups_by_note(groups: Sequence[GroupSummary]) -> dict[str, list[GroupSummar
 
 def merged_notes(groups: Sequence[GroupSummary], only: Sequence[str] | None = None) -> list[str]:
     """Each note once, after the names of those that it is about, unless that is all of them."""
-    having = groups_by_note(groups)
-    is_one_task, lines = len({group.task for group in groups}) == 1, []
+    having, lines = groups_by_note(groups), []
+    tasks, models = {group.task for group in groups}, {group.model for group in groups}
+
+    def name(group: GroupSummary) -> str:
+        if len(tasks) == 1:
+            return group.model
+        return group.task if len(models) == 1 else f"{group.model} on {group.task}"
+
     for note in having if only is None else only:
-        names = [g.model if is_one_task else f"{g.model} on {g.task}" for g in having[note]]
+        names = list(map(name, having[note]))
         lines.append(note if len(names) == len(groups) else f"{some_of(names)}: {note}")
     if len(lines) > MAX_NOTES:
         lines[MAX_NOTES:] = [f"summary.json has {len(lines) - MAX_NOTES} more notes."]
