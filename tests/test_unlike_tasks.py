@@ -7,6 +7,8 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TRANSFORMER, small_study
+from outrange.report.summary.notes import qualified
+from outrange.report.summary.unlike_tasks import with_outside
 
 TESTED = [[[4, 5]], [[4, 5], [6, 7]], [[6, 7]], [[8, 9]]]
 
@@ -36,6 +38,13 @@ def test_each_task_counts_once_in_the_mean_outside(report):
     assert pooled.splits["mean outside"]["headline"] == pytest.approx(by_task.mean())
 
 
+@pytest.mark.parametrize("left_out", ["apart", "uninformative"])
+def test_a_split_that_the_verdict_leaves_out_is_not_in_the_mean(report, left_out):
+    splits = {"id": {"score": 1.0}, "near": {"score": 0.5}, "far": {"score": 0.0}}
+    group = report.summary.groups[0].model_copy(update={"splits": splits, left_out: ["far"]})
+    assert with_outside(group).splits["mean outside"] == {"score": 0.5}
+
+
 def test_tables_across_tasks_have_no_column_of_one_tasks_split(report, cli):
     overview = report.page.read_text().partition("Across tasks")[2].partition('id="task-')[0]
     assert overview.count("<th>mean outside</th>") >= 2
@@ -52,3 +61,10 @@ def test_notes_on_tuning_alone_earn_no_star(report):
     assert all(len(group.notes) >= 2 for group in groups)  # the winner, and that it is at an edge
     stars = report.page.read_text().count("*</b>")
     assert stars == sum(len(group.notes) > 2 for group in groups) < len(groups)
+
+
+def test_an_edge_earns_a_star_where_another_winner_is_inside_its_grid(report):
+    group = report.summary.groups[0]
+    won, at_edge = (note for note in group.notes if "learning_rate" in note)
+    groups = [group.model_copy(update={"notes": notes}) for notes in ([won], [won, at_edge])]
+    assert qualified(groups) == groups[1:]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from outrange.report.summary.notes import groups_by_note, is_of_tuning, merged_notes
+from outrange.report.summary.notes import groups_by_note, merged_notes, qualified
 from outrange.report.summary.records import GroupSummary
 
 MAX_COLUMNS, MAX_COLUMNS_IN_WORDS = 24, 4
@@ -23,18 +23,14 @@ class Grid:
     """Those that stand under the grid. The others are one group's own, and on its card."""
     numbers: dict[str, int]
     """By a group's note, its number among them."""
+    starred: set[Pair]
 
     @property
     def in_words(self) -> bool:
         return len(self.columns) <= MAX_COLUMNS_IN_WORDS
 
-    @property
-    def has_stars(self) -> bool:
-        return any(group and self.has_star(group) for row in self.rows.values() for group in row)
-
     def has_star(self, group: GroupSummary) -> bool:
-        """Every cell of a tuned study has notes on its tuning, so those would mark them all."""
-        return not all(map(is_of_tuning, group.notes))
+        return (group.task, group.model) in self.starred
 
     def anchor(self, group: GroupSummary) -> str:
         return self.anchors[group.task, group.model]
@@ -66,4 +62,5 @@ def grid_of(groups: Sequence[GroupSummary], with_cards: Collection[Pair]) -> Gri
         lines,
         # The last line of a list that was cut says where the rest are.
         {note: min(number, len(lines)) for number, note in enumerate(shared, 1)},
+        {(group.task, group.model) for group in qualified(groups)},
     )

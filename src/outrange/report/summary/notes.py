@@ -32,6 +32,17 @@ def is_of_tuning(note: str) -> bool:
     return note.startswith(_TUNED) or _AT_EDGE in note
 
 
+def qualified(groups: Sequence[GroupSummary]) -> list[GroupSummary]:
+    """Those with a note to heed. In a grid of two values, every winner is at an edge."""
+    tuned = [group for group in groups if any(map(is_of_tuning, group.notes))]
+    all_at_edge = all(any(_AT_EDGE in note for note in group.notes) for group in tuned)
+
+    def is_routine(note: str) -> bool:
+        return is_of_tuning(note) if all_at_edge and len(tuned) > 1 else note.startswith(_TUNED)
+
+    return [group for group in groups if not all(map(is_routine, group.notes))]
+
+
 def groups_by_note(groups: Sequence[GroupSummary]) -> dict[str, list[GroupSummary]]:
     having: dict[str, list[GroupSummary]] = {}
     for group in groups:

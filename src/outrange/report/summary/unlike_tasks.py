@@ -1,8 +1,8 @@
 """Tasks with no outside split in common, which only `id` and a mean outside can compare."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from outrange.report.summary.records import GroupSummary, average_shares, splits_of
+from outrange.report.summary.records import GroupSummary, splits_of
 from outrange.scoring.splits import Scores, average
 
 OUTSIDE = "mean outside"
@@ -20,16 +20,17 @@ def shared_splits(groups: Sequence[GroupSummary]) -> list[str]:
 
 def with_outside(group: GroupSummary) -> GroupSummary:
     """With one more split: the mean over the outside splits that count for the verdict."""
+    left_out = ("id", *group.uninformative, *group.apart)
 
-    def outside(by_split: Mapping[str, Scores]) -> list[Scores]:
-        return [own for split, own in by_split.items() if split not in ("id", *group.uninformative)]
+    def with_mean(by_split: dict[str, Scores]) -> dict[str, Scores]:
+        outside = [scores for split, scores in by_split.items() if split not in left_out]
+        return {**by_split, OUTSIDE: average(outside)} if outside else by_split
 
-    means = {"splits": average, "baselines": average, "causes": average_shares}
-    tables = {name: getattr(group, name) for name in means}
+    causes = {OUTSIDE: group.outside_causes} if group.outside_causes else {}
     return group.model_copy(
         update={
-            name: {**table, OUTSIDE: means[name](outside(table))}
-            for name, table in tables.items()
-            if outside(table)
+            "splits": with_mean(group.splits),
+            "baselines": with_mean(group.baselines),
+            "causes": group.causes | causes,
         }
     )
