@@ -18,12 +18,18 @@ def shared_splits(groups: Sequence[GroupSummary]) -> list[str]:
     return ["id", OUTSIDE] if are_unlike(groups) else splits_of(groups)
 
 
-def with_outside(group: GroupSummary) -> GroupSummary:
-    """With one more split: the mean over the outside splits that count for the verdict."""
+def counted_outside(group: GroupSummary) -> list[str]:
+    """The outside splits that count for its verdict."""
     left_out = ("id", *group.uninformative, *group.apart)
+    return [split for split in group.splits if split not in left_out]
+
+
+def with_outside(group: GroupSummary) -> GroupSummary:
+    """With one more split: the mean over the outside splits that count."""
+    counted = counted_outside(group)
 
     def with_mean(by_split: dict[str, Scores]) -> dict[str, Scores]:
-        outside = [scores for split, scores in by_split.items() if split not in left_out]
+        outside = [scores for split, scores in by_split.items() if split in counted]
         return {**by_split, OUTSIDE: average(outside)} if outside else by_split
 
     causes = {OUTSIDE: group.outside_causes} if group.outside_causes else {}

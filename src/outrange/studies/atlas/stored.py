@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Self
 
 from outrange.report.summary.records import GroupSummary, SeedSummary
+from outrange.report.summary.unlike_tasks import counted_outside
 from outrange.store.records.base import Part, Record
 
 STUDY = "atlas"
@@ -41,7 +42,7 @@ class Result(Part):
 
     @classmethod
     def of(cls, group: GroupSummary) -> Self:
-        outside = [split for split in group.splits if split not in ("id", *group.uninformative)]
+        outside = counted_outside(group)
         scores = {split: metrics[group.headline] for split, metrics in group.splits.items()}
         trivial = {split: best[group.headline] for split, best in group.baselines.items()}
         return cls(
