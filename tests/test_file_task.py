@@ -9,8 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import outrange
+from helpers import objective_of, small_setup
 from outrange import InputError
 from outrange.core.prompts import Prompter
 from outrange.engine.data import training_examples
@@ -326,6 +328,22 @@ def test_starting_weights_reach_a_split_by_other_rows_of_its_length():
     earlier = task_of(train="earlier.jsonl", val="train.jsonl", test={"id": "train.jsonl"})
     reached = [task.splits_reached(example) for example in earlier.sample("train", 2, 0)]
     assert [splits & {"long", "longer"} for splits in reached] == [set(), {"long"}]
+
+
+@pytest.mark.parametrize(("words", "rows"), [(20, 40), (1, 600)])
+def test_a_pass_is_sized_by_its_logits(words, rows):
+    names = [f"w{n}" for n in range(60_000)]
+    write("train.jsonl", [(names[n : n + 20], ["w0"]) for n in range(0, len(names), 20)])
+    write("test.jsonl", [([name], [name] * words) for name in names[:rows]])
+    options = {"train": "train.jsonl", "val": "test.jsonl", "test": {"id": "test.jsonl"}}
+    small = {"width": 2, "heads": 1}
+    objective = objective_of(small_setup(options=small, task=options, task_name="file"))
+    examples, logits = objective.task.sample("id", rows, 0), []
+    objective.model.head.register_forward_hook(lambda _, __, out: logits.append(out.numel()))
+    with torch.no_grad():
+        assert len(objective.predict(examples, generated=False)) == rows
+    assert sum(logits) > 2**25 >= max(logits)
+    assert 8 * 60_000 * objective.token_limit <= 1.5e9
 
 
 def test_a_language_model_can_answer_an_input_that_is_in_no_file():

@@ -17,7 +17,7 @@ from outrange.core.examples import Example, Prediction
 from outrange.core.sources import load_reference
 from outrange.engine.devices import memory
 from outrange.engine.devices.hardware import autocast, has_kernels
-from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes
+from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes, tokens_per_pass
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, count_parameters
 from outrange.models.batch import NumberBatch
@@ -25,6 +25,8 @@ from outrange.models.layout import to_device
 from outrange.models.precision import guard_precision
 from outrange.store.records.training import CodePath
 from outrange.tasks.base import Task
+
+BYTES_PER_LOGIT = 8  # the logit and its log-probability, in fp32
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Objective(ABC):
     def _bytes_per_token(self) -> float:
         """For a large model, from what one more long example adds to a pass."""
         if count_parameters(self.model) < memory.SMALL_MODEL:
-            return memory.SMALL_MODEL_BYTES
+            return max(memory.SMALL_MODEL_BYTES, BYTES_PER_LOGIT * len(self.task.vocabulary))
         longest = max(self.task.trial_examples(64), key=lambda example: example.length)
         once, twice = (
             memory.bytes_kept(self.model, partial(self.loss_sum, one), self.device)
@@ -116,7 +118,7 @@ class Objective(ABC):
     def predict(self, examples: Sequence[Example], generated: bool) -> list[Prediction]:
         """With `generated`, a model whose answer is fed back also answers from its own tokens."""
         found: dict[int, Prediction] = {}
-        for rows in plan_passes(examples, self.packed):
+        for rows in plan_passes(examples, self.packed, tokens_per_pass(len(self.task.vocabulary))):
             found |= zip(rows, self.predict_pass([examples[row] for row in rows]), strict=True)
         return [found[row] for row in range(len(examples))]
 

@@ -10,14 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from outrange.core.examples import Example
-from outrange.engine.objectives.passes import plan_passes
+from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes
 from outrange.engine.position_ids import extend
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
 from outrange.models.context import Cache
 
-# A cached step computes one token per example, so a pass can hold far more than in training.
-MAX_CACHED_TOKENS = 65_536
+# A cached step computes one token per example, so a pass can hold this many times more.
+CACHED_FACTOR = 4
 # Asking whether every answer has ended waits on the device.
 STEPS_BETWEEN_CHECKS = 8
 
@@ -34,16 +34,17 @@ def decode(
     examples: Sequence[Example],
     device: torch.device,
     end: int | None = None,
+    max_tokens: int = MAX_TOKENS,
 ) -> list[Decoded]:
     """Each example's greedy answer, fed back. Of the true answer, only the length is used."""
     alike = defaultdict(list)
     for row, example in enumerate(examples):
         alike[len(example.prompt) if model.extends_from_prompt else 0].append(row)
     answers: dict[int, Decoded] = {}
+    limit = CACHED_FACTOR * max_tokens if model.caches else max_tokens
     for rows in alike.values():
         blanked = [replace(examples[row], answer=0 * examples[row].answer) for row in rows]
-        plan = plan_passes(blanked, False, MAX_CACHED_TOKENS)
-        for places in plan if model.caches else plan_passes(blanked, False):
+        for places in plan_passes(blanked, False, limit):
             decoded = _decode_pass(model, [blanked[place] for place in places], device, end)
             answers.update(zip([rows[place] for place in places], decoded, strict=True))
     return [answers[row] for row in range(len(examples))]

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from outrange.core.examples import Example
 
 MAX_TOKENS = 16_384
+MAX_LOGITS = 2**25  # 128 MiB in fp32, of which a pass holds a few copies
 # A model that cannot skip padding starts a new pass where examples fall under half the length.
 MIN_SHARE_OF_LONGEST = 0.5
+
+
+def tokens_per_pass(symbols: int) -> int:
+    """How many tokens a pass may hold, if each gets a logit for so many symbols."""
+    return min(MAX_TOKENS, MAX_LOGITS // max(symbols, 1))
 
 
 def plan_passes(

@@ -14,6 +14,7 @@ from torch import Tensor
 from outrange.core.examples import Example, Prediction
 from outrange.engine.objectives.base import Objective, Pass
 from outrange.engine.objectives.decoding import decode
+from outrange.engine.objectives.passes import tokens_per_pass
 from outrange.engine.objectives.scratchpads import Room, final_answer
 from outrange.models.batch import TokenBatch
 from outrange.models.layout import offsets_of, to_device
@@ -117,8 +118,9 @@ class NextToken(Objective):
         wrong = [row for row in rows if predictions[row].forced != examples[row].written(between)]
         wrong = wrong if self.model.sees_answer else []
         asked = [self._room.around(e) if e.scratchpad else e for e in (examples[r] for r in wrong)]
+        limit = tokens_per_pass(len(vocabulary))
         with self.precision():
-            found = decode(self.model, asked, self.device, vocabulary.end)
+            found = decode(self.model, asked, self.device, vocabulary.end, limit)
         decoded = dict(zip(wrong, found, strict=True))
         for row in rows:
             text, loss = predictions[row].forced, predictions[row].loss
