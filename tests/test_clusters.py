@@ -11,7 +11,6 @@ from functools import partial
 
 import dask
 import distributed
-import loky
 import pytest
 import torch
 from commands import (
@@ -112,13 +111,13 @@ def test_bad_options_are_refused(cli, tmp_path, options, message):
     ("torch_threads", "asked", "expected"), [(64, 3, (3, 2)), (64, 20, (8, 1)), (1, 2, (2, 1))]
 )
 def test_cores_are_not_oversubscribed(monkeypatch, torch_threads, asked, expected):
-    monkeypatch.setattr(loky, "cpu_count", lambda: 8)
+    monkeypatch.setattr(local, "cores_at_hand", lambda: 8)
     monkeypatch.setattr(torch, "get_num_threads", lambda: torch_threads)
     assert local.share_cores(asked) == expected
 
 
 def two_gpus_and_three_cores(folder):
-    loky.cpu_count = lambda: 3
+    local.cores_at_hand = lambda: 3
     torch.cuda.device_count = lambda: 2
     torch.cuda.set_device = lambda index: (folder / f"{os.getpid()}.gpu").write_text(str(index))
     outrange.studies.workers.jobs.finish_job = partial(finish_with_the_others, folder)

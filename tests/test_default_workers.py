@@ -10,6 +10,7 @@ from commands import TRANSFORMER, results_of, run_apart, write_model, write_stud
 from rich.console import Console
 
 from helpers import small_setup
+from outrange.engine.devices import limits
 from outrange.engine.devices.code_paths import choose_path
 from outrange.runs import progress
 from outrange.runs.progress import Reporter, StepNews
@@ -22,7 +23,7 @@ GIGABYTE = 1 << 30
 def two_cores(patch=None):
     default.first_patch = lambda: patch  # these tests patch outrange themselves
     default.MIN_STEPS_TO_SHARE = 4
-    default.workers_at_hand = local.loky.cpu_count = lambda: 2
+    default.workers_at_hand = local.cores_at_hand = lambda: 2
     torch.set_num_threads(2)
 
 
@@ -86,34 +87,100 @@ def test_a_patch_is_found(monkeypatch, name, value):
     assert first_patch() == name
 
 
+V2, V1 = "0::/job/step\n", "5:memory:/job/step\n3:cpu,cpuacct:/job/step\n0::/\n"
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """It has 8 cores and 64 GB, and the control groups that the test lays out."""
+    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "OWN_CGROUP", tmp_path / "own")
+    monkeypatch.setattr(limits.loky, "cpu_count", lambda: 8)
+    memory = limits.psutil.virtual_memory()._replace(available=64 * GIGABYTE)
+    monkeypatch.setattr(limits.psutil, "virtual_memory", lambda: memory)
+    for name in "OMP_NUM_THREADS", "SLURM_MEM_PER_NODE":
+        monkeypatch.delenv(name, raising=False)
+
+    def lay_out(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n".replace("\n\n", "\n"))
+
+    return lay_out
+
+
 @pytest.mark.parametrize(
-    ("variables", "limit", "expected"),
+    ("files", "gigabytes"),
     [
-        ({}, "max", 8),
-        ({}, 5 * GIGABYTE, 3),
-        ({"OMP_NUM_THREADS": "2"}, "max", 2),
-        ({"SLURM_MEM_PER_NODE": "6000"}, "max", 4),
+        ({}, 64),
+        ({"own": V2, "job/memory.max": "max", "job/memory.current": GIGABYTE}, 64),
+        ({"own": V2, "job/memory.max": 5 * GIGABYTE, "job/step/memory.max": 9 * GIGABYTE}, 5),
+        ({"own": V2, "job/memory.high": GIGABYTE, "job/memory.current": 2 * GIGABYTE}, 0),
+        (
+            {
+                "own": V2,
+                "job/memory.max": 8 * GIGABYTE,
+                "job/memory.current": 7 * GIGABYTE,
+                "job/memory.stat": f"anon 5\ninactive_file {GIGABYTE}\nactive_file {GIGABYTE}",
+            },
+            3,
+        ),
+        (
+            {
+                "own": V1,  # Docker shows the container's own group as the root
+                "memory/memory.limit_in_bytes": 8 * GIGABYTE,
+                "memory/memory.usage_in_bytes": 5 * GIGABYTE,
+                "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {GIGABYTE}",
+            },
+            4,
+        ),
+        ({"own": V1, "memory/job/memory.limit_in_bytes": 9223372036854771712}, 64),
+    ],
+)
+def test_the_memory_at_hand_is_what_the_tightest_limit_leaves(machine, files, gigabytes):
+    machine(files)
+    assert limits.memory_at_hand() == gigabytes * GIGABYTE
+
+
+def quota_v1(microseconds):
+    folder = "cpu,cpuacct/job/cpu.cfs"
+    return {"own": V1, f"{folder}_quota_us": microseconds, f"{folder}_period_us": 100_000}
+
+
+@pytest.mark.parametrize(
+    ("variables", "files", "expected"),
+    [
+        ({}, {"own": V2, "job/cpu.max": "max 100000"}, 8),
+        ({}, {"own": V2, "job/cpu.max": "250000 100000"}, 3),
+        ({}, quota_v1(-1), 8),
+        ({}, quota_v1(200_000), 2),
+        ({}, {"own": V2, "job/memory.max": int(3.5 * default.WORKER_BYTES)}, 3),
+        ({"OMP_NUM_THREADS": "2"}, {}, 2),
+        ({"SLURM_MEM_PER_NODE": "1000"}, {}, 0),
     ],
 )
 def test_workers_keep_within_the_cores_and_the_memory(
-    monkeypatch, tmp_path, variables, limit, expected
+    machine, monkeypatch, variables, files, expected
 ):
-    (tmp_path / "job" / "step").mkdir(parents=True)
-    (tmp_path / "job" / "memory.max").write_text(f"{limit}\n")
-    (tmp_path / "own").write_text("0::/job/step\n")
-    monkeypatch.setattr(default, "CGROUPS", tmp_path)
-    monkeypatch.setattr(default, "OWN_CGROUP", tmp_path / "own")
-    monkeypatch.setattr(default.os, "environ", variables)
-    monkeypatch.setattr(default.loky, "cpu_count", lambda: 8)
-    memory = default.psutil.virtual_memory()._replace(available=64 * GIGABYTE)
-    monkeypatch.setattr(default.psutil, "virtual_memory", lambda: memory)
+    machine(files)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
     assert default.workers_at_hand() == expected
 
 
 @pytest.mark.parametrize(
-    ("train", "threads"), [({}, 1), ({"batch_size": 60_000}, 6), ({"threads": 3}, 3)]
+    ("train", "files", "threads"),
+    [
+        ({}, {}, 1),
+        ({"batch_size": 60_000}, {}, 6),
+        ({"batch_size": 60_000}, quota_v1(200_000), 2),
+        ({"threads": 3}, quota_v1(200_000), 3),
+    ],
 )
-def test_only_a_small_run_takes_one_thread(monkeypatch, train, threads):
+def test_a_small_run_takes_one_thread_and_a_large_one_its_quota(
+    machine, monkeypatch, train, files, threads
+):
+    machine(files)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 6)
     setup = small_setup(train=train)
     assert choose_path(setup.new_model(0), setup.task, setup.train, "cpu", print).threads == threads

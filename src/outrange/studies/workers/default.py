@@ -2,12 +2,8 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
 
-import loky
-import psutil
-
+from outrange.engine.devices.limits import cores_at_hand, memory_at_hand
 from outrange.runs.progress import Reporter
 from outrange.runs.sizes import Sizes
 from outrange.studies.workers.jobs import CannotTravelError, Finisher, Job, Placement, finish_here
@@ -18,26 +14,12 @@ from outrange.studies.workers.patches import first_patch
 # Starting a worker takes as long as this many steps of a small model.
 MIN_STEPS_TO_SHARE = 500
 WORKER_BYTES = 1.5e9
-CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-
-
-def memory_at_hand() -> float:
-    """Within the limit of a container or of a Slurm job."""
-    limits = [psutil.virtual_memory().available]
-    with suppress(OSError):
-        own = Path(OWN_CGROUP.read_text().rpartition("::/")[2].strip())
-        files = [CGROUPS / group / "memory.max" for group in (own, *own.parents)]
-        texts = [file.read_text().strip() for file in files if file.exists()]
-        limits += [int(text) for text in texts if text.isdecimal()]
-    if (megabytes := os.environ.get("SLURM_MEM_PER_NODE", "")).isdecimal() and int(megabytes):
-        limits.append(int(megabytes) << 20)
-    return float(min(limits))
 
 
 def workers_at_hand() -> int:
     """OMP_NUM_THREADS is how people keep a program to a few cores, so it counts here too."""
     threads = os.environ.get("OMP_NUM_THREADS", "")
-    cores = min(loky.cpu_count(), int(threads)) if threads.isdecimal() else loky.cpu_count()
+    cores = min(cores_at_hand(), int(threads)) if threads.isdecimal() else cores_at_hand()
     return int(min(cores, memory_at_hand() // WORKER_BYTES))
 
 

@@ -5,9 +5,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
 
-import loky
 import torch
 
+from outrange.engine.devices.limits import cores_at_hand
 from outrange.runs.progress import News, Reporter, StepNews
 from outrange.studies.workers.jobs import Finisher, Job, Placement, pack
 from outrange.studies.workers.outcomes import Outcome
@@ -16,7 +16,7 @@ from outrange.studies.workers.process import WorkerProcess
 
 def share_cores(workers: int) -> tuple[int, int]:
     """Processes, and threads for each. Torch's own count follows OMP_NUM_THREADS."""
-    cores: int = loky.cpu_count()  # as far as taskset, Slurm or a container's quota allow
+    cores = cores_at_hand()
     workers = min(workers, cores)
     return workers, min(cores // workers, torch.get_num_threads())
 
