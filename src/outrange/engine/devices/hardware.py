@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 
 import torch
@@ -11,7 +11,9 @@ from torch import nn
 import outrange
 from outrange.core.errors import InputError
 from outrange.engine.devices.determinism import deterministic
+from outrange.engine.devices.limits import cores_at_hand
 from outrange.engine.devices.memory import keep_freed_memory
+from outrange.models.ops.backends import cpu_kernels
 from outrange.store.records.training import CodePath, Environment
 
 # With smaller matrices, a CPU loses more to casts and to preparing a kernel for each new batch
@@ -43,7 +45,8 @@ def cpu_has_bf16() -> bool:
 def choose_code_path(device: str, precision: str, model: nn.Module) -> CodePath:
     if precision == "auto":
         precision = "bf16" if _gains_from_bf16(device, model) else "fp32"
-    return CodePath(device=device, precision=precision, threads=torch.get_num_threads())
+    threads = min(torch.get_num_threads(), cores_at_hand())  # torch knows of no CPU quota
+    return CodePath(device=device, precision=precision, threads=threads)
 
 
 def _gains_from_bf16(device: str, model: nn.Module) -> bool:
@@ -70,11 +73,10 @@ def running_on(path: CodePath) -> Iterator[None]:
     """Use the run's threads, and repeat. The caller gets its settings and random state back."""
     device, threads = torch.device(path.device), torch.get_num_threads()
     torch.set_num_threads(path.threads)
-    if path.tuned and device.type == "cpu":
-        keep_freed_memory()
+    memory = keep_freed_memory() if path.tuned and device.type == "cpu" else nullcontext()
     try:
         forked = torch.random.fork_rng([device] if device.type == "cuda" else [])
-        with forked, deterministic(path, strict=False):
+        with memory, forked, deterministic(path, strict=False), cpu_kernels(path.tuned):
             yield
     finally:
         torch.set_num_threads(threads)

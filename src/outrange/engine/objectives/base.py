@@ -22,6 +22,7 @@ from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, count_parameters
 from outrange.models.batch import NumberBatch
 from outrange.models.layout import to_device
+from outrange.models.ops.backends import cpu_kernels
 from outrange.models.precision import guard_precision
 from outrange.store.records.training import CodePath
 from outrange.tasks.base import Task
@@ -81,7 +82,11 @@ class Objective(ABC):
     @contextmanager
     def precision(self) -> Iterator[None]:
         """Every call of the model is made inside it."""
-        with autocast(self.path), guard_precision(self.model, self.device.type):
+        with (
+            autocast(self.path),
+            guard_precision(self.model, self.device.type),
+            cpu_kernels(self.path.tuned),
+        ):
             yield
 
     def outputs(self, batch: Any) -> Tensor:

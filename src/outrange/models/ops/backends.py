@@ -1,7 +1,11 @@
 """The one place that chooses among the forms of a heavy operation."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from sys import modules
@@ -10,10 +14,14 @@ from typing import Generic, Literal, ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 
+from outrange.core.errors import first_line
+
 Backend = Literal["reference", "portable", "cuda"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_CPU_KERNELS = ContextVar("cpu_kernels", default=True)
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,41 @@ class Operation(Generic[P, R]):
 def fits_cpu_kernels(x: Tensor) -> bool:
     """They compute in fp32, and neither torch's compiler nor torch.func can look into them."""
     is_plain = not torch.compiler.is_compiling() and torch.func.debug_unwrap(x) is x
-    return is_plain and x.is_cpu and x.dtype != torch.float64
+    return is_plain and x.is_cpu and x.dtype != torch.float64 and has_cpu_kernels()
+
+
+@contextmanager
+def cpu_kernels(allowed: bool) -> Iterator[None]:
+    """Turns the numba kernels on or off for every layer that runs inside, a user's included."""
+    if torch.compiler.is_compiling():  # it cannot trace the switch, and takes no kernels anyway
+        yield
+        return
+    before = _CPU_KERNELS.set(allowed)
+    try:
+        yield
+    finally:
+        _CPU_KERNELS.reset(before)
+
+
+def has_cpu_kernels() -> bool:
+    return _CPU_KERNELS.get() and _numba_compiles()
+
+
+@cache
+def _numba_compiles() -> bool:
+    try:
+        from numba.core import config
+
+        if not vars(config)["DISABLE_JIT"]:
+            return True
+        obstacle = "NUMBA_DISABLE_JIT is set"
+    except (ImportError, OSError) as error:  # as beside a NumPy that is newer than it knows
+        obstacle = f"numba cannot be imported: {first_line(error)}"
+    logging.getLogger("outrange").warning(
+        "layers take their forms in torch, which are slower and round differently, since %s",
+        obstacle,
+    )
+    return False
 
 
 def kernel_obstacles(model: nn.Module) -> list[str]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from outrange.models.layout import Layout
+from outrange.models.ops.backends import has_cpu_kernels
 
 
 class Track(NamedTuple):
@@ -21,7 +22,7 @@ class Track(NamedTuple):
 
 def read_in_laps(track: Track, places: Layout, steps: Layout, is_plain: bool = False) -> Tensor:
     """steps × value width × heads."""
-    if is_plain or track.values.dtype == torch.float64:
+    if is_plain or track.values.dtype == torch.float64 or not has_cpu_kernels():
         values = places.restore(track.values)
         return steps.flatten(torch.einsum("esph,epvh->esvh", _walk(track, places, steps), values))
     from outrange.models.ops.cpu.laps import fused

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from outrange.models.layout import Layout, offsets_of
+from outrange.models.ops.backends import has_cpu_kernels
 
 EPSILON = 1e-6
 
@@ -27,7 +28,7 @@ class Scan(NamedTuple):
 
 def stack_scan(scan: Scan, gain: float, layout: Layout, is_plain: bool = False) -> Tensor:
     """The state after each token."""
-    if is_plain or scan.inputs.dtype == torch.float64:
+    if is_plain or scan.inputs.dtype == torch.float64 or not has_cpu_kernels():
         return _reference(scan, gain, layout)
     from outrange.models.ops.cpu.stack_scan import fused
 

@@ -1,16 +1,22 @@
 """Compiles a kernel, and shares a batch's examples among threads."""
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 from torch import Tensor
 
+from outrange.core.errors import first_line
 from outrange.models.layout import Layout, offsets_of
 from outrange.models.ops.cpu.vectors import LANES
 
@@ -25,12 +31,45 @@ CHUNK = 16
 MIN_WORK_FOR_THREAD = 1 << 22
 
 
+class _Cache(FunctionCache):
+    """numba's store of compiled kernels, with the change that no fault in it fails a run."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(function)
+        self._indexes = f"{Path(function.__code__.co_filename).stem}.{function.__name__}-*.nbi"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            self._forget("has a file that cannot be read, so a kernel is compiled again")
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception as error:
+            # The index is written first, and could now point to an older release's kernel.
+            cause = getattr(error, "strerror", None) or first_line(error)
+            self._forget(f"cannot be written ({cause}), so each process compiles its own kernels")
+
+    def _forget(self, fault: str) -> None:
+        with suppress(OSError):
+            for index in Path(self.cache_path).glob(self._indexes):
+                index.unlink()
+        _say_once(f"numba's cache in {self.cache_path} {fault}")
+
+
+@cache
+def _say_once(notice: str) -> None:
+    logging.getLogger("outrange").warning(notice)
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        compiled: Callable[..., None] = numba.njit(function, nogil=True, cache=True)
-    except RuntimeError:  # no folder for the cache can be written
-        compiled = numba.njit(function, nogil=True)
-    return compiled
+    compiled: Any = numba.njit(function, nogil=True)
+    with suppress(RuntimeError, OSError):  # no folder for the cache can be written
+        compiled._cache = _Cache(function)  # `cache=True` does just this, with numba's own class
+    return cast(Callable[..., None], compiled)
 
 
 def helper(function: FunctionT) -> FunctionT:
