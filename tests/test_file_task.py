@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import shutil
+from hashlib import sha256
 from itertools import islice, product
 from pathlib import Path
 
@@ -79,6 +80,7 @@ SAVED = {
     "rows.jsonl.xz": lambda path: frame().to_json(path, orient="records", lines=True),
     "rows.parquet": lambda path: frame().to_parquet(path),
     "tokens.parquet": lambda path: frame().map(str.split).to_parquet(path),
+    "bytes.parquet": lambda path: frame().map(str.encode).assign(image=b"\xff").to_parquet(path),
     "tokens.jsonl": lambda path: write(path, [(a.split(), b.split()) for a, b in TRAIN]),
     "spaced.jsonl": lambda path: write(path, [(a.replace(" ", "  "), f" {b}\n") for a, b in TRAIN]),
     "marked.jsonl": lambda path: write(path, [(a + " =", b + " <end>") for a, b in TRAIN]),
@@ -178,9 +180,9 @@ def test_each_test_row_is_scored_once_and_a_changed_file_leaves_nothing_stale(tm
     assert len(train()[0]) == 1
     assert scored() == [f"{given} =" for given, _ in TEST]
 
-    write("test.jsonl", changed := [*TEST[1:], TEST[1]])
+    write("test.jsonl", [*TEST[1:], TEST[1]])
     assert train()[0] == set()
-    assert scored() == [f"{given} =" for given, _ in changed]
+    assert scored() == [f"{given} =" for given, _ in TEST[1:]]
 
     moved = Path(shutil.copytree(".", tmp_path / "moved", ignore=lambda *_: ["out"]))
     assert train(moved / "study.toml")[0] == set()
@@ -229,7 +231,7 @@ def test_a_run_answers_any_input_with_or_without_its_files(tmp_path, cli):
 
 def test_overlap_and_unseen_symbols_are_reported(cli):
     trained = rows_of(task_of(), "train")
-    write("test.jsonl", [*trained[:5], ("a d", "a"), ("a a a a a", "e"), *TEST[:13]])
+    write("test.jsonl", [*trained[:5], ("a d", "a"), ("a a a a a", "e"), *TEST[1:14]])
     Path("study.toml").write_text(STUDY.replace("steps = 2,", "steps = 24,"))
     code, output, _ = cli("run", "study.toml", "--out", "out")
     text = " ".join(output.split())
@@ -259,6 +261,78 @@ def test_score_judges_predictions_and_says_how_far_they_hold():
     write("test.jsonl", TEST[1:])
     with pytest.raises(InputError, match="line 14: the input is in none of the task's files"):
         outrange.score("file", file, OPTIONS)
+
+
+def test_a_repeated_test_input_counts_once():
+    write("test.jsonl", TEST[:2] * 150)
+    (group,) = train()[1]["groups"]
+    notes = " ".join(group["notes"])
+    assert "leaves out long: too few examples (2," in notes
+    assert "long has 2 different inputs in 300 rows" in notes
+    scored = outrange.score("file", predictions(task_of(), lambda given: True), OPTIONS)
+    assert scored.verdict == "uninformative"
+
+    write("test.jsonl", [(given.replace(" ", " " * n), b) for n in (1, 2) for given, b in TEST])
+    assert rows_of(task_of(test={"id": "test.jsonl"}), "id") == TEST
+
+
+def test_a_file_named_far_is_an_outside_split_like_any_other():
+    options = OPTIONS | {"test": {"far": "test.jsonl"}}
+    file = predictions(task_of(**options), lambda given: len(given.split()) < 5)
+    scored = outrange.score("file", file, options)
+    assert (list(scored.splits), scored.verdict) == (["id", "far"], "memorized")
+    assert (scored.far_verdict, scored.notes) == (None, [])
+
+
+@pytest.mark.parametrize("spell", [str, "Answer:  e\u0301 {}".format])
+def test_score_accepts_a_datasets_own_targets_beside_exported_rows(spell):
+    write("test.jsonl", own := [(given, spell(target)) for given, target in TEST])
+    inside = [(e.input, e.target, e.target) for e in task_of().sample("id", 99, 0)]
+    outside = [(*row, tidy) for row, (_, tidy) in zip(own, rows_of(task_of(), "long"), strict=True)]
+    pd.DataFrame(inside + outside, columns=["input", "target", "pred"]).to_csv("preds.csv")
+    scored = outrange.score("file", "preds.csv", OPTIONS)
+    assert (scored.verdict, scored.splits["long"]["exact_match"]) == ("generalizes", 1)
+
+
+@pytest.mark.parametrize("question", ["add {} to {}", "What is {}+{}?"])
+def test_numbers_that_became_one_token_are_pointed_out(question):
+    for name, first in ("train.jsonl", 100), ("test.jsonl", 50_000):
+        write(name, [(question.format(n, 7), str(n + 7)) for n in range(first, first + 90)])
+    assert "Each whole number became one token" in task_of().remark
+    assert 'tokens = "characters"' in task_of().remark
+    assert "name it id" not in task_of().remark
+    assert task_of(tokens="characters").remark == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "cause"),
+    [
+        ("test.jsonl", ("a " * 49_000, "a"), "test.jsonl: line 3: 'input' has 49,000 tokens"),
+        ("train.jsonl", ("d", "a " * 8193), "train.jsonl: line 3: 'target' has 8,193 tokens"),
+    ],
+    ids=["test", "train"],
+)
+def test_a_very_long_row_is_refused_before_training(name, row, cause):
+    write(name, [*TRAIN[:2], row, *TRAIN[2:]])
+    with pytest.raises(InputError, match=cause):
+        outrange.run_study("study.toml", out="out")
+    assert not list(Path().glob("out/runs/*"))
+    raised = task_of(max_tokens=50_000)
+    assert max(map(raised.longest, raised.splits)) > 8192
+    assert raised.options.naming_values() == task_of().options.naming_values()
+
+
+def test_only_a_file_that_was_misread_names_new_runs():
+    def keeps_name(name):
+        options = task_of(train=name).options
+        return options.deciding_values()["train"] == sha256(Path(name).read_bytes()).hexdigest()
+
+    Path("dashes.txt").write_text("input|target\n+|+\n---|+\n-|-\n")
+    Path("table.md").write_text("|input|target|\n|---|---|\n|a|b|\n")
+    for name in "bytes.parquet", "rows.parquet":
+        SAVED[name](name)
+    names = "dashes.txt", "bytes.parquet", "table.md", "rows.parquet", "train.jsonl"
+    assert list(map(keeps_name, names)) == [False, False, True, True, True]
 
 
 def test_a_dataset_whose_rule_is_to_copy_gets_a_verdict():

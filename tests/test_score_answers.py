@@ -63,6 +63,28 @@ def test_the_harness_samples_get_the_harness_scores():
     assert sum(figures(scored, "generated_accuracy")) == pytest.approx(sum(theirs) / 10, abs=1e-3)
 
 
+def test_the_answers_of_two_filters_are_not_pooled(tmp_path):
+    options, path = {"train_lengths": [5, 8], "test_lengths": [[11, 14]]}, tmp_path / "one.jsonl"
+    with pytest.raises(InputError, match=r"line 41: .*'any-digits' and .*'first-three'.* keep"):
+        outrange.score("copy", FILES / "score-two-filters.jsonl", options)
+    lines = (FILES / "score-two-filters.jsonl").read_text().splitlines(keepends=True)
+    path.write_text("".join(line for line in lines if "any-digits" in line))
+    scored = outrange.score("copy", path, options)
+    assert (scored.verdict, figures(scored, "n", "exact_match")) == ("memorized", [20, 20, 1, 0.2])
+
+
+def test_the_answers_of_two_models_are_not_pooled(tmp_path):
+    (tmp_path / "a.csv").write_text("Model,input,target,pred\nbig,1 =,1,1\nsmall,1 =,1,0\n")
+    with pytest.raises(InputError, match=r"line 3: .*'model' is 'big' and .*'small'"):
+        outrange.score("parity", tmp_path / "a.csv")
+
+
+def test_several_samples_are_not_one_long_answer():
+    options = {"train_lengths": [5, 8], "test_lengths": [[11, 14]]}
+    with pytest.raises(InputError, match="line 1: pred seems to hold 4 answers"):
+        outrange.score("parity", FILES / "score-several-samples.jsonl", options)
+
+
 def test_two_rows_give_no_verdict(case, cli):
     case(15)
     code, out, _ = cli("score", "coper", "rows.jsonl")
@@ -151,6 +173,23 @@ def test_a_wrong_answer_that_holds_the_right_one_stays_wrong(score, task, write)
     found = score(task, write, force=True)
     assert set(figures(found, "exact_match")) == {0}
     assert found.warnings
+
+
+@pytest.mark.parametrize(
+    ("task", "write"),
+    [
+        ("parity", lambda q, a: str([bare(a)] * 2)),
+        ("parity", lambda q, a: [f"\\boxed{{{bare(a)}}}"] * 2),
+        ("copy", lambda q, a: [a, a]),
+    ],
+)
+def test_other_lists_of_samples_are_refused(score, task, write):
+    with pytest.raises(InputError, match="seems to hold 2 answers"):
+        score(task, write)
+
+
+def test_a_list_of_one_answers_tokens_is_no_list_of_samples(score):
+    assert score("parity", lambda q, a: a.split()).verdict == "generalizes"
 
 
 def test_tokens_after_the_end_do_not_count(score):

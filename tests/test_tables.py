@@ -78,6 +78,44 @@ def test_markdown_tables_and_several_fences(tmp_path):
     assert [row.place for row in rows] == ["line 2", "line 3", "line 7", "line 8"]
 
 
+SIGNS = [("+", "---"), ("---", "+"), ("+---", "==="), ("---", "---"), ("-", "+")]
+
+
+@pytest.mark.parametrize(
+    ("above", "row"),
+    [
+        ("input|target\n", "{}|{}\n"),
+        ("| input | target |\n|---|--:|\n", "| {} | {} |\n"),
+        ("+---+---+\n| input | target |\n+===+===+\n", "| {} | {} |\n+---+---+\n"),
+        ("input | target\n------+-------\n", "{} | {}\n"),
+    ],
+)
+def test_rows_of_signs_are_no_ruled_lines(tmp_path, above, row):
+    rows = read(tmp_path / "a", above + "".join(row.format(*pair) for pair in SIGNS))
+    assert [(row["input"], row["target"]) for row in cells(rows)] == SIGNS
+
+
+@pytest.mark.parametrize(("separator", "last"), [("\t", 30), ("\t", 6), ("|", 9), (",", 30)])
+def test_two_stray_quotes_cannot_swallow_rows(tmp_path, separator, last):
+    texts = ["input", *(f"line {n} is plain" for n in range(40))]
+    texts[6], texts[last + 1] = '" the film is long', 'and it ends here "'
+    lines = (f"{text}{separator}{'neg' if n else 'target'}\n" for n, text in enumerate(texts))
+    with pytest.raises(InputError, match=f"line 7: a quoted cell runs on to line {last + 2},"):
+        read(tmp_path / "a", "".join(lines))
+
+
+def test_a_quoted_cell_may_hold_indented_lines(tmp_path):
+    code = {"input": "def f():\n\treturn 1", "target": "def g():\n\treturn 2"}
+    assert cells(read(tmp_path / "a", pd.DataFrame([code]).to_csv(sep="\t", index=False))) == [code]
+
+
+def test_bytes_in_parquet_are_text(tmp_path):
+    frame = pd.DataFrame({"input": [b"a0"], "target": [["é".encode(), b"1"]], "image": [b"\xff"]})
+    assert cells(read(tmp_path / "a", frame.to_parquet())) == [
+        {"input": "a0", "target": ["é", "1"]}
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
@@ -92,8 +130,10 @@ def test_markdown_tables_and_several_fences(tmp_path):
         ("a.zst", LINES, "cannot unpack"),
         ("a.gz", gzip.compress(b" " * 2**21), "larger than the limit"),
         ("a", pd.DataFrame({"input": ["1" * 2**21]}).to_parquet(), "larger than the limit"),
+        ("a", pd.DataFrame({"input": [b"\xff"]}).to_parquet(), "row 1: 'input' holds bytes"),
+        ("a", "input|target\n---|---\n+|-\n", "line 2: it may be a row, or only underline"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_damaged_table_is_refused(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=cause):

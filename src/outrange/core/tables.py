@@ -22,6 +22,8 @@ MAX_TITLE_LINES = 1000
 _MARKUP_PER_BYTE = 8  # in a workbook, for each byte of its cells
 RULED_LINE = r"[|:+ ]*[-=]{3}[-=|:+ ]*$"
 _RULED_LINE = re.compile(RULED_LINE)
+_UNDERLINE = re.compile(r"[| ]*(:?[-=]{2,}:? *([|+] *|$))+$")
+_FEWEST_SWALLOWED = 4  # in prose, a few lines in a row may each hold a comma
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 # The second kind of line has lost its beginning, and must not pass for a title.
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*([\[\]{]|$))|(?=[^#].*\}\s*$).*":')
@@ -52,7 +54,7 @@ def read_rows(path: Path, columns: Collection[str], max_bytes: int) -> Iterator[
     """Each row, without its null cells. A header is the first line that names two of `columns`."""
     content = read_bytes(path, max_bytes)
     if content.startswith(b"PAR1"):
-        records = _parquet_records(content, max_bytes)
+        records = _parquet_records(content, columns, max_bytes)
     else:
         records = _text_records(table_text(content, str(path), max_bytes), columns)
     del content
@@ -133,7 +135,7 @@ def _text_records(text: str, columns: Collection[str]) -> _Records:
         for separator in SEPARATORS:
             names = {name.lower() for name in split_line(line[:100_000], separator)}
             if len(names.intersection(columns)) > 1:
-                return _separated_records(lines, start, separator)
+                return _separated_records(lines, start, separator, columns)
     return iter(())
 
 
@@ -156,20 +158,69 @@ def _scan_records(lines: Sequence[str], start: int) -> _Records:
         yield f"line {number}", (("input", command.strip()), ("target", actions[0].strip()))
 
 
-def _separated_records(lines: Sequence[str], start: int, separator: str) -> _Records:
-    header: list[str] = []
-    for line, cells in split_rows(lines, start, separator):
+def _separated_records(
+    lines: Sequence[str], start: int, separator: str, columns: Collection[str]
+) -> _Records:
+    rows = split_rows(lines, start, separator)
+    _, names = next(rows)
+    header = trimmed(names)
+    underline = _underline(lines, start) if separator == "|" else None
+    for line, cells in rows:
         filled, first = trimmed(cells), lines[line - 1]
-        header = header or filled
         is_comment = len(filled) == 1 and first.startswith("#")
-        if not filled or filled == header or is_comment or _RULED_LINE.match(first):
+        # A row can consist of dashes too, but then it has the header's cells.
+        is_ruled = _RULED_LINE.match(first) and (len(cells) != len(names) or first == underline)
+        if not filled or filled == header or is_comment or is_ruled:
             continue
+        if '"' in first and (breaks := "".join(cells).count("\n")):
+            _check_span(lines[line - 1 : line + breaks], line, separator, header, columns)
         if len(filled) > len(header):
             raise InputError(
                 f"line {line}: it has more cells than the header. Name every column, "
                 "and put quotes around a cell that holds the separator."
             )
         yield f"line {line}", zip(header, map(str.strip, cells), strict=False)
+
+
+def _underline(lines: Sequence[str], start: int) -> str | None:
+    """The ruled line under the header of a table with bars, such as Markdown's."""
+    below = (n for n in range(start + 1, len(lines)) if lines[n].strip())
+    line = lines[number := next(below, start)]
+    if not _RULED_LINE.match(line):
+        return None
+    others = (lines[n] for n in below if lines[n] != line and "|" in lines[n])
+    if not any(re.fullmatch(r"[-=|:+ ]*", other) for other in others):
+        return line
+    if not _UNDERLINE.match(line):
+        return None
+    if "|" in line and not line.lstrip().startswith("|"):
+        raise InputError(
+            f"line {number + 1}: it may be a row, or only underline the header. "
+            "Put quotes around its cells, or remove it."
+        )
+    return line
+
+
+def _check_span(
+    span: Sequence[str], line: int, separator: str, header: Sequence[str], columns: Collection[str]
+) -> None:
+    """In text that was written without quoting, two stray quotes would join many rows into one."""
+
+    def is_row(text: str) -> bool:
+        cells = text.split(separator)
+        wanted = (c for name, c in zip(header, cells, strict=False) if name.lower() in columns)
+        return len(trimmed(cells)) <= len(header) and sum(bool(c.strip()) for c in wanted) > 1
+
+    if separator in "\t|":
+        are_rows = is_row(span[0]) and is_row(span[-1])
+    else:
+        are_rows = len(span) >= _FEWEST_SWALLOWED and all(map(is_row, filter(None, span)))
+    if are_rows:
+        raise InputError(
+            f"line {line}: a quoted cell runs on to line {line + len(span) - 1}, over lines that "
+            "look like rows. If the quotes are part of the text, put their cells in quotes and "
+            "double the inner ones. If it is one cell, save the table as JSON Lines."
+        )
 
 
 def _json_records(text: str, line: int, columns: Collection[str]) -> _Records:
@@ -223,7 +274,7 @@ def _items(value: object, columns: Collection[str]) -> list[Any] | None:
     return list(map(tuple, rows.values()))
 
 
-def _parquet_records(content: bytes, max_bytes: int) -> _Records:
+def _parquet_records(content: bytes, columns: Collection[str], max_bytes: int) -> _Records:
     from pyarrow import ArrowException, parquet  # slow to import; the other formats do without it
 
     try:
@@ -233,14 +284,28 @@ def _parquet_records(content: bytes, max_bytes: int) -> _Records:
         check_size(max(size, about.num_rows), "unpacked, it", max_bytes)
         rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
-            yield f"row {number}", _as_in_json(row)
+            yield f"row {number}", _parquet_cells(row, number, columns)
     except (ArrowException, OSError) as error:
         raise InputError(f"not valid Parquet ({first_line(error)}). Save it again.") from error
+
+
+def _parquet_cells(
+    row: dict[str, Any], number: int, columns: Collection[str]
+) -> Iterator[tuple[str, Any]]:
+    for name, value in row.items():
+        try:
+            yield name, _as_in_json(value)
+        except UnicodeDecodeError as error:
+            if name.strip().lower() in columns:  # another column may hold an image
+                cause = f"row {number}: {name!r} holds bytes that are not UTF-8"
+                raise InputError(f"{cause}. Save the column as text.") from error
 
 
 def _as_in_json(value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, bytes):
+        return value.decode()
     if isinstance(value, dict):
         return tuple((key, _as_in_json(part)) for key, part in value.items())
     return list(map(_as_in_json, value)) if isinstance(value, list) else Numeral(value)

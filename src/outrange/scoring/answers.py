@@ -5,10 +5,12 @@ One rule reads a whole file, and no step sees a row's target, so none can favor 
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
+from statistics import median_low
 from typing import Any, NamedTuple
 
 from outrange.core.examples import Example, split_tokens
@@ -40,6 +42,7 @@ _TEX = re.compile(r"\\(?:text|mathrm|mathtt|texttt)\{([^{}]*)\}")
 _LIST = re.compile(r"(?:tensor|array)?\(?\[+([^\[\]]*)\]+(?:,[^\[\]]*)?\)?|\(([^()]*)\)")
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,]+)""")
 _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
+_SCALAR = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'|([^\s,\[\]{}"']++)""")
 _DECORATION = "*`$\"'."
 
 
@@ -73,6 +76,9 @@ class Spelling:
 
     def tokens(self, text: str) -> Sequence[str]:
         return split_tokens(text, self.separator)
+
+    def without_end(self, text: str) -> str:
+        return text.removesuffix(self.end).removesuffix(self.separator)
 
     def knows(self, token: str) -> bool:
         return token in self.symbols or (self.takes_numbers and is_number(token))
@@ -124,10 +130,29 @@ def is_number(text: str) -> bool:
     return True
 
 
+def count_answers(text: str, target: str, spelling: Spelling) -> int:
+    """How many answers a cell holds: a list may be of one answer's tokens, or of several answers.
+
+    It goes by their lengths, and only ever leads to a refusal.
+    """
+    if text[:1] + text[-1:] != "[]" or spelling.spells(text):
+        return 1
+    items = ["".join(item) for item in _SCALAR.findall(text)]
+    is_flat = not _SCALAR.sub("", text[1:-1]).replace(",", "").strip()
+    if not is_flat or any(item == spelling.end or _SPECIAL.fullmatch(item) for item in items):
+        return 1
+    size, *sizes = (len(spelling.tokens(spelling.without_end(it))) for it in (target, *items))
+    return len(items) if sizes and 2 * median_low(sizes) > size else 1
+
+
 def read_answers(
-    texts: Sequence[str], examples: Sequence[Example], spelling: Spelling
+    texts: Sequence[str], examples: Sequence[Example], spelling: Spelling, forms: Sequence[bool]
 ) -> list[Answer]:
-    """The answers of one column."""
+    """The answers of one column.
+
+    `forms` says of each row whether its target is written with the end mark. A file may join rows
+    that have it, as exported ones do, with a dataset's own rows.
+    """
     replies = [
         text if spelling.spells(text) else (_reply_in_chat(text, example.input) or text).strip()
         for text, example in zip(texts, examples, strict=True)
@@ -140,9 +165,11 @@ def read_answers(
     if _begin_with_sign([answer.text for answer in found], examples):
         found = [a._replace(is_foreign=a.is_foreign or a.text.startswith("=")) for a in found]
     # Where the writer kept the end token, an answer without it has failed to stop.
-    if not spelling.end or 10 * sum(spelling.end in text for text in texts) > len(texts):
-        return found
-    return [_ended(answer, spelling) for answer in found]
+    rows, ended = Counter(forms), Counter(compress(forms, (spelling.end in t for t in texts)))
+    return [
+        answer if 10 * ended[form] > rows[form] else _ended(answer, spelling)
+        for answer, form in zip(found, forms, strict=True)
+    ]
 
 
 def _ended(answer: Answer, spelling: Spelling) -> Answer:

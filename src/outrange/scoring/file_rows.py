@@ -1,5 +1,6 @@
 """From a file's rows to the task's examples and predictions, with a word on all that was done."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from outrange.core.errors import InputError, located, shorten
 from outrange.core.examples import Example, Prediction
 from outrange.core.formatting import count, plural
 from outrange.scoring import spreadsheets
-from outrange.scoring.answers import Answer, Spelling, is_number, read_answers
+from outrange.scoring.answers import Answer, Spelling, count_answers, is_number, read_answers
 from outrange.scoring.prediction_files import PredictionRow
 from outrange.tasks.base import Task
 
@@ -54,9 +55,10 @@ def answer_rows(
                     "Name the files that the predictions were made for."
                 )
     spelling = Spelling.of(task, examples)
-    targets = read_answers([row.target for row in rows], examples, spelling)
-    preds = read_answers([row.pred for row in rows], examples, spelling)
-    generated = read_answers([row.generated or "" for row in rows], examples, spelling)
+    forms = [spelling.end in row.target for row in rows]
+    targets = read_answers([row.target for row in rows], examples, spelling, forms)
+    preds = read_answers([row.pred for row in rows], examples, spelling, forms)
+    generated = read_answers([row.generated or "" for row in rows], examples, spelling, forms)
     if task.vocabulary.scratchpad_mark:
         # Beside a generated answer, `pred` is teacher-forced: the true steps gave it away.
         preds = [
@@ -71,13 +73,14 @@ def answer_rows(
         rows, examples, targets, preds, generated, strict=True
     ):
         with located(row.place):
-            _check_target(row.target, target.text, example, spelling)
+            _check_target(task, row.target, target.text, example, spelling)
             split = _split_of(task, example)
         first, second = (_counted(it, example, spelling, row.is_from_harness) for it in (pred, own))
         answered.append(
             AnsweredRow(row, split, example, first, None if row.generated is None else second)
         )
     if not force:
+        _check_single_answers(answered, spelling)
         from_cells = [row for row in answered if not row.written.is_from_harness]
         spreadsheets.check_predictions(
             [(r.written.place, r.written.pred, _packed(r.example, spelling)) for r in from_cells]
@@ -97,10 +100,38 @@ def _packed(example: Example, spelling: Spelling) -> str:
     return "".join(spelling.tokens(example.target)).removesuffix(spelling.end)
 
 
-def _check_target(written: str, read: str, example: Example, spelling: Spelling) -> None:
-    if example.target in (written, read):
+def _check_single_answers(rows: Sequence[AnsweredRow], spelling: Spelling) -> None:
+    """Several samples in a row would pass for one answer that fails to stop."""
+    sizes = Counter(row.split for row in rows)
+    for column in "pred", "generated":
+        several = Counter[str]()
+        first: dict[str, tuple[str, int]] = {}
+        for row in rows:
+            text = getattr(row.written, column) or ""
+            if (answers := count_answers(text, row.example.target, spelling)) > 1:
+                several[row.split] += 1
+                first.setdefault(row.split, (row.written.place, answers))
+        for split, (place, answers) in first.items():
+            if 2 * several[split] > sizes[split]:
+                raise InputError(
+                    f"{place}: {column} seems to hold {answers} answers, and so several in most "
+                    f"rows of {split}. Keep one answer in each row, such as the first or the "
+                    "commonest. If each list is the tokens of one answer, add --force."
+                )
+
+
+def _check_target(
+    task: Task[Any], written: str, read: str, example: Example, spelling: Spelling
+) -> None:
+    def plain(text: str) -> list[str]:
+        return unicodedata.normalize("NFC", spelling.without_end(text)).split()
+
+    # Read as a reply, a dataset's own target could lose words such as "Answer:".
+    if example.target == read or plain(example.target) == plain(written):
         return
     mend = "Give the options that the file was made with, as in --set rule=NAME or symbols=N"
+    if task.size("id") is not None:
+        mend = "Name the files that the predictions were made for, and give an input one target"
     if spreadsheets.is_same_number(written, _packed(example, spelling)):
         mend = f"It was saved as a number, which loses {spreadsheets.LOSSES}. {spreadsheets.MEND}"
     raise InputError(

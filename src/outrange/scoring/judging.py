@@ -213,8 +213,13 @@ class _Case:
         criteria, notes = self.criteria, self.notes
         if missing := [name for name in ("id", *criteria.outside) if name not in self.tested]:
             notes["missing"] = f"The verdict leaves out {series(missing)}: not tested."
-        if not criteria.outside:
+        if not criteria.outside and not criteria.apart:
             notes["no outside"] = "The task has no split outside the training range."
+        elif not criteria.outside:
+            notes["no outside"] = (
+                f"Outside the training range the task has only {series(criteria.apart)}, which is "
+                "judged apart, and is tested only where eval.splits names it."
+            )
         if changed := self.thresholds.changes():
             notes["thresholds"] = f"The thresholds were changed: {series(changed)}."
         if criteria.told:

@@ -20,6 +20,8 @@ _NAMES = {
     ),
 }
 _COLUMNS = frozenset(name for names in _NAMES.values() for name in names) | {"generated"}
+# Rows that differ in one of these are separate sets of answers.
+_SOURCES = ("filter", "model", "model_name", "checkpoint")
 _NEEDS = "Each row needs input, target and pred"
 
 
@@ -37,9 +39,11 @@ def read_predictions(path: Path) -> tuple[list[PredictionRow], list[str]]:
     """The rows, and a note for each column that goes by another name."""
     rows: list[PredictionRow] = []
     taken: dict[str, str] = {}
+    sources: dict[tuple[str, str], str] = {}
     for row in read_rows(path, _COLUMNS, MAX_BYTES):
         with located(f"{path}: {row.place}"):
             rows.append(_read_row(row, taken))
+            _check_one_source(row, rows[-1].input, sources)
     with located(path):
         if not any(row.pred for row in rows):
             raise InputError(
@@ -54,6 +58,17 @@ def read_predictions(path: Path) -> tuple[list[PredictionRow], list[str]]:
     if not any(row.generated for row in rows):  # a CSV file has no other way to say null
         rows = [replace(row, generated=None) for row in rows]
     return rows, list(_notes(taken, rows))
+
+
+def _check_one_source(row: Row, given: str, sources: dict[tuple[str, str], str]) -> None:
+    """`sources` holds, by column and input, the value of the first row with that input."""
+    for column in filter(row.cells.__contains__, _SOURCES):
+        own = _text(row.cells[column])
+        if (first := sources.setdefault((column, given), own)) != own:
+            raise InputError(
+                f"this input is answered twice, where {column!r} is {shorten(first)!r} and where "
+                f"it is {shorten(own)!r}. Their scores cannot be pooled: keep the rows of one."
+            )
 
 
 def _notes(taken: Mapping[str, str], rows: Sequence[PredictionRow]) -> Iterator[str]:

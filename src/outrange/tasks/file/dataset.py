@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.randomness import derive_rng
-from outrange.tasks.file.options import FileOptions, digest
-from outrange.tasks.file.rows import Rows, read_file
+from outrange.tasks.file.options import READ_ANEW, FileOptions, digest
+from outrange.tasks.file.rows import Rows, placed_rows, read_file
 from outrange.tasks.file.spelling import SPELLINGS, Spelling
 
 MAX_SYMBOLS = 65_536
@@ -28,6 +28,8 @@ class Dataset:
 
     def __init__(self, options: FileOptions) -> None:
         self.options = options
+        self.repeats: dict[str, int] = {}
+        """For each test file that was read, the rows that repeat an input and are left out."""
         self._splits: dict[str, Rows] = {}
         self._lengths: dict[str, NDArray[np.int64]] = {}
 
@@ -37,8 +39,11 @@ class Dataset:
                 self._splits |= self._divided()
             else:
                 (rows := self._read(split)).tidy(self.spelling)
-                # Only the first rows of val are used, and a file may be sorted.
-                self._splits[split] = rows.pick(_shuffled(len(rows))) if split == "val" else rows
+                if split == "val":  # only its first rows are used, and a file may be sorted
+                    self._splits[split] = rows.pick(_shuffled(len(rows)))
+                else:
+                    self._splits[split] = rows.without_repeats()
+                    self.repeats[split] = len(rows) - len(self._splits[split])
         return self._splits[split]
 
     def lengths(self, split: str) -> NDArray[np.int64]:
@@ -47,6 +52,25 @@ class Dataset:
             rows, count = self.rows(split), self.spelling.count
             self._lengths[split] = np.array([[*map(count, c)] for c in (rows.inputs, rows.targets)])
         return self._lengths[split]
+
+    def check_lengths(self, split: str) -> None:
+        """Refuse a row past `max_tokens`: attention on it could take hours."""
+        lengths, limit, spelling = self.lengths(split), self.options.max_tokens, self.spelling
+        if lengths.max() <= limit:
+            return
+        column, row = map(int, np.unravel_index(lengths.argmax(), lengths.shape))
+        wanted = self.rows(split).inputs[row], self.rows(split).targets[row]
+        path = self.options.paths.get(split, self.options.paths["train"])
+        place = next(
+            place
+            for place, given, target in placed_rows(path, self.options.columns)
+            if (spelling.bare_input(given), spelling.tidy(target)) == wanted
+        )
+        raise InputError(
+            f"{path}: {place}: {self.options.columns[column]!r} has {lengths.max():,} tokens, "
+            f"past the limit of {limit:,}. Remove the row, or raise max_tokens if your models "
+            "can take that length."
+        )
 
     @cached_property
     def tokens(self) -> str:
@@ -88,7 +112,8 @@ class Dataset:
         return rows
 
     def _check_digest(self, split: str) -> None:
-        if digest(path := self.options.paths[split]) != self.options.digests[split]:
+        named_by = self.options.digests[split].removesuffix(READ_ANEW)
+        if digest(path := self.options.paths[split]) != named_by:
             raise InputError(
                 f"{path} is not the file that the run was named by: its digest differs. "
                 "If you edited it, run the study again."

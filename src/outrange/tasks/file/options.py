@@ -1,5 +1,9 @@
 """The options of the task `file`. A run is named by what its files hold, not by where they lie."""
 
+import io
+import re
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -8,10 +12,13 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from outrange.core.errors import InputError
 from outrange.core.options import Count, Derived, NotInRunName, PathOption
 from outrange.core.sources.data import file_digest
-from outrange.core.text_files import check_size
+from outrange.core.tables import RULED_LINE, read_rows
+from outrange.core.text_files import check_size, read_bytes
 from outrange.tasks.base import MAX_SAMPLE, TaskOptions
 
 MAX_BYTES = 2**30
+READ_ANEW = "+2"
+"""It follows the digest of a file that release 0.2.0 misread, whose runs must not be reused."""
 
 
 class FileOptions(TaskOptions):
@@ -28,6 +35,8 @@ class FileOptions(TaskOptions):
     """The name of the column that holds the answers."""
     tokens: Literal["auto", "words", "characters"] = "auto"
     """words, characters, or auto: words if most rows of train hold a space."""
+    max_tokens: Count = 8192
+    """The most tokens in an input or a target that a model is run on. A longer one is refused."""
     held_out: Count = 1000
     """The inputs that val and id each take from train, up to a tenth of them."""
     train_examples: Count = Field(MAX_SAMPLE, le=MAX_SAMPLE)
@@ -41,7 +50,7 @@ class FileOptions(TaskOptions):
 
     @property
     def columns(self) -> tuple[str, str]:
-        return self.input_column.strip().lower(), self.target_column.strip().lower()
+        return _columns(dict(self))
 
     @field_validator("test")
     @classmethod
@@ -53,8 +62,10 @@ class FileOptions(TaskOptions):
     @field_validator("digests")
     @classmethod
     def _each_file_has_one(cls, given: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        columns = _columns(info.data)
         return {
-            split: given.get(split) or digest(path) for split, path in _paths(info.data).items()
+            split: given.get(split) or _marked(digest(path), path, columns)
+            for split, path in _paths(info.data).items()
         }
 
     @model_validator(mode="after")
@@ -68,7 +79,9 @@ class FileOptions(TaskOptions):
 
     def naming_values(self) -> dict[str, Any]:
         by_content = {split: self.digests.get(split) for split in ("train", "val")}
-        return super().naming_values() | by_content | {"test": sorted(self.test)}
+        values = super().naming_values() | by_content | {"test": sorted(self.test)}
+        del values["max_tokens"]  # it changes neither weights nor scores
+        return values
 
     def deciding_values(self) -> dict[str, Any]:
         return super().deciding_values() | {"id_is_held_out": "id" not in self.test}
@@ -77,6 +90,34 @@ class FileOptions(TaskOptions):
 def _paths(values: dict[str, Any]) -> dict[str, Path]:
     named = {"train": values.get("train"), "val": values.get("val"), **values.get("test", {})}
     return {split: Path(path) for split, path in named.items() if path}
+
+
+def _columns(values: dict[str, Any]) -> tuple[str, str]:
+    given, target = (values.get(f"{role}_column", role) for role in ("input", "target"))
+    return given.strip().lower(), target.strip().lower()
+
+
+@lru_cache
+def _marked(digest: str, path: Path, columns: tuple[str, str]) -> str:
+    with suppress(InputError, ValueError, OSError):  # a bad file is refused when its rows are read
+        if _was_misread(path, columns):
+            return digest + READ_ANEW
+    return digest
+
+
+def _was_misread(path: Path, columns: tuple[str, str]) -> bool:
+    """Release 0.2.0 read bytes in Parquet as b'…', and took rows of dashes for ruled lines."""
+    content = read_bytes(path, MAX_BYTES)
+    if content.startswith(b"PAR1"):
+        from pyarrow import parquet  # slow to import
+
+        fields = parquet.read_schema(io.BytesIO(content))
+        return any("binary" in str(f.type) and f.name.strip().lower() in columns for f in fields)
+    ruled = RULED_LINE.removesuffix("$").encode() + rb"\r?$"
+    if b"|" not in content or not re.search(b"(?m)^" + ruled, content):
+        return False
+    rows = read_rows(path, columns, MAX_BYTES)
+    return any(re.match(RULED_LINE, "|".join(map(str, row.cells.values()))) for row in rows)
 
 
 def digest(path: Path) -> str:

@@ -1,7 +1,7 @@
 """The inputs and targets of one file, checked row by row."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -30,20 +30,33 @@ class Rows:
         chosen = list(numbers)
         return type(self)([self.inputs[n] for n in chosen], [self.targets[n] for n in chosen])
 
+    def without_repeats(self) -> Self:
+        """The first row of each input."""
+        firsts: dict[str, int] = {}
+        for number, given in enumerate(self.inputs):
+            firsts.setdefault(given, number)
+        return self.pick(firsts.values())
+
     def tidy(self, spelling: Spelling) -> None:
         for number, (given, target) in enumerate(zip(self.inputs, self.targets, strict=True)):
             self.inputs[number] = spelling.bare_input(given)
             self.targets[number] = spelling.tidy(target)
 
 
-def read_file(path: Path, columns: tuple[str, str]) -> Rows:
-    rows = Rows([], [])
+def placed_rows(path: Path, columns: tuple[str, str]) -> Iterator[tuple[str, str, str]]:
+    """Each row's place in the file, its input and its target."""
     for place, cells in read_rows(path, columns, MAX_BYTES):
         try:
-            rows.inputs.append(_text(cells, columns[0]))
-            rows.targets.append(_without_end(_text(cells, columns[1])))
+            yield place, _text(cells, columns[0]), _without_end(_text(cells, columns[1]))
         except InputError as error:
             raise InputError(f"{path}: {place}: {error}") from None
+
+
+def read_file(path: Path, columns: tuple[str, str]) -> Rows:
+    rows = Rows([], [])
+    for _, given, target in placed_rows(path, columns):
+        rows.inputs.append(given)
+        rows.targets.append(target)
     if not rows:
         raise InputError(
             f"{path} has no rows with the columns {columns[0]!r} and {columns[1]!r}. Give it a "

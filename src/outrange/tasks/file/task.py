@@ -1,9 +1,11 @@
 """The task `file`: the rows of a user's own dataset."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 from typing import Any, Literal
 
@@ -25,6 +27,7 @@ from outrange.tasks.file.spelling import SIGN, SPELLINGS, Spelling
 LENGTHS = ("input_length", "target_length")
 # A sample of the training range can have a few rows that are longer than all of train.
 MAX_LONG_IN_VAL = 0.1
+_NUMBER = re.compile(r"\b\d[\d.,]*\d")
 
 
 class Learned(Options):
@@ -48,6 +51,7 @@ class FileTask(TokenTask[FileOptions]):
     def __init__(self, options: FileOptions) -> None:
         super().__init__(options)
         self.outside_splits = tuple(split for split in options.test if split != "id")
+        self.apart_splits = ()  # a file that is named far counts like any other
         self.is_fed_back, self._data, self._is_stored = True, dataset_of(options), False
 
     @cached_property
@@ -115,6 +119,10 @@ class FileTask(TokenTask[FileOptions]):
         return [self._from_ids(*pair, {}) for pair in zip(prompts, answers, strict=True)]
 
     def longest(self, split: str) -> int:
+        """It is asked before a model runs on the split, so a row past the limit is refused."""
+        if not self._is_stored:
+            for name in (split, "val") if split == "train" else (split,):
+                self._data.check_lengths(name)
         return self._learned.longest if split == "train" else self._longest(split)
 
     def _longest(self, split: str) -> int:
@@ -226,24 +234,45 @@ class FileTask(TokenTask[FileOptions]):
 
     @cached_property
     def remark(self) -> str:  # type: ignore[override]
-        return " ".join(
-            text for split in ("id", *self.outside_splits) for text in self._remarks(split)
-        )
+        unseen = {split: self._unseen(split) for split in ("id", *self.outside_splits)}
+        texts = [text for split, new in unseen.items() for text in self._remarks(split, new)]
+        if any(map(_longest_number, chain(*unseen.values()))):
+            texts.append(
+                "Each whole number became one token, so no model can read or write a new one. "
+                'Set tokens = "characters" to have numbers read digit by digit.'
+            )
+        return " ".join(texts)
 
-    def _remarks(self, split: str) -> Iterator[str]:
+    def _unseen(self, split: str) -> list[set[str]]:
+        """The symbols that training never shows, for each row that holds some."""
         rows, known = self._data.rows(split), set(self.vocabulary.symbols)
         pairs = zip(rows.inputs, rows.targets, strict=True)
-        if unseen := [new for pair in pairs if (new := self.spelling.symbols(pair) - known)]:
+        return [new for pair in pairs if (new := self.spelling.symbols(pair) - known)]
+
+    def _remarks(self, split: str, unseen: Sequence[set[str]]) -> Iterator[str]:
+        size = self.size(split)
+        if repeats := self._data.repeats.get(split):
             yield (
-                f"On {split}, {len(unseen):,} of {plural(len(rows), 'row')} hold a symbol that "
+                f"The file of {split} has {plural(size, 'different input')} in "
+                f"{size + repeats:,} rows, and each counts once."
+            )
+        if unseen:
+            yield (
+                f"On {split}, {len(unseen):,} of {plural(size, 'row')} hold a symbol that "
                 f"training never shows, such as {shorten(min(unseen[0]))!r}."
             )
         longest, trained = (self._data.lengths(name).max(axis=1) for name in (split, "train"))
-        if split != "id" and (longest <= trained).all():
+        digits, trained_digits = map(_longest_number, (chain(*unseen), self.vocabulary.symbols))
+        if split != "id" and (longest <= trained).all() and digits <= trained_digits:
             yield (
                 f"No row of {split} is longer than those of training. If it was drawn as they "
                 "were, it shows nothing beyond their range: name it id."
             )
+
+
+def _longest_number(symbols: Iterable[str]) -> int:
+    """The characters of the longest number in these symbols, or 0 if none has two digits."""
+    return max(map(len, _NUMBER.findall(" ".join(symbols))), default=0)
 
 
 @dataclass(frozen=True)
