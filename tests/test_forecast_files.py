@@ -106,6 +106,72 @@ def test_many_series(forecast, name):
         assert " ".join(result["dates"] or []) == dates
 
 
+def test_the_oeis_stripped_file(forecast):
+    results = forecast("stripped", 2)
+    assert [(r["id"], r["forecast"], r["warnings"]) for r in results] == [
+        ("A900001", [304, 367], []),
+        ("A900002", [2561, 5121], []),
+    ]
+    assert "3*n^2 + 4" in results[0]["rule"]
+
+
+@pytest.mark.parametrize("start", ["A900003 ,", "A900003,", "A900003: ", "A900003 "])
+def test_all_that_follows_an_a_number_is_a_term(start):
+    (series,) = read(f"{start}3,1,4,1,5,9,")
+    assert (series.id, series.values, series.warnings) == ("A900003", (3, 1, 4, 1, 5, 9), ())
+
+
+def test_absent_dates_may_be_zeros(forecast):
+    (series,) = read((FILES / "forecast-zeros-left-out.csv").read_text())
+    assert "--absent zero" in series.warnings[0]
+    (result,) = forecast("zeros-left-out.csv", 3, "--absent zero")
+    assert (result["forecast"], result["lower"]) == (pytest.approx([1.7] * 3, abs=0.3), [0] * 3)
+    (same,) = forecast_file(FILES / "forecast-zeros-left-out.csv", 3, absent="zero")
+    assert list(same.forecast) == result["forecast"]
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("day,y\n2024-03-01,5\n2024-03-03,6\n2024-03-05,7\n2024-03-08,8", "5 0 6 0 7 0 0 8"),
+        ("month,y\n2024-01,5\n2024-03,6\n2024-04,NA\n2024-05,7\n2024-08,8", "5 0 6 - 7 0 0 8"),
+        ("n,y\n1,5\n2,6\n7,8", "5 6 0 0 0 0 8"),
+        ("id,2024-03-01,2024-03-02,2024-03-05\na,5,6,7", "5 6 0 0 7"),
+    ],
+)
+def test_most_dates_may_be_absent_zeros(text, values):
+    (series,) = read(text, absent="zero")
+    assert series.values == tuple(None if v == "-" else int(v) for v in values.split())
+
+
+def test_a_series_in_a_long_table_has_zeros_up_to_the_tables_end():
+    days = {"a": [1, 3, 5], "b": [2, 3, 4, 7], "c": [4, 4]}
+    rows = "".join(f"{name},2024-03-0{day},{day}\n" for name in days for day in days[name])
+    first, second, third = read("id,day,y\n" + rows, absent="zero")
+    assert (first.values, second.values) == ((1, 0, 3, 0, 5, 0, 0), (2, 3, 4, 0, 0, 7))
+    assert first.timeline.label(1) == second.timeline.label(1) == "2024-03-08"
+    assert "repeated from line 9" in third.error
+
+
+@pytest.mark.parametrize(
+    ("text", "absent", "cause"),
+    [
+        (
+            "day,y\n2024-03-01,5\n2024-03-02,6\n2024-03-03,6\n2024-03-09,7",
+            "missing",
+            "--absent zero",
+        ),
+        ("day,y\n2024-03-01,5\n2024-03-02,6\n2042-03-03,7", "zero", "mistyped date"),
+        ("1,2,3,4", "zero", "--absent is for tables"),
+        ("y\n5\n3\n8\n1", "zero", "Remove --absent"),
+        ("1,2,3,4", "zeros", "zero"),
+    ],
+)
+def test_absent_dates_that_cannot_be_filled_are_refused(text, absent, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text, absent=absent)
+
+
 def test_days_have_a_yearly_cycle(forecast):
     (result,) = forecast("yearly-cycle.csv", 180)
     days = pd.to_datetime(result["dates"]).day_of_year.to_numpy()

@@ -34,6 +34,9 @@ def forecast(
     ] = None,
     decimal: Annotated[str | None, typer.Option(help="The decimal mark: point or comma.")] = None,
     date_format: Annotated[str | None, typer.Option(help="As in %d/%m/%Y.")] = None,
+    absent: Annotated[
+        str, typer.Option(help="What a date without a row means: missing, or zero.")
+    ] = "missing",
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw past and forecast: PNG, SVG or PDF.")
     ] = None,
@@ -51,7 +54,7 @@ def forecast(
 
         check_plot_path(plot)
     request = Request(horizon, method, level, season, run)
-    sequences = read_arguments(source or [], Hints(column, layout, decimal, date_format))
+    sequences = read_arguments(source or [], Hints(column, layout, decimal, date_format, absent))
 
     results = []
     forecasts = with_progress(request.forecast_all(sequences), len(sequences))

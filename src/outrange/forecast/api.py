@@ -41,8 +41,12 @@ def forecast_file(
     layout: str | None = None,
     decimal: str | None = None,
     date_format: str | None = None,
+    absent: str = "missing",
 ) -> list[Forecast]:
-    """Continue each sequence in a file. Among several, a bad one has `error` set."""
+    """Continue each sequence in a file. Among several, a bad one has `error` set.
+
+    With `absent="zero"`, a date that has no row had the value 0, as in a table of counts.
+    """
     request = Request(horizon, method, level, season, None if run is None else Path(run))
-    hints = Hints(None if column is None else str(column), layout, decimal, date_format)
+    hints = Hints(None if column is None else str(column), layout, decimal, date_format, absent)
     return list(request.forecast_all(read_file(Path(path), hints)))

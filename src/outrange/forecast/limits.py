@@ -10,6 +10,7 @@ MAX_HORIZON = 1_000
 MAX_SEASON = 400
 MAX_SEASONS = 3
 MAX_MISSING_SHARE = 0.25
+MAX_ZERO_SHARE = 0.95  # of absent dates that are read as 0: more suggest a mistyped date
 FEW_VALUES = 8  # below this, a back-test says little
 
 

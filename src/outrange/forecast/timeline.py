@@ -64,10 +64,14 @@ class Timeline:
         return date.isoformat()[: 4 if self.slots == (0,) and not self.cycle % (12 * _MONTH) else 7]
 
 
-def place_times(dates: Times) -> tuple[Integers, Timeline]:
-    """Each date's position, and the calendar that suits them all. They may come in any order."""
+def place_times(dates: Times, is_sparse: bool = False) -> tuple[Integers, Timeline]:
+    """Each date's position, and the calendar that suits them all. They may come in any order.
+
+    Where they are sparse, most steps may be absent, and no gap is taken for a closing time.
+    """
+    fit = _even_calendar if is_sparse else fit_calendar
     if not isinstance(dates, pd.DatetimeIndex):
-        return dates, fit_calendar(dates)
+        return dates, fit(dates)
     ticks = (dates.to_numpy("M8[us]") - np.datetime64(_MONDAY)).astype(np.int64)
     gaps, days = np.diff(np.unique(ticks)), dates.day.to_numpy()
     shortest = min(gaps, default=_DAY)
@@ -75,10 +79,16 @@ def place_times(dates: Times) -> tuple[Integers, Timeline]:
     days = np.where(days >= 28, days.max(), days)
     # A month's first or last working day wanders by a few days.
     if shortest >= 25 * _DAY and (len(set(days)) == 1 or (gaps % shortest).any()):
-        return months, replace(fit_calendar(months, 12 * _MONTH), day=_day_of_month(dates))
+        return months, replace(fit(months, 12 * _MONTH), day=_day_of_month(dates))
     if shortest >= 5 * _DAY and len(set(days)) <= min(3, len(days) / 2):
         return months + days, replace(fit_calendar(months + days, _MONTH), day=pd.DateOffset(day=1))
-    return ticks, fit_calendar(ticks, _DAY, _WEEK)
+    return ticks, fit(ticks, _DAY, _WEEK)
+
+
+def _even_calendar(positions: Integers, *_: int) -> Timeline:
+    """The longest even steps that reach every position."""
+    stride = int(np.gcd.reduce(positions - positions[0])) or 1
+    return Timeline(stride, (int(positions[0] % stride),))
 
 
 def fit_calendar(positions: Integers, *cycles: int) -> Timeline:

@@ -55,7 +55,8 @@ def _read_lines(texts: list[str], lines: list[Line], hints: Hints) -> list[Serie
     if hints.column or not is_wide:
         hints.refuse_table_options()
     found = read_rows(grid, separator, hints)
-    if not (layout or is_wide) and found and found[0].label is None:
+    is_unnamed = found and found[0].id == found[0].place
+    if not (layout or is_wide) and is_unnamed and found[0].label is None:
         warning = "each line is read as a sequence. If not, give --layout list or --column."
         found[0] = replace(found[0], warnings=(warning, *found[0].warnings))
     return found

@@ -10,35 +10,40 @@ import numpy as np
 import pandas as pd
 
 from outrange.core.errors import InputError, shorten
-from outrange.forecast.limits import MAX_MISSING_SHARE
+from outrange.forecast.limits import MAX_MISSING_SHARE, MAX_ZERO_SHARE, check_length
 from outrange.forecast.numerals import Number
 from outrange.forecast.reading.dates import readings
+from outrange.forecast.reading.hints import Hints
 from outrange.forecast.series import Series
 from outrange.forecast.timeline import Timeline, Times, place_times
+
+_MAY_BE_ZERO = "If absent rows mean 0, give --absent zero."
 
 
 class Order(NamedTuple):
     steps: list[int]
     timeline: Timeline | None = None
     warnings: tuple[str, ...] = ()
+    zeros_until: int | None = None
+    """Up to this step, one that has no row has the value 0."""
 
 
-def order_by_index(texts: Sequence[str], lines: Sequence[int]) -> Order:
+def order_by_index(texts: Sequence[str], lines: Sequence[int], hints: Hints) -> Order:
     for text, line in zip(texts, lines, strict=True):
         if not re.fullmatch(r"[-+]?\d{1,18}", text):
             raise InputError(f"line {line}: the index {shorten(text)!r} is no integer. Mend it.")
-    return _order(np.array(list(map(int, texts))), texts, lines, None)
+    return _order(np.array(list(map(int, texts))), texts, lines, None, hints)
 
 
-def order_by_date(texts: Sequence[str], lines: Sequence[int], date_format: str | None) -> Order:
+def order_by_date(texts: Sequence[str], lines: Sequence[int], hints: Hints) -> Order:
     """01/02/2024 is read in whichever way spaces the whole column evenly."""
-    orders, errors, understood = [], [], 0
+    orders, errors, understood, date_format = [], [], 0, hints.date_format
     for dates, zone in readings(texts, date_format):
         if dates.hasnans:
             understood = max(understood, int(dates.isna().argmax()))
             continue
         try:
-            orders.append(_order(dates, texts, lines, zone))
+            orders.append(_order(dates, texts, lines, zone, hints))
         except InputError as error:
             errors.append(error)
     if not orders:
@@ -54,10 +59,12 @@ def order_by_date(texts: Sequence[str], lines: Sequence[int], date_format: str |
     return best[0]
 
 
-def _order(times: Times, texts: Sequence[str], lines: Sequence[int], zone: tzinfo | None) -> Order:
+def _order(
+    times: Times, texts: Sequence[str], lines: Sequence[int], zone: tzinfo | None, hints: Hints
+) -> Order:
     dates = times if isinstance(times, pd.DatetimeIndex) else None
     kind = "index" if dates is None else "date"
-    positions, timeline = place_times(times)
+    positions, timeline = place_times(times, hints.fills_zeros)
     steps, fits = timeline.steps(positions)
     repeated, warnings = pd.Index(positions).duplicated(), []
     if dates is not None and repeated.any() and not zone and dates.hour.nunique() > 12:
@@ -74,9 +81,14 @@ def _order(times: Times, texts: Sequence[str], lines: Sequence[int], zone: tzinf
         uneven = f"breaks the even spacing of the others. Mend it, or remove the {kind} column."
         cause = twice if repeated[row] else uneven
         raise InputError(f"line {lines[row]}: the {kind} {shorten(texts[row])} {cause}")
-    _check_gaps(len(steps), int(np.ptp(steps)) + 1, kind)
-    timeline = replace(timeline, last=int(steps.max()), zone=zone)
-    return Order(steps.tolist(), None if dates is None else timeline, tuple(warnings))
+    size, last = int(np.ptp(steps)) + 1, int(steps.max())
+    if hints.fills_zeros:
+        _check_gaps(len(steps), size, kind, MAX_ZERO_SHARE)
+        check_length(size)
+    else:
+        _check_gaps(len(steps), size, kind, mend=_MAY_BE_ZERO)
+    calendar = None if dates is None else replace(timeline, last=last, zone=zone)
+    return Order(steps.tolist(), calendar, tuple(warnings), last if hints.fills_zeros else None)
 
 
 def in_order(series: Series, values: dict[int, Number], order: Order, notes: list[str]) -> Series:
@@ -84,25 +96,34 @@ def in_order(series: Series, values: dict[int, Number], order: Order, notes: lis
     known = {order.steps[row]: value for row, value in values.items()}
     if not known:
         return series
-    first, last, warnings = min(known), max(known), [*notes, *order.warnings]
+    warnings, rows = [*notes, *order.warnings], set(order.steps)
+    if order.zeros_until is not None:
+        steps = range(min(rows), order.zeros_until + 1)
+        if zeros := [step for step in steps if step not in rows]:
+            known |= dict.fromkeys(zeros, 0)
+            warnings.append(f"absent rows are read as 0: {len(zeros)} of {len(steps)}.")
+    first, last = min(known), max(known)
     timeline = order.timeline and replace(order.timeline, last=last)
     _check_gaps(len(known), last - first + 1, "date" if timeline else "index")
     if unused := first - min(order.steps):
         warnings.append(f"the first {unused} of the values are missing, and are left out.")
-    if unused := max(order.steps) - last:
+    if (unused := max(order.steps) - last) > 0:
         warnings.append(f"the last {unused} of the values are missing: the forecast starts there.")
     if gaps := [step for step in range(first, last) if step not in known]:
         where = timeline.label(gaps[0] - last) if timeline else f"step {gaps[0] - first + 1}"
         count = f"{len(gaps)} of {last - first + 1}"
-        warnings.append(f"missing values are interpolated: {count}, the first at {where}.")
+        mend = "" if rows.issuperset(gaps) else f" {_MAY_BE_ZERO}"
+        warnings.append(f"missing values are interpolated: {count}, the first at {where}.{mend}")
     spaced = tuple(map(known.get, range(first, last + 1)))
     return replace(series, values=spaced, timeline=timeline, warnings=tuple(warnings))
 
 
-def _check_gaps(known: int, steps: int, kind: str) -> None:
-    if steps - known > max(MAX_MISSING_SHARE * steps, 1):
+def _check_gaps(
+    known: int, steps: int, kind: str, limit: float = MAX_MISSING_SHARE, mend: str = ""
+) -> None:
+    if steps - known > max(limit * steps, 1):
         raise InputError(
             f"too many values are missing: {1 - known / steps:.0%} of the steps from the first "
-            f"{kind} to the last, where the limit is {MAX_MISSING_SHARE:.0%}. "
-            f"Check for a mistyped {kind}, or keep a stretch with fewer gaps."
+            f"{kind} to the last, where the limit is {limit:.0%}. "
+            f"Check for a mistyped {kind}, or keep a stretch with fewer gaps. {mend}".rstrip()
         )

@@ -14,6 +14,8 @@ from outrange.forecast.reading.hints import Hints
 from outrange.forecast.reading.ordering import in_order, order_by_date
 from outrange.forecast.series import Series
 
+_OEIS_ID = re.compile(r"(A\d{6})(?:[\s:]+(.*))?")
+
 
 def wide_header(rows: Sequence[Row]) -> tuple[Row, Sequence[int], list[str]] | None:
     """The header, the columns that hold no values, and the values' dates if it has any."""
@@ -38,7 +40,11 @@ def wide_header(rows: Sequence[Row]) -> tuple[Row, Sequence[int], list[str]] | N
 def read_rows(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series]:
     tried = [row for row in sample(rows) if len(row.cells) > 2]
     is_labeled = 2 * sum(is_note(row.cell(0)) for row in tried) > len(tried)
-    header, named, dates = wide_header(rows) or (Row(0, []), range(2 if is_labeled else 0), [])
+    is_oeis = 2 * sum(bool(_OEIS_ID.fullmatch(row.cell(0))) for row in tried) > len(tried)
+    if is_oeis:  # the A-number is the id, and the terms follow at once
+        rows = list(map(_with_oeis_id_apart, rows))
+    names = range(1 if is_oeis else 2 if is_labeled else 0)
+    header, named, dates = wide_header(rows) or (Row(0, []), names, [])
     rows = [row for row in rows if row.line > header.line and row.cells != header.cells]
     filled = [i for i, row in enumerate(rows) if any(map(is_number, row.cells[0 in named :]))]
     if not filled:
@@ -55,7 +61,7 @@ def read_rows(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series]
             f"lines are read as label,id,values, so {name!r} is the id of {label!r} and no value. "
             "If there are no ids, remove the labels."
         )
-    order = order_by_date(dates, [header.line] * len(dates), hints.date_format) if dates else None
+    order = order_by_date(dates, [header.line] * len(dates), hints) if dates else None
     is_unique = named and len({row.cell(named[0]) for row in body}) == len(body)
     ids = [1] if has_label else named[: 1 if is_unique else None]
     found: list[Series] = []
@@ -78,6 +84,11 @@ def read_rows(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series]
         except InputError as error:
             found.append(replace(series, error=str(error)))
     return found
+
+
+def _with_oeis_id_apart(row: Row) -> Row:
+    found = _OEIS_ID.fullmatch(row.cell(0))
+    return Row(row.line, [*filter(None, found.groups()), *row.cells[1:]]) if found else row
 
 
 def _may_lack_ids(row: Row) -> bool:

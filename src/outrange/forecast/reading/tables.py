@@ -31,6 +31,8 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series
 
     chosen = None if hints.column is None else table.column(hints.column)
     times = columns.time_columns(table, chosen) or ([int(chosen == 0)] if hints.date_format else [])
+    if hints.fills_zeros and not times:
+        raise InputError("no column holds dates or an index, so none is absent. Remove --absent.")
     ids = columns.id_columns(table, times, chosen)
     wanted = columns.value_columns(table, [*times, *ids]) if chosen is None else [chosen]
     if not wanted:
@@ -45,20 +47,23 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series
     for row in table.body:
         groups[tuple(map(row.cell, ids))].append(row)
     orders: dict[tuple[str, ...], Order] = {}  # series mostly share their dates
+    whole = _order_of_all(table, times, hints) if hints.fills_zeros and ids and times else None
     found: list[Series] = []
     for key, column in product(groups, wanted):
         part, warnings = replace(table, body=groups[key]), [] if found else notes
         title = "/".join([*key, table.name(column)] if len(wanted) > 1 or not key else key)
         series = Series(title, shorten(title) if ids or wanted[1:] else "")
         cells, places = part.cells(column), [f"line {row.line}" for row in part.body]
-        texts = tuple(" ".join(map(row.cell, times)) for row in part.body)
+        texts = _times_of(part, times)
         try:
             if not times:  # nothing says where a value is missing, so none may be
                 warnings += [] if ids else _doubts_about_order(part)
                 parse_cells(cells, places, separator, hints.mark, [])
             values = read_measurements(cells, places, separator, hints.mark, warnings)
             if texts not in orders:
-                orders[texts] = _order(part, times, texts, hints.date_format)
+                orders[texts] = (
+                    _part_of(*whole, part, texts) if whole else _order(part, times, hints)
+                )
             found.append(in_order(series, values, orders[texts], warnings))
         except InputError as error:
             if len(groups) == len(wanted) == 1:
@@ -120,7 +125,32 @@ def _check_widths(table: Table, column: int, separator: str, hints: Hints) -> li
     return [f"{cause}. Names are matched from the left, so the first value is {first}."]
 
 
-def _order(table: Table, times: list[int], texts: Sequence[str], date_format: str | None) -> Order:
+def _times_of(table: Table, times: Sequence[int]) -> tuple[str, ...]:
+    return tuple(" ".join(map(row.cell, times)) for row in table.body)
+
+
+def _order_of_all(table: Table, times: list[int], hints: Hints) -> tuple[Order, dict[str, int]]:
+    """The order of all series' dates, and each one's step.
+
+    Where zeros are left out, one series' dates show neither its calendar nor where it ends.
+    """
+    rows = dict(zip(_times_of(table, times), table.body, strict=True))
+    order = _order(replace(table, body=list(rows.values())), times, hints)
+    return order, dict(zip(rows, order.steps, strict=True))
+
+
+def _part_of(order: Order, steps: dict[str, int], part: Table, texts: Sequence[str]) -> Order:
+    lines: dict[str, int] = {}
+    for text, row in zip(texts, part.body, strict=True):
+        if (first := lines.setdefault(text, row.line)) != row.line:
+            cause = f"line {row.line}: {shorten(text)} is repeated from line {first}"
+            raise InputError(f"{cause}. Keep one row of the two.")
+    return order._replace(steps=[steps[text] for text in texts])
+
+
+def _order(table: Table, times: list[int], hints: Hints) -> Order:
+    texts: Sequence[str] = _times_of(table, times)
+    date_format = hints.date_format
     if not times or len(texts) < 2:
         return Order(list(range(len(texts))))
     lines, name = [row.line for row in table.body], table.key(times[-1])
@@ -132,5 +162,5 @@ def _order(table: Table, times: list[int], texts: Sequence[str], date_format: st
     # Without a header, a year could be a b-file's index.
     dated = (_NUMERIC_DATE.fullmatch(t) and (table.header or len(t) > 5) for t in sample(texts))
     if date_format or not is_number(texts[len(texts) // 2]) or all(dated):
-        return order_by_date(texts, lines, date_format)
-    return order_by_index(texts, lines)
+        return order_by_date(texts, lines, hints)
+    return order_by_index(texts, lines, hints)
