@@ -5,6 +5,7 @@ import fcntl
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -169,6 +170,11 @@ def test_a_disk_without_locks_is_refused_and_leaves_no_stale_lock(tmp_path, monk
         (r"C:\Users\Ann Lee\mine.py:Layer", "mine.py:Layer"),
         ("\x1b[31mred\x07\nnext", " [31mred \nnext"),
         ("a / b, 1/2/3, runs/x/y and https://a.org/b/c", None),
+        ("file:///home/ann/a.py in /usr/lib:/home/ann/lib", "file://a.py in lib:lib"),
+        (r"\\server\ann\lab\mine.py", "mine.py"),
+        (f"/a/ or {Path(__file__)}", "/a/ or test_damage.py"),
+        (r"$f:\mathbb{R}\to\mathbb{R}$, \alpha\beta and ~\a\b", None),
+        ("/p/ vs /b/, +/-/*, /gated/plain and train/dev/test", None),
     ],
 )
 def test_shared_text_loses_paths_and_control_characters(text, shared):

@@ -12,6 +12,8 @@ from matplotlib.image import imread
 from matplotlib.text import Text
 from shortcuts import few_examples
 
+from helpers import small_study
+from outrange import run_study
 from outrange.report.tables.latex import latex_table
 from outrange.report.tables.tidy import results_frame
 
@@ -88,3 +90,15 @@ def test_names_stay_text_and_write_nothing_outside(tmp_path, monkeypatch, cli):
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
         compiled = subprocess.run(command, cwd=out, capture_output=True, check=False)
         assert compiled.returncode == 0, compiled.stdout
+
+
+def test_labels_with_slashes_are_shown_as_written(tmp_path, cli, no_figures):
+    labels = [r"$\alpha=1$ $\beta=2$", r"$\alpha=9$ $\beta=2$", "gates (+/-) w/o conv", "/p/ /b/"]
+    models = [{"name": "lstm", "layers": 1, "width": 8, "label": label} for label in labels]
+    study = small_study(name=f"+/- w/o {tmp_path}/rows", models=models)
+    with few_examples():
+        for _ in range(2):  # its name is stored without the folders, and it still resumes
+            summary = run_study(study, tmp_path, progress=False).summary
+    assert (summary.name, [group.model for group in summary.groups]) == ("+/- w/o rows", labels)
+    terminal = cli("report", tmp_path)[1]
+    assert all(label in terminal for label in labels)

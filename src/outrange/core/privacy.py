@@ -1,15 +1,44 @@
 """What is stored gets shared, so it holds no path of the user's machine."""
 
+import os
 import re
 
-# The folders of an absolute path. A name with a space counts only if a further folder follows it.
-_FOLDERS = re.compile(
-    r"""(?<![\w./:~)\]<-])(?:~|[A-Za-z]:|\\)?[/\\]"""
-    r"""(?:[^\s/\\"',:;]+(?: [^\s/\\"',:;]+){0,3}[/\\]+)+"""
+# Where other machines keep their users' files, for folders that were written there.
+_USUAL_ROOTS = frozenset(
+    "home Users root data scratch mnt media Volumes private tmp var opt usr content".split()  # noqa: SIM905
 )
+
+
+def _names(slash: str, others: str) -> str:
+    """A pattern of folders. A name with a space counts only if a further folder follows it."""
+    word = rf"""[^\s/{others}"',:;<>]+"""
+    return rf"(?:{word}(?: {word}){{0,3}}{slash})*"
+
+
+_POSIX = rf"(?P<posix>~|/[\w.@+-]+)/+{_names('/+', '')}"
+_BACKSLASH, _EITHER = r"\\", r"[/\\]+"
+_WINDOWS = (
+    r"(?:(?P<drive>[A-Za-z]:[/\\]+\w[\w ]*)|\\{2,}[\w.-]+\\+[\w$.-]+)"
+    + _EITHER
+    + _names(_EITHER, _BACKSLASH)
+)
+# A path starts a word, a file URL, or a line within a JSON string.
+_FOLDERS = re.compile(rf"(?:(?<![\w./\\~)\]-])|(?<=file://)|(?<=\\n))(?:{_POSIX}|{_WINDOWS})")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def shareable(text: str) -> str:
-    """With each absolute path cut to its last name, and control characters but newlines blanked."""
-    return _FOLDERS.sub("", _CONTROL.sub(" ", text))
+    """Make a text fit to share: no absolute path, and no control character but the newline."""
+    return without_folders(_CONTROL.sub(" ", text))
+
+
+def without_folders(text: str) -> str:
+    """Cut each absolute path to its last name. Other slashes, as in TeX or `w/o`, stay."""
+    return _FOLDERS.sub(lambda found: "" if _is_path(found) else found[0], text)
+
+
+def _is_path(found: re.Match[str]) -> bool:
+    root = found["posix"] or found["drive"]
+    if root is None or root == "~":  # a network share is never looked up
+        return True
+    return re.split(_EITHER, root)[-1] in _USUAL_ROOTS or os.path.isdir(root)  # noqa: PTH112

@@ -19,7 +19,7 @@ from outrange.store.attention import HeadAttention, HeadScores
 from outrange.store.curves import CurvePoint, read_curves, write_curves
 from outrange.store.locks import locked
 from outrange.store.records.config import ComponentConfig, RunConfig
-from outrange.store.records.study import StudyRecord
+from outrange.store.records.study import StudyRecord, shareable_values
 from outrange.store.records.testing import SplitRecord
 from outrange.store.records.training import Environment, Failure, FitRecord, Progress
 
@@ -193,7 +193,7 @@ class StudyFolder:
         record.write(self.path / "study.json")
 
     def check_name(self, name: str) -> None:
-        if (record := self.record()) and record.name != name:
+        if (record := self.record()) and record.name != shareable_values(name):
             raise InputError(
                 f"{self.path} holds the study {record.name!r}, whose report {name!r} would "
                 "replace. Choose another folder with --out, or give the study its old name."
