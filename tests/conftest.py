@@ -25,6 +25,7 @@ def own_state_folder(tmp_path_factory):
     """No test reads or adds to the digests that the developer trusts."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
 
 

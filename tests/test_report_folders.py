@@ -121,6 +121,30 @@ def test_a_report_without_digests_is_rebuilt_and_a_copy_is_kept(folder):
     assert outrange.build_report(folder).notices == []
 
 
+@pytest.mark.parametrize("was_copied_before", [False, True])
+def test_an_earlier_report_is_shared_without_paths_and_kept_whole(folder, was_copied_before):
+    place = folder / "earlier-report" if was_copied_before else folder
+    earlier = {
+        name: content.replace(b"lstm", f"our {folder}/my net/lstm.py:Net".encode())
+        for name, content in contents(folder).items()
+    }
+    for name, content in earlier.items():
+        (place / name).parent.mkdir(exist_ok=True)
+        (place / name).write_bytes(content)
+    if not was_copied_before:
+        (folder / DIGESTS).unlink()
+    whole = Path(outrange.build_report(folder).notices[-1].partition("copy is in ")[2])
+    stored = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    assert not [content for content in stored if bytes(folder.parent) in content]
+    assert not list(folder.glob("earlier-report/figures/*"))
+    assert "base64," not in (folder / "earlier-report/report.html").read_text()
+    summary = json.loads((folder / "earlier-report/summary.json").read_text())
+    assert summary["groups"][0]["model"] == "our lstm.py:Net"
+    for name in *DOCUMENTS, LOSS:
+        assert (whole / name).read_bytes() == earlier[name]
+    assert outrange.build_report(folder).notices == []
+
+
 @pytest.mark.usefixtures("no_figures")
 def test_only_its_own_unedited_figures_are_deleted(folder):
     append(folder / LOSS, "mine")

@@ -1,12 +1,17 @@
-"""Digests that this user vouches for, kept in their own state folder and never in a result."""
+"""What is kept for this user alone and never in a result, such as the digests they vouch for."""
 
 import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_state_path
+from platformdirs import user_data_path, user_state_path
 
 from outrange.core.files import DiskFullError, write_file
+
+
+def own_folder(kind: str) -> Path:
+    """Give a lasting place for files that cannot lie where the user works."""
+    return user_data_path("outrange") / kind
 
 
 def _mark(kind: str, content: bytes) -> Path:

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import hashlib
 import io
 import re
 from collections.abc import Collection, Mapping
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from outrange.core.errors import InputError
 from outrange.core.files import check_writable, write_file
+from outrange.core.privacy import without_folders
+from outrange.core.user_state import own_folder
 from outrange.report.figures.captions import OVERVIEW_CAPTIONS, TASK_CAPTIONS
 from outrange.report.summary.records import read_summary
 from outrange.store.folders import StudyFolder
@@ -20,6 +23,8 @@ PAGE, SUMMARY, CSV, TEX = DOCUMENTS = "report.html", "summary.json", "results.cs
 EARLIER = "earlier-report"
 _KINDS = "|".join([*TASK_CAPTIONS, *OVERVIEW_CAPTIONS])
 _FIGURE = re.compile(rf"figures/\d+-[a-z0-9-]+-(?:{_KINDS})(?:-\d+)?\.(?:png|pdf)")
+_PICTURE = re.compile(r"data:[\w/+-]+;base64,[\w+/=]*")
+_ANY_BYTES = "surrogateescape"
 # How each document began and ended when no digests were kept.
 _OUTLINES = {
     PAGE: rb"\s*<!doctype html>.*</html>\s*",
@@ -49,15 +54,68 @@ def write_report(folder: Path, files: Mapping[str, bytes], kept: Collection[str]
     earlier = {name: (folder / name).read_bytes() for name in adopted}
     earlier = {name: content for name, content in earlier.items() if content != files.get(name)}
     own.check([name for name in earlier if name in files], adopted)
+    notices = _clear_earlier_copies(folder)
     if earlier:
         names = (EARLIER if number == 1 else f"{EARLIER}-{number}" for number in count(1))
         aside = next(name for name in names if not (folder / name).exists())
-        for name, content in earlier.items():
-            write_file(folder / aside / name, content)
+        notices += [
+            f"The earlier report may have been edited, so a copy of it is kept in {aside}/.",
+            *_keep_copy(folder / aside, earlier, _read_report(folder)),
+        ]
     own.replace(files, stale, adopted)
-    if not earlier:
+    return notices
+
+
+def _clear_earlier_copies(folder: Path) -> list[str]:
+    """Take the paths out of the copies that release 0.2.0 made."""
+    notices = []
+    for aside in sorted(folder.glob(f"{EARLIER}*")):
+        is_ours = re.fullmatch(rf"{EARLIER}(-\d+)?", aside.name)
+        has_links = any(path.is_symlink() for path in [aside, *aside.glob("*")])
+        if is_ours and not has_links and _holds_paths(report := _read_report(aside)):
+            notices += _keep_copy(aside, report, report)
+    return notices
+
+
+def _keep_copy(aside: Path, files: Mapping[str, bytes], report: Mapping[str, bytes]) -> list[str]:
+    """Copy some `files` of a `report`. If it holds paths, only this user gets them as they are."""
+    if not _holds_paths(report):
+        for name, content in files.items():
+            write_file(aside / name, content)
         return []
-    return [f"The earlier report may have been edited, so a copy of it is kept in {aside}/."]
+    whole = own_folder(EARLIER) / hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
+    try:
+        for name, content in files.items():
+            write_file(whole / name, content)
+    except OSError as error:
+        raise InputError(
+            f"an earlier report in {aside.parent} holds absolute paths, and cannot be kept in "
+            f"{whole}: {error.strerror}. Move it away, or choose another folder with --out."
+        ) from error
+    for name, content in files.items():
+        if name in DOCUMENTS:
+            write_file(aside / name, without_folders(_text(content)).encode(errors=_ANY_BYTES))
+        else:  # a figure may show a path too
+            (aside / name).unlink(missing_ok=True)
+    return [
+        f"The earlier report held absolute paths, so {aside.name}/ has it without their folders "
+        f"and without its figures. The untouched copy is in {whole}"
+    ]
+
+
+def _holds_paths(report: Mapping[str, bytes]) -> bool:
+    texts = (_text(report[name]) for name in DOCUMENTS if name in report)
+    return any(without_folders(text) != text for text in texts)
+
+
+def _text(document: bytes) -> str:
+    """Give a document's text, without the pictures that the page embeds."""
+    return _PICTURE.sub("", document.decode(errors=_ANY_BYTES))
+
+
+def _read_report(folder: Path) -> dict[str, bytes]:
+    names = [*DOCUMENTS, *_figures_in(folder)]
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
 
 
 def complete_report(folder: Path, files: Mapping[str, bytes]) -> list[str]:
@@ -69,7 +127,8 @@ def complete_report(folder: Path, files: Mapping[str, bytes]) -> list[str]:
             write_file(folder / name, content)
     elif missing:
         own.replace(missing, stale=())
-    return [f"Files are missing from {folder / 'runs'}, so its report is kept as it is."]
+    kept = f"Files are missing from {folder / 'runs'}, so its report is kept as it is."
+    return [kept, *_clear_earlier_copies(folder)]
 
 
 def _figures_in(folder: Path) -> list[str]:
@@ -86,11 +145,7 @@ def _without_digests(folder: Path) -> list[str]:
         study = StudyFolder(folder).record()
     if not (summary or study):
         return []
-    found = {
-        name: (folder / name).read_bytes()
-        for name in [*DOCUMENTS, *_figures_in(folder)]
-        if (folder / name).is_file()
-    }
+    found = _read_report(folder)
     return [name for name in found if not _looks_edited(name, found)]
 
 
