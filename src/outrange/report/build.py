@@ -122,7 +122,7 @@ def _compose(
         groups=groups,
         differences=differences(results.groups, groups),
         across_tasks=[cohort.summarize() for cohort in cohorts],
-        warnings=warnings_for(groups),
+        warnings=warnings_for(results.groups, groups),
         figures=[picture.name for picture in drawn],
         detail=shareable_values(detail),
     )

@@ -1,18 +1,86 @@
 """What a reader must know before trusting or comparing the verdicts."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from outrange.core.formatting import percent, series, some_of
+from outrange.core.formatting import percent, series, some_of, spell
+from outrange.report.results import StoredGroup
 from outrange.report.selection import MAX_GROUPS, MAX_MODELS, has_overview
 from outrange.report.summary.records import GroupSummary, by_task, splits_of
 
 MAX_SIZE_RATIO = 2
+MAX_RECIPES = 6
+# These keys of [train] say how a run is computed. `steps` has the warning on budgets.
+_NOT_OF_RECIPE = ("steps", "tuned", "runs_at_once", "threads", "checkpoint_seconds")
+# Release 0.1.0 did not store these, since it had no other way to train.
+_FIRST_RECIPE = {
+    "schedule": "linear",
+    "weight_decay_on": "all",
+    "curriculum": "none",
+    "stop_check_steps": 0,
+    "init_from": None,
+}
+# Where the second key differs, the first adds nothing.
+_DETAILS = {"curriculum_": "curriculum", "stop_check_examples": "stop_check_steps"}
 
 
-def warnings_for(groups: Sequence[GroupSummary]) -> list[str]:
-    if has_overview(len(by_task(groups))) or len(groups) > MAX_GROUPS:
-        return list(_warnings(groups))
-    return [line for own in by_task(groups).values() for line in _warnings(own)]
+def warnings_for(stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]) -> list[str]:
+    """Give the warnings of a whole study, from its groups and their summaries."""
+    tasks = by_task(groups)
+    is_large = has_overview(len(tasks)) or len(groups) > MAX_GROUPS
+    parts = [groups] if is_large else list(tasks.values())
+    return [*(line for own in parts for line in _warnings(own)), *_recipe_warnings(stored)]
+
+
+def _some_tasks(labels: Sequence[str], tasks: int) -> str:
+    return series(labels) if len(labels) <= 2 else f"{len(labels)} of {tasks} tasks"
+
+
+def _recipe_warnings(groups: Sequence[StoredGroup]) -> Iterator[str]:
+    """Name each difference in training once, with the tasks on which it holds."""
+    trained: dict[str, list[StoredGroup]] = {}
+    for group in groups:
+        if group.entry.train:
+            trained.setdefault(group.task.label, []).append(group)
+    tasks_with: dict[str, list[str]] = {}
+    for task, own in trained.items():
+        if difference := _recipe_difference(own):
+            tasks_with.setdefault(difference, []).append(task)
+    for difference, labels in tasks_with.items():
+        yield f"Training recipes differ on {_some_tasks(labels, len(trained))}: {difference}."
+
+
+def _recipe_difference(groups: Sequence[StoredGroup]) -> str:
+    """Say which of one task's models had which settings, or nothing if all had the same."""
+    recipes = [_FIRST_RECIPE | (group.entry.train or {}) for group in groups]
+    # What the study varies for every model is in their labels, or in their notes on tuning.
+    varied = set.intersection(*map(_varied_keys, groups))
+    keys = [key for key in _differing_keys(recipes) if key not in (*varied, *_NOT_OF_RECIPE)]
+    if not keys:
+        return ""
+    models: dict[str, list[str]] = {}
+    for group, recipe in zip(groups, recipes, strict=True):
+        settings = series([f"{key} = {spell(recipe[key])}" for key in keys])
+        models.setdefault(settings, []).append(group.model)
+    parts = [
+        f"{some_of(names)} {'has' if len(names) == 1 else 'have'} {settings}"
+        for settings, names in models.items()
+    ]
+    if len(parts) > MAX_RECIPES:
+        parts[MAX_RECIPES:] = ["study.json has the others"]
+    return "; ".join(parts)
+
+
+def _differing_keys(recipes: Sequence[dict[str, Any]]) -> list[str]:
+    shared = [key for key in recipes[0] if all(key in recipe for recipe in recipes)]
+    keys = [key for key in shared if any(recipe[key] != recipes[0][key] for recipe in recipes)]
+    details = tuple(start for start, key in _DETAILS.items() if key in keys)
+    return [key for key in keys if not key.startswith(details)]
+
+
+def _varied_keys(group: StoredGroup) -> set[str]:
+    tuned = (key.rpartition(".")[2] for trial in group.entry.trials for key in trial.values)
+    return {*group.entry.grid, *tuned}
 
 
 def _warnings(groups: Sequence[GroupSummary]) -> Iterator[str]:
@@ -20,8 +88,7 @@ def _warnings(groups: Sequence[GroupSummary]) -> Iterator[str]:
     tasks = by_task(groups)
 
     def on(having: Sequence[GroupSummary]) -> str:
-        labels = list(by_task(having))
-        return series(labels) if len(labels) <= 2 else f"{len(labels)} of {len(tasks)} tasks"
+        return _some_tasks(list(by_task(having)), len(tasks))
 
     def at_most(shares: Sequence[float]) -> str:
         return f"{'up to ' if min(shares) < max(shares) else ''}{percent(max(shares))}%"
