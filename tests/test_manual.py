@@ -44,7 +44,6 @@ def follow(cli, capsys, monkeypatch, tmp_path, no_figures):
 
     notebook = ModuleType("__main__")
     monkeypatch.setitem(sys.modules, "__main__", notebook)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def command(line):
         program, *arguments = shlex.split(line, comments=True)

@@ -9,7 +9,7 @@ from shortcuts import cheapen, skip_page
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import outrange
-from helpers import USER_CODE, small_study
+from helpers import USER_CODE, small_study, weights_of
 
 HEADLINE = "first_cycle_accuracy"
 
@@ -79,8 +79,15 @@ def test_a_workers_points_reach_the_logger_and_tensorboard(tmp_path):
     assert [event.value for event in events] == pytest.approx([row["val/loss"] for row in rows])
 
 
-def test_without_a_folder_each_call_gets_its_own(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    first, second = (outrange.run_study(small_study(name=name)) for name in "ab")
-    assert {first.page.parent, second.page.parent} == set(tmp_path.glob("outrange-*"))
-    assert outrange.study_status(first.page.parent).name == "a"
+def test_without_a_folder_a_study_is_kept_named_and_resumed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    first = outrange.run_study(small_study(name="My ../study"))
+    assert first.folder.parent == tmp_path / "outrange-results"
+    assert first.folder.name.startswith("my-study-")
+    assert str(first.folder) in capsys.readouterr().err.splitlines()[0]
+    trained = weights_of(first.folder)
+    other = outrange.run_study(small_study(name="My ../study"), overrides={"train.steps": 3})
+    again = outrange.run_study(small_study(name="My ../study"))
+    assert again.folder == first.folder != other.folder
+    assert len(trained) == 1
+    assert weights_of(first.folder) == trained

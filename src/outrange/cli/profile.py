@@ -18,7 +18,7 @@ def profile(
     layer: Annotated[str, typer.Argument(help="my_file.py:Layer, or a built-in mixer.")],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="The folder for its runs. By default, a temporary one."),
+        typer.Option(metavar="DIR", help="Its folder. By default, one in outrange-results/."),
     ] = None,
     tasks: Annotated[
         list[str] | None,

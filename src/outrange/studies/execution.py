@@ -1,7 +1,7 @@
 """Runs a study: trials, then every seed, then the report."""
 
-import tempfile
-import uuid
+import os
+import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 from os import PathLike
@@ -10,13 +10,15 @@ from typing import Any
 
 from outrange.core.errors import InputError, located
 from outrange.core.files import remove_partial_files
+from outrange.core.privacy import shareable
 from outrange.core.sources import faults_as_input_errors
+from outrange.core.user_state import own_folder
 from outrange.report.build import Report, build_report
 from outrange.report.ownership import check_report_replaceable
 from outrange.runs.extending import go_on_from_shorter
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
-from outrange.store.folders import RunFolder, StudyFolder
+from outrange.store.folders import RunFolder, StudyFolder, fingerprint
 from outrange.store.repairs import repair_run, repair_study
 from outrange.studies.loggers import Logbook, Logger, tensorboard_logger
 from outrange.studies.plan import CheckedStudy, check_study
@@ -29,6 +31,7 @@ from outrange.studies.workers.shards import Shard
 
 # `outrange report` takes no lock, but it spends far less than this on one file.
 STALE_SECONDS = 600
+DEFAULT_PLACE = "outrange-results"
 
 
 def run_study(
@@ -55,7 +58,9 @@ def run_study(
     `scheduler` has this address. By default, small runs get a worker for each core. With `shard`,
     as in "2/8", only that share of them is done.
 
-    Without `out`, the results go to a new temporary folder, which is the result's `folder`.
+    Without `out`, the study gets a folder of its own in `outrange-results/`, which is the result's
+    `folder`. The same call finds it again.
+
     `on_progress` is called with a dict for each point of each run's curves, and `tensorboard`
     writes the same points to `tensorboard/` in the folder. `trust_code` lets the code of a
     run that is named in `train.init_from` run, though this user has not trained it.
@@ -64,7 +69,12 @@ def run_study(
     check_workers(workers, scheduler)
     if out is None and (scheduler or shard):
         raise InputError("a cluster or a shard needs a folder that others see. Name one in out.")
-    out = Path(tempfile.gettempdir(), f"outrange-{uuid.uuid4().hex[:12]}") if out is None else out
+    # A cluster's devices are not this machine's, so each of its workers checks the name.
+    check = partial(check_study, study, size, overrides, "auto" if scheduler else device)
+    checked = None
+    if out is None:
+        checked = check(None, trust_code)
+        out = default_folder(checked.study.name, _work_of(checked), reporter)
     folder = StudyFolder(Path(out).absolute())
     loggers = [on_progress] if on_progress else []
     if tensorboard:
@@ -73,9 +83,7 @@ def run_study(
         reporter.note(notice)
     StudyFolder(Path(out)).check_usable()
     check_report_replaceable(Path(out))
-    # A cluster's devices are not this machine's, so each of its workers checks the name.
-    here = "auto" if scheduler else device
-    checked = check_study(study, size, overrides, here, folder, trust_code, reporter.note)
+    checked = checked or check(folder, trust_code, reporter.note)
     groups, seeds = checked.groups, checked.study.seeds
     if loggers:
         reporter.listeners.append(Logbook(groups, seeds, loggers, reporter))
@@ -122,6 +130,27 @@ def run_study(
         remove_partial_files(folder.path, folder.path / "figures", older_than=STALE_SECONDS)
         folder.save(study_record(checked, folder))
         return build_report(out)
+
+
+def default_folder(name: str, subject: object, reporter: Reporter) -> Path:
+    """Give a study without `out` its folder, and say where. Each name and subject has its own."""
+    place = Path(DEFAULT_PLACE).absolute()
+    if not os.access(place if place.exists() else place.parent, os.W_OK):
+        place = own_folder(DEFAULT_PLACE)
+    words = re.findall(r"[a-z0-9]+", shareable(name).lower()[:60])
+    folder = place / "-".join([*words, fingerprint([name, subject])[:8]])
+    reporter.note(f"the results are kept in {folder}")
+    return folder
+
+
+def _work_of(checked: CheckedStudy) -> object:
+    """Describe all that a study does. Studies from Python often share one name."""
+    trials = [
+        [group.label, trial.run_name, group.eval.test_names(trial.setup)]
+        for group in checked.groups
+        for trial in group.trials
+    ]
+    return checked.study.seeds, checked.thresholds.model_dump(), trials
 
 
 def _record(checked: CheckedStudy, folder: StudyFolder) -> None:

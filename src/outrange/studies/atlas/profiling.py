@@ -8,13 +8,14 @@ from typing import Any
 from outrange.core.formatting import plural, series
 from outrange.report.build import Report
 from outrange.report.summary.notes import groups_by_note, is_of_tuning, merged_notes
+from outrange.runs.progress import Reporter
 from outrange.store.ownership import OwnFiles
 from outrange.studies.atlas.card import Card, TaskCard, card_page
 from outrange.studies.atlas.protocol import Protocol, protocol_for
 from outrange.studies.atlas.sentences import sentences
 from outrange.studies.atlas.standing import LEVELS
 from outrange.studies.atlas.stored import Atlas, Result, stored_atlas
-from outrange.studies.execution import run_study
+from outrange.studies.execution import default_folder, run_study
 
 PAGE = "card.html"
 
@@ -34,12 +35,13 @@ def profile(
 
     `layer` is a class, `my_file.py:Layer`, or the name of one of the atlas's models, and `options`
     are its keyword arguments. `tasks` picks some of the atlas's, and `quick` trains one seed in
-    place of three. Called again with the same `out`, it resumes.
+    place of three. Without `out`, it gets a folder in `outrange-results/`. The same call resumes.
     """
     chosen = [tasks] if isinstance(tasks, str) else tasks
     protocol = protocol_for(layer, options or {}, chosen, quick)
-    if out is not None:
-        OwnFiles(Path(out)).check([PAGE])
+    if out is None:  # one for each layer, so that a full profile reuses a quick one's runs
+        out = default_folder(protocol.study["name"], None, Reporter(progress))
+    OwnFiles(Path(out)).check([PAGE])
     report = run_study(protocol.study, out, device=device, workers=workers, progress=progress)
     atlas = stored_atlas()
     card = card_of(report, protocol, atlas)
