@@ -38,7 +38,8 @@ class DeltaProduct(LinearMixer):
 
     def __init__(self, width: int, heads: int, options: DeltaProductOptions) -> None:
         share = math.ceil(width / heads)
-        super().__init__(heads, options.key_width or share, options.value_width or share)
+        key_width, value_width = options.key_width or share, options.value_width or share
+        super().__init__(heads, key_width, value_width, options.negative_eigenvalues)
         keys, values = heads * self.key_width, heads * self.value_width
         self.writes, self.greatest_beta = options.reflections, options.greatest_beta
         self.sizes = (keys, self.writes * keys, self.writes * values)

@@ -26,7 +26,8 @@ class GatedDeltaNet(LinearMixer):
 
     def __init__(self, width: int, heads: int, options: DeltaNetOptions) -> None:
         share = math.ceil(width / heads)
-        super().__init__(heads, options.key_width or share, options.value_width or 2 * share)
+        key_width, value_width = options.key_width or share, options.value_width or 2 * share
+        super().__init__(heads, key_width, value_width, options.negative_eigenvalues)
         keys, values = heads * self.key_width, heads * self.value_width
         self.sizes, self.greatest_beta = (keys, keys, values), options.greatest_beta
         self.project = projection(width, sum(self.sizes))

@@ -33,10 +33,13 @@ class LinearMixer(Mixer):
 
     train_defaults = MappingProxyType({"optimizer": "muon", "learning_rate": 3e-3})
 
-    def __init__(self, heads: int, key_width: int, value_width: int) -> None:
+    def __init__(
+        self, heads: int, key_width: int, value_width: int, reflects: bool = False
+    ) -> None:
+        """`reflects` says that a step can flip the state, which it does by negative eigenvalues."""
         super().__init__()
         self.heads, self.key_width, self.value_width = heads, key_width, value_width
-        self.kernel_obstacle = kernel_obstacle(key_width)
+        self.kernel_obstacle = kernel_obstacle(key_width, reflects)
 
     def by_head(self, x: Tensor, writes: int | None = None) -> Tensor:
         """From tokens × channels to tokens × heads × …, or to tokens × writes × heads × …"""

@@ -41,7 +41,8 @@ class Mamba2(LinearMixer):
 
     def __init__(self, width: int, options: Mamba2Options) -> None:
         heads = math.ceil(options.expansion * width / options.head_width)
-        super().__init__(heads, options.state_size, math.ceil(options.expansion * width / heads))
+        head_width = math.ceil(options.expansion * width / heads)
+        super().__init__(heads, options.state_size, head_width, options.negative_eigenvalues)
         channels, size = heads * self.value_width, options.convolution_size
         self.sizes = (channels, options.state_size, options.state_size)  # of u, B and C
         self.negative_eigenvalues = options.negative_eigenvalues

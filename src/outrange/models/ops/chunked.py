@@ -209,7 +209,9 @@ def _fla(steps: Steps, layout: Layout, state: Tensor | None) -> Result:
     return output[0, ..., : steps.v.shape[-1]].float(), None
 
 
-def kernel_obstacle(key_width: int) -> str | None:
+def kernel_obstacle(key_width: int, reflects: bool) -> str | None:
+    if reflects:  # a rounded reflection changes the state's length, and the steps compound that
+        return "its recurrence stays in fp32, since fla-core's bf16 would lose a reflected state"
     if key_width > MAX_KERNEL_KEY_WIDTH:
         return f"keys wider than {MAX_KERNEL_KEY_WIDTH} take the plain path, not fla's kernels"
     return fla_obstacle()
