@@ -23,6 +23,8 @@ from outrange.runs.run import Run
 from outrange.store.records.training import Failure
 from outrange.studies.workers.batches import fit_together
 from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome
+from outrange.studies.workers.patches import first_patch
+from outrange.studies.workers.process import WorkerProcess
 
 Job = list[Run]
 Finisher = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]
@@ -64,8 +66,41 @@ def unpack(packed: bytes) -> tuple[Job, Placement]:
 def finish_here(
     jobs: Sequence[Job], placement: Placement, reporter: Reporter
 ) -> Iterator[tuple[Job, Outcome]]:
-    for job in jobs:
+    """In this process, for as long as it can use the device."""
+    for number, job in enumerate(jobs):
+        if has_lost_gpu(placement.device):
+            yield from _finish_apart(jobs[number:], placement, reporter)
+            return
         yield job, finish_job(job, placement.device, placement.device_is_named, reporter)
+
+
+def has_lost_gpu(device: str) -> bool:
+    """After a kernel's fault, such as a device-side assert, CUDA fails until the process ends."""
+    if device.startswith("cuda") and torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize(device)
+        except RuntimeError:
+            return True
+    return False
+
+
+def _finish_apart(
+    jobs: Sequence[Job], placement: Placement, reporter: Reporter
+) -> Iterator[tuple[Job, Outcome]]:
+    lost = "an earlier fault on the GPU has left this process unable to use it"
+    reporter.note(f"{lost}, so the other runs go to a worker")
+    worker = WorkerProcess(torch.cuda.current_device(), torch.get_num_threads())
+    try:
+        for job in jobs:
+            try:
+                if patch := first_patch():
+                    raise CannotTravelError(f"a worker would lack this program's {patch}.")
+                outcome = worker.finish(pack(job, placement), job[0].label, reporter.note)
+            except CannotTravelError as error:
+                outcome = Outcome(death=f"{lost}, and {error} Mend that fault, and restart Python.")
+            yield job, outcome
+    finally:
+        worker.stop()
 
 
 def finish_job(job: Job, device: str, device_is_named: bool, reporter: Reporter) -> Outcome:
@@ -88,7 +123,7 @@ def finish_job(job: Job, device: str, device_is_named: bool, reporter: Reporter)
                     finish_run(run, device, device_is_named, reporter)
             if any(named.config().late for named in run.setup.code.values()):
                 store_config(run.setup, run.seed, run.folder)  # with the files read meanwhile
-    return Outcome()
+    return Outcome(lost_gpu=has_lost_gpu(device))
 
 
 @contextmanager

@@ -11,3 +11,5 @@ class Outcome:
     """It was not begun, as when another process has one of its runs."""
     death: str = ""
     """The cause, if it kept killing its worker."""
+    lost_gpu: bool = False
+    """Its process can no longer use the GPU, and so must take no other job."""

@@ -52,7 +52,9 @@ class WorkerProcess:
                         return Outcome(held=True)
                     child = self._child = self._child or launch(self.slot, self.threads)
                 with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-                    return _converse(child, packed, note)
+                    if (outcome := _converse(child, packed, note)).lost_gpu:
+                        self._reap()
+                    return outcome
                 how = _describe_end(self._reap())
                 if attempt < ATTEMPTS and not self.stopped:
                     note(f"{label}: its worker {how}; trying again")
