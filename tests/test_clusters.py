@@ -118,7 +118,8 @@ def test_cores_are_not_oversubscribed(monkeypatch, torch_threads, asked, expecte
 
 def two_gpus_and_three_cores(folder):
     local.cores_at_hand = lambda: 3
-    torch.cuda.device_count = lambda: 2
+    torch.cuda.device_count, torch.cuda.is_available = lambda: 2, lambda: True
+    torch.cuda.get_arch_list = list
     torch.cuda.set_device = lambda index: (folder / f"{os.getpid()}.gpu").write_text(str(index))
     outrange.studies.workers.jobs.finish_job = partial(finish_with_the_others, folder)
 

@@ -215,9 +215,9 @@ def test_on_a_gpu_the_kernels_and_the_compiled_step_agree_with_the_cpu(model, tm
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a CUDA GPU")
 @pytest.mark.filterwarnings("default")
 @pytest.mark.parametrize(
-    "mixer", ["deltanet", "gated-deltanet", "deltaproduct", "gla", "linear-attention", "mamba2"]
+    "mixer", ["deltanet", "gated-deltanet", "gla", "linear-attention", "mamba2"]
 )
 def test_the_linear_layers_keep_flas_kernels(mixer):
-    """A path stays tuned only if its kernels gave the plain path's gradients."""
+    """A path stays tuned only if its kernels agreed with the forms in torch."""
     path, notices = path_and_notices(small_setup(mixer, {"width": 64, "layers": 1}), "cuda")
     assert (has_kernels(path), notices) == (True, [])

@@ -170,6 +170,8 @@ def test_bf16_only_where_the_cpu_gains(monkeypatch, instructions, width, precisi
 )
 def test_the_best_device_is_picked(monkeypatch, gpus, mps, device):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", list)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert hardware.choose_device("auto") == device
     assert not mps or hardware.choose_device("mps") == "mps"

@@ -22,8 +22,11 @@ _OTHERS = {
 
 def guard_precision(model: nn.Module, device_type: str) -> AbstractContextManager[object]:
     """Enter it inside autocast, around calls of a model. Built-in ones choose their own types."""
-    built_in = type(model).__module__.startswith("outrange.")
-    return nullcontext() if built_in else fragile_in_fp32(device_type)
+    return nullcontext() if is_built_in(model) else fragile_in_fp32(device_type)
+
+
+def is_built_in(model: nn.Module) -> bool:
+    return type(model).__module__.startswith("outrange.")
 
 
 def fragile_in_fp32(device_type: str) -> AbstractContextManager[object]:

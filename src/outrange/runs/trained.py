@@ -15,7 +15,7 @@ from outrange.core.errors import InputError, located
 from outrange.core.sources import faults_as_input_errors
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.devices.code_paths import choose_path
-from outrange.engine.devices.hardware import choose_device
+from outrange.engine.devices.hardware import choose_device, without_tf32
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.position_ids import check_fits, reads_ids
 from outrange.models.base import Model, TokenModel
@@ -55,7 +55,7 @@ class TrainedRun:
 
     def predict(self, text: str) -> Answer:
         """The model's answer to an input of the task, beside the right one."""
-        with self._setup.beside_its_data():
+        with self._setup.beside_its_data(), without_tf32(self._path):
             (example,) = self.task.with_position_ids([self.task.solve(text)])
             with located(TOO_LONG):
                 check_fits(self.model, self.task, [example])
@@ -82,7 +82,8 @@ class TrainedRun:
         with located(TOO_LONG):
             model.check_length(len(tokens) + 1 if ids is None else int(ids.max()) + 2)
         objective = make_objective(model, self.task, setup.train, self._path)
-        with setup.beside_its_data(), torch.no_grad(), objective.precision():
+        exact = without_tf32(self._path)
+        with setup.beside_its_data(), torch.no_grad(), exact, objective.precision():
             prompt_end = self._prompt_end(tokens) if model.reads_whole_prompt else None
             return model.logits_of(tokens, prompt_end, ids).float()
 
@@ -103,7 +104,10 @@ class TrainedRun:
 
 
 def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = False) -> TrainedRun:
-    """A folder in a study's runs/. Code that this user has not trained needs `trust_code`."""
+    """Load a finished run from its folder in a study's runs/, in the precision of its training.
+
+    Code that this user has not trained needs `trust_code`.
+    """
     folder = RunFolder(Path(run))
     setup, config = stored_setup(folder, trust_code), folder.finished_config()
     with located(run), naming_missing_paths(folder, config), faults_as_input_errors():
@@ -115,8 +119,9 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
         load_weights(folder.weights, model)
     before = environment.code_path if (environment := folder.environment()) else None
     with setup.beside_its_data():
+        here = choose_device(device)
         path = choose_path(
-            model, setup.task, setup.train, choose_device(device), lambda _: None, before
+            model, setup.task, setup.train, here, lambda _: None, before, is_loading=True
         )
     return TrainedRun(model.eval(), setup.task, setup, path)
 

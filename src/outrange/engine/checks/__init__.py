@@ -1,6 +1,5 @@
 """What a model must pass before it is trained, and before its scores are believed."""
 
 from outrange.engine.checks.stages import check_suited, check_trained, check_untrained
-from outrange.engine.checks.weights import shake
 
-__all__ = ["check_suited", "check_trained", "check_untrained", "shake"]
+__all__ = ["check_suited", "check_trained", "check_untrained"]

@@ -1,29 +1,25 @@
 """Chooses how a run computes, and holds GPU kernels to the plain path before they are trusted."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from outrange.core.errors import first_line
-from outrange.engine.checks import shake
-from outrange.engine.devices.hardware import choose_code_path, has_kernels
+from outrange.engine.checks.trial import Trial
+from outrange.engine.devices.hardware import choose_code_path, has_bf16, running_on
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.objectives.stacked import runs_that_fit
 from outrange.engine.settings import TrainSettings
-from outrange.engine.steps import accumulate_gradients
 from outrange.models.base import Model, count_parameters
-from outrange.models.ops.backends import kernel_obstacles
+from outrange.models.mixers.plain import PlainMixer
+from outrange.models.ops.backends import has_kernel_layers, kernel_calls, kernel_obstacles
+from outrange.models.ops.kernel_check import wrong_kernels
+from outrange.models.precision import is_built_in
 from outrange.models.stacking import can_stack
 from outrange.store.records.training import CodePath
 from outrange.tasks.base import Task
 
 # Compiling takes about a minute, and saves a few milliseconds of launching kernels in each step.
 MIN_STEPS_TO_COMPILE = 20_000
-# Of the gradient's length. Rounding to bf16 gives a few percent; a wrong kernel gives far more.
-KERNEL_TOLERANCE = 0.15
 # Parameters times tokens. The operations of a smaller step gain little from a second thread.
 SMALL_STEP = 500_000_000
 
@@ -42,11 +38,12 @@ def choose_path(
     device: str,
     notify: Callable[[str], None],
     earlier: CodePath | None = None,
+    is_loading: bool = False,
 ) -> CodePath:
     """How to train, resume or predict on this device. It moves the model there.
 
     `earlier` is the run's stored path. On the same device it is kept, as far as it works on this
-    machine, and kernels that it rejected stay rejected on any device.
+    machine. On any device, so is its precision, and kernels that it rejected stay rejected.
     """
     model.to(device)
     path = choose_code_path(device, settings.precision if settings else "fp32", model)
@@ -54,12 +51,15 @@ def choose_path(
         alone = is_small(count_parameters(model), task, settings)
         path = path.model_copy(update={"threads": 1 if alone else settings.threads or path.threads})
     goes_on = earlier is not None and earlier.device == device
-    if earlier and goes_on:
-        # The same name may now mean a GPU without bf16.
-        precision = path.precision if has_kernels(earlier) else earlier.precision
-        path = earlier.model_copy(update={"precision": precision})
+    if earlier:
+        source = earlier if _can_keep(earlier, device, is_loading) else path
+        path = (earlier if goes_on else path).model_copy(update={"precision": source.precision})
     if settings is None:
         return path
+    is_ours = is_built_in(model) and not any(isinstance(m, PlainMixer) for m in model.modules())
+    is_open = not earlier and settings.precision == "auto" and device.startswith("cuda")
+    if is_open and path.precision == "bf16" and not is_ours:
+        path = _own_code_path(model, task, settings, path, notify)
     plain = path.model_copy(update={"tuned": False, "compiled": False})
     if not settings.tuned or (earlier and not earlier.tuned):
         return plain
@@ -67,7 +67,7 @@ def choose_path(
     if objective.has_kernels:
         for obstacle in kernel_obstacles(model):
             notify(obstacle)
-        if fault := _kernel_fault(objective, plain):
+        if fault := _kernel_fault(objective):
             notify(f"it takes the plain path, since the GPU kernels {fault}")
             return plain
     wants = path.compiled if goes_on else settings.steps >= MIN_STEPS_TO_COMPILE
@@ -75,22 +75,49 @@ def choose_path(
     return path.model_copy(update={"compiled": can})
 
 
-@torch.enable_grad()
-def _kernel_fault(objective: Objective, plain: CodePath) -> str | None:
-    model = copy.deepcopy(objective.model).eval()
-    shake(model)
-    examples = objective.task.trial_examples(8)
+def _can_keep(earlier: CodePath, device: str, is_loading: bool) -> bool:
+    """Whether a run's precision serves on this device.
 
-    def gradient(path: CodePath) -> Tensor:
-        model.zero_grad()
-        on_path = make_objective(model, objective.task, objective.settings, path)
-        with torch.backends.cudnn.flags(enabled=False):  # its RNNs have no gradient in eval mode
-            accumulate_gradients(on_path, examples)
-        return torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None])
+    A CPU without bf16 imitates it, which is too slow to take over the training from a GPU.
+    """
+    if earlier.precision == "fp32" or has_bf16(device):
+        return True
+    return not device.startswith("cuda") and (
+        device == earlier.device or (device == "cpu" and is_loading)
+    )
 
-    expected = gradient(plain)
+
+def _own_code_path(
+    model: Model[Any],
+    task: Task[Any],
+    settings: TrainSettings,
+    path: CodePath,
+    notify: Callable[[str], None],
+) -> CodePath:
+    """The path with fp32, if a user's code can run so.
+
+    Autocast would round a recurrence in it, and one that tracks state then falls to chance.
+    """
+    exact = path.model_copy(update={"precision": "fp32"})
     try:
-        difference = ((gradient(objective.path) - expected).norm() / expected.norm()).item()
+        with running_on(exact):
+            objective = make_objective(model, task, settings, exact)
+            Trial(objective, training=False).outputs(task.trial_examples(1))
+    except Exception as error:  # a library's kernel can refuse fp32 in any way
+        notify(f"it takes bf16, since it fails in fp32: {first_line(error)}")
+        return path
+    return exact
+
+
+def _kernel_fault(objective: Objective) -> str | None:
+    if not has_kernel_layers(objective.model):
+        return None
+    examples = objective.task.trial_examples(2)
+    try:
+        with running_on(objective.path):
+            with kernel_calls() as calls:
+                Trial(objective, training=False).outputs(examples)
+            wrong = next(wrong_kernels(calls, objective.device), None)
     except Exception as error:  # they come from torch, fla-core and Triton
         return f"failed: {first_line(error)}"
-    return None if difference <= KERNEL_TOLERANCE else f"gave gradients {difference:.0%} off"
+    return wrong and f"disagree with it: {wrong}"

@@ -9,7 +9,7 @@ from functools import cache
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from sys import modules
-from typing import Generic, Literal, ParamSpec, TypeVar
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,7 @@ R = TypeVar("R")
 _CPU_KERNELS = ContextVar("cpu_kernels", default=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operation(Generic[P, R]):
     reference: Callable[P, R]
     """As its definition reads. Tests hold the others to it."""
@@ -42,11 +42,29 @@ class Operation(Generic[P, R]):
         if backend == "reference":
             return self.reference
         if backend == "cuda" and not kernel_obstacle:
-            return self.cuda
+            return self._noted if _LISTENERS else self.cuda
         if self.cpu and x is not None and fits_cpu_kernels(x):
             fused: Callable[P, R] = resolve_name(self.cpu)
             return fused
         return self.portable
+
+    def _noted(self, *arguments: P.args, **named: P.kwargs) -> R:
+        _LISTENERS[-1].append((self, arguments))
+        return self.cuda(*arguments, **named)
+
+
+KernelCall = tuple[Operation[..., Any], tuple[Any, ...]]
+_LISTENERS: list[list[KernelCall]] = []
+
+
+@contextmanager
+def kernel_calls() -> Iterator[list[KernelCall]]:
+    """Gives a list that gets each call of a CUDA kernel inside, with its arguments."""
+    _LISTENERS.append([])
+    try:
+        yield _LISTENERS[-1]
+    finally:
+        _LISTENERS.pop()
 
 
 def fits_cpu_kernels(x: Tensor) -> bool:
@@ -87,6 +105,11 @@ def _numba_compiles() -> bool:
         obstacle,
     )
     return False
+
+
+def has_kernel_layers(model: nn.Module) -> bool:
+    """Whether any of its layers would take a CUDA kernel when asked to."""
+    return any(getattr(layer, "kernel_obstacle", "") is None for layer in model.modules())
 
 
 def kernel_obstacles(model: nn.Module) -> list[str]:
