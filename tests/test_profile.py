@@ -182,3 +182,12 @@ def test_the_tally_counts_earlier_runs_and_estimates_from_new_ones():
     for runs in 1, 1, 1, 3:
         tally.add(runs)
     assert lines == ["6 of 10 runs have ended; about 60 s left"]
+
+
+def test_without_a_folder_a_layer_has_one_for_all_its_profiles(cli, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    errors = cli("profile", "gru", "--tasks", "copy", "--quick")[2]
+    (folder,) = tmp_path.glob("outrange-results/profile-of-gru-*")
+    assert f"kept in {folder}" in errors
+    errors = cli("profile", "gru", "--tasks", "copy,majority", "--quick")[2]
+    assert (f"kept in {folder}" in errors, "on copy" in errors) == (True, False)

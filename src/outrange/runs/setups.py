@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from outrange.core.errors import located
+from outrange.core.options import Options
 from outrange.core.randomness import derive_seed
 from outrange.core.sources.spelling import is_local_path, leaves
 from outrange.engine import settings
@@ -20,6 +21,7 @@ from outrange.runs.components import without_paths
 from outrange.runs.copies import NamedCode
 from outrange.store.folders import fingerprint
 from outrange.store.records.config import RunConfig
+from outrange.store.records.hub import HubVersion
 from outrange.tasks.base import Task
 
 
@@ -33,6 +35,8 @@ class Setup:
     """None for a model that is not trained."""
     data_folder: Path | None = None
     """For a stored run whose code reads data: where its copies lie as the originals did."""
+    hub: HubVersion | None = None
+    """The commit to read of its checkpoint on the hub, so that all its runs get the same one."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds the task anew: it may hold caches, or what cannot be pickled."""
@@ -94,13 +98,20 @@ class Setup:
             task_state=self.task.state(),
         )
 
+    def _pinned_options(self) -> Options:
+        options = self.model_part.options
+        if not (self.hub and self.hub.commit and (name := dict(options).get(self.hub.option))):
+            return options
+        pinned = f"{name.partition('@')[0]}@{self.hub.commit}"
+        return options.model_copy(update={self.hub.option: pinned})
+
     def new_model(self, seed: int) -> Model[Any]:
         """Made on the CPU, so that a seed starts from the same weights on every device."""
         part, vocabulary = self.model_part, self.task.vocabulary
         with torch.random.fork_rng([]), self.beside_its_data():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
             with part.own_code():
-                model: Model[Any] = part.kind(part.options, vocabulary)
+                model: Model[Any] = part.kind(self._pinned_options(), vocabulary)
             if self.train:
                 fill_lazy_layers(model, self.task, self.train)
             if isinstance(model, Predictor):

@@ -1,7 +1,7 @@
 """A stored run, ready to be asked."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -111,6 +111,8 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
     folder = RunFolder(Path(run))
     setup, config = stored_setup(folder, trust_code), folder.finished_config()
     with located(run), naming_missing_paths(folder, config), faults_as_input_errors():
+        if not setup.train:  # it answers from the commit that was tested
+            setup = replace(setup, hub=folder.hub())
         model = setup.new_model(config.seed)
         if not setup.train:
             with setup.beside_its_data():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from outrange.store.attention import HeadAttention, HeadScores
 from outrange.store.curves import CurvePoint, read_curves, write_curves
 from outrange.store.locks import locked
 from outrange.store.records.config import ComponentConfig, RunConfig
+from outrange.store.records.hub import HubVersion
 from outrange.store.records.study import StudyRecord, shareable_values
 from outrange.store.records.testing import SplitRecord
 from outrange.store.records.training import Environment, Failure, FitRecord, Progress
@@ -67,6 +69,9 @@ class RunFolder:
     def failure(self) -> Failure | None:
         return Failure.read(self.path / "failure.json")
 
+    def hub(self) -> HubVersion | None:
+        return HubVersion.read(self.path / "hub.json")
+
     def finished_config(self) -> RunConfig:
         """For using its model. It refuses a folder that is no run, or one that cannot answer."""
         if (config := self.config()) is None:
@@ -86,15 +91,26 @@ class RunFolder:
                 "which has changed since. Run its study again."
             )
 
-    def save(self, record: RunConfig | Environment | Progress | FitRecord | Failure) -> None:
+    def save(
+        self, record: RunConfig | Environment | Progress | FitRecord | Failure | HubVersion
+    ) -> None:
         names = {
             RunConfig: "config.json",
             Environment: "environment.json",
             Progress: "progress.json",
             FitRecord: "fit.json",
             Failure: "failure.json",
+            HubVersion: "hub.json",
         }
         record.write(self.path / names[type(record)])
+
+    def set_aside(self) -> Path:
+        """Move an outdated run's files to a new folder beside it. The caller holds the lock."""
+        aside = self.path.with_name(f"{self.path.name}-outdated-{uuid.uuid4().hex[:8]}")
+        aside.mkdir()
+        for path in self.path.glob("[!.]*"):
+            path.rename(aside / path.name)
+        return aside
 
     def clear_failure(self) -> None:
         (self.path / "failure.json").unlink(missing_ok=True)

@@ -20,6 +20,7 @@ _CONSEQUENCES = {
     "environment.json": "the record of the machine that trained the run is lost",
     "progress.json": "it is written again",
     "failure.json": "the cause of the last failure is lost",
+    "hub.json": "the run is compared with its checkpoint on the hub",
 }
 
 
@@ -58,7 +59,14 @@ def repair_run(folder: RunFolder) -> list[str]:
 
 
 def _damaged(folder: RunFolder) -> Iterator[Path]:
-    records = folder.config, folder.environment, folder.progress, folder.fit, folder.failure
+    records = (
+        folder.config,
+        folder.environment,
+        folder.progress,
+        folder.fit,
+        folder.failure,
+        folder.hub,
+    )
     yield from (folder.path / f"{read.__name__}.json" for read in records if _cannot_be_read(read))
     yield from filter(_is_garbled, [folder.weights, folder.checkpoint])
     if folder.has_damaged_curves() or _curves_end_early(folder):

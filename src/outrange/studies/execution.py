@@ -8,10 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from outrange.core.errors import InputError, located
+from outrange.core.errors import InputError
 from outrange.core.files import remove_partial_files
 from outrange.core.privacy import shareable
-from outrange.core.sources import faults_as_input_errors
 from outrange.core.user_state import own_folder
 from outrange.report.build import Report, build_report
 from outrange.report.ownership import check_report_replaceable
@@ -22,6 +21,7 @@ from outrange.store.folders import RunFolder, StudyFolder, fingerprint
 from outrange.store.repairs import repair_run, repair_study
 from outrange.studies.loggers import Logbook, Logger, tensorboard_logger
 from outrange.studies.plan import CheckedStudy, check_study
+from outrange.studies.pretrained import read_checkpoints, record_versions
 from outrange.studies.recording import study_record
 from outrange.studies.spec.study_file import StudySource
 from outrange.studies.workers.batches import into_batches
@@ -99,9 +99,12 @@ def run_study(
     def seed_runs() -> list[Run]:
         return repaired(run for group in groups for run in group.seed_runs(seeds, folder))
 
-    trials = repaired(run for group in groups for run in group.trial_runs(folder))
+    repaired(run for group in groups for run in group.trial_runs(folder))
     seed_runs()
-    _read_checkpoints(checked, folder)
+    # After the repairs, since it reads the runs. Their names stay, and their setups get commits.
+    checked = read_checkpoints(checked, folder, reporter.note)
+    groups = checked.groups
+    trials = [run for group in groups for run in group.trial_runs(folder)]
     placement = Placement(device if scheduler else checked.device, device.lower() != "auto")
     # A cluster's devices and size are unknown here, so it gets batches only where the study asks.
     make_jobs = partial(
@@ -110,6 +113,7 @@ def run_study(
     with open_finisher(workers, scheduler, folder.path, placement, reporter) as finisher:
 
         def finish(runs: list[Run]) -> None:
+            record_versions(runs)
             go_on_from_shorter(runs, folder, placement.device, reporter)
             finish_all(runs, make_jobs, finisher, reporter)
 
@@ -157,14 +161,3 @@ def _record(checked: CheckedStudy, folder: StudyFolder) -> None:
     with folder.locked():  # of two studies that start at once, the second finds the first
         folder.check_name(checked.study.name)
         folder.save(study_record(checked, folder))
-
-
-def _read_checkpoints(checked: CheckedStudy, folder: StudyFolder) -> None:
-    """One that cannot be had stops the study before any training. A trained run needs none."""
-    for group in checked.groups:
-        names = [trial.run_name for trial in group.competing]
-        names += map(group.setup(folder).run_name, checked.study.seeds)
-        for trial in group.trials:
-            if checked.checkpoints[trial.run_name] and not all(folder.run(n).fit() for n in names):
-                with located(group.label), faults_as_input_errors():
-                    trial.setup.new_model(0).load_pretrained()

@@ -19,6 +19,7 @@ _TABLE_NAMES = (
     *("embed_tokens.weight", "wte.weight", "word_embeddings.weight", "embed_in.weight"),
     *("tok_embeddings.weight", "embeddings.weight", "shared.weight"),
 )
+COMMIT = "[0-9a-f]{40}"
 FindFile = Callable[[str], Path]
 
 
@@ -43,6 +44,20 @@ def pretrained_rows(checkpoint: str, symbols: tuple[str, ...]) -> Tensor:
         with safe_open(_file_with_table(find), "pt") as file:
             table = file.get_slice(_table_name(file.keys()))
             return torch.stack([table[row].float() for row in ids])
+
+
+def is_changeable(checkpoint: str) -> bool:
+    """Tell whether this is a name on the hub that may come to stand for other files."""
+    return not (Path(checkpoint).is_absolute() or re.search(f"@{COMMIT}$", checkpoint))
+
+
+def fetch_rows(checkpoint: str) -> Path:
+    """Give the folder of the hub's cache that has a checkpoint's tokenizer and embedding rows."""
+    with _explained(checkpoint):
+        import_extra("tokenizers", "hf")  # before the download
+        find = _on_hub(checkpoint)
+        _file_with_table(find)
+        return find(TOKENIZER).parent
 
 
 def digest_of(folder: str) -> str:

@@ -25,15 +25,20 @@ def model_digest(folder: str) -> str:
         return files_digest({*weights, *(f for name in FILES for f in Path(folder).glob(name))})
 
 
+def fetch_model(checkpoint: str) -> Path:
+    """Give a model's folder. For a model on the hub, it is in the hub's cache."""
+    if Path(checkpoint).is_absolute():
+        return Path(checkpoint)
+    hub, (name, _, revision) = import_extra("huggingface_hub", "hf"), checkpoint.partition("@")
+    wanted = {"allow_patterns": list(FILES), "ignore_patterns": ["*/*"]}
+    with _quiet(), explained(f"cannot load {checkpoint}", _MEND):
+        return Path(hub.snapshot_download(name, revision=revision or None, **wanted))
+
+
 def load_language_model(checkpoint: str, dtype: str) -> tuple[Any, Any]:
     """The network and its tokenizer."""
-    transformers, hub = import_extra("transformers", "hf"), import_extra("huggingface_hub", "hf")
-    with explained(f"cannot load {checkpoint}", _MEND), _quiet(transformers.logging):
-        folder = Path(checkpoint)
-        if not folder.is_absolute():
-            name, _, revision = checkpoint.partition("@")
-            wanted = {"allow_patterns": list(FILES), "ignore_patterns": ["*/*"]}
-            folder = Path(hub.snapshot_download(name, revision=revision or None, **wanted))
+    transformers, folder = import_extra("transformers", "hf"), fetch_model(checkpoint)
+    with explained(f"cannot load {checkpoint}", _MEND), _quiet():
         _weight_files(folder)
         _check_config(folder, transformers.CONFIG_MAPPING)
         local = {"trust_remote_code": False, "local_files_only": True}
@@ -86,8 +91,9 @@ def _check_config(folder: Path, known_types: Any) -> None:
 
 
 @contextmanager
-def _quiet(logging: Any) -> Iterator[None]:
+def _quiet() -> Iterator[None]:
     """Without a progress bar for each time that the weights are read."""
+    logging = import_extra("transformers", "hf").logging
     had_bars = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
