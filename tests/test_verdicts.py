@@ -75,6 +75,11 @@ def test_a_task_without_an_outside_range_says_only_whether_it_fit():
     assert "Its rows are few." in said(judged(means(id=1), alone))
 
 
+def test_a_task_whose_only_outside_split_is_far_says_how_to_test_it():
+    notes = said(judged(means(id=1.0), Criteria("score", (), apart=("far",))))
+    assert ("eval.splits" in notes, "no split outside" in notes) == (True, False)
+
+
 def test_a_split_that_is_judged_apart_has_its_own_verdict():
     assert judged(means(id=1, hollow=1, far=0.1)).far_verdict == "memorized"
     assert judged(means(id=1, hollow=1)).far_verdict is None
