@@ -68,7 +68,8 @@ def benchmark(
             raise InputError(unknown("comparison", name, cases))
     if not 1 <= repeats <= MAX_REPEATS:
         raise InputError(f"cannot repeat {repeats} times. Choose from 1 to {MAX_REPEATS}.")
-    device, reporter = choose_device(device), Reporter(progress)
+    reporter = Reporter(progress)
+    device = choose_device(device, reporter.note)
     comparisons, skipped = [], {}
     for name in dict.fromkeys(only or cases):
         case = cases[name]

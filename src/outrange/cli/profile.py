@@ -29,6 +29,9 @@ def profile(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="An option of the layer, as in window=8."),
     ] = None,
+    precision: Annotated[
+        str, typer.Option(help="fp32 as in the atlas, or bf16 for a layer whose kernels need it.")
+    ] = "fp32",
     device: Device = "auto",
     workers: Workers = None,
     as_json: Json = False,
@@ -40,7 +43,14 @@ def profile(
     options = parse_assignments(assignments or [])
     with results_alone():
         card = outrange.profile(
-            layer, out, options=options, tasks=names, quick=quick, device=device, workers=workers
+            layer,
+            out,
+            options=options,
+            tasks=names,
+            quick=quick,
+            precision=precision,
+            device=device,
+            workers=workers,
         )
     for failure in card.failures:
         print(f"failed: {printable(failure)}", file=sys.stderr)

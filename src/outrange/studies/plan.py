@@ -20,6 +20,7 @@ from outrange.engine.devices.hardware import choose_device
 from outrange.engine.position_ids import check_split_fits
 from outrange.models.base import Model
 from outrange.report.ownership import check_report_replaceable
+from outrange.runs.progress import Reporter
 from outrange.runs.setups import Setup
 from outrange.runs.sizes import outline
 from outrange.runs.starting import check_start
@@ -57,7 +58,7 @@ def check_study(
     note: Callable[[str], None] = lambda text: None,
 ) -> CheckedStudy:
     with reading_once():
-        file, device = load_study(source, size, overrides or {}), choose_device(device)
+        file, device = load_study(source, size, overrides or {}), choose_device(device, note)
         written = load_study(source, size, {})
         if folder:
             folder.check_name(file.study.name)
@@ -170,6 +171,7 @@ def plan_study(
     if folder:
         folder.check_usable()
         check_report_replaceable(folder.path)
+    choose_device(device, Reporter(True).note)  # a skipped GPU explains the estimate
     checked = check_study(study, size, overrides, device, folder, trust_code)
     costs = Costs(checked.device)
     groups = [_plan_group(group, checked, folder, costs) for group in checked.groups]

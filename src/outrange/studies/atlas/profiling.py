@@ -27,6 +27,7 @@ def profile(
     options: Mapping[str, Any] | None = None,
     tasks: str | Sequence[str] | None = None,
     quick: bool = False,
+    precision: str = "fp32",
     device: str = "auto",
     workers: int | None = None,
     progress: bool = True,
@@ -35,10 +36,11 @@ def profile(
 
     `layer` is a class, `my_file.py:Layer`, or the name of one of the atlas's models, and `options`
     are its keyword arguments. `tasks` picks some of the atlas's, and `quick` trains one seed in
-    place of three. Without `out`, it gets a folder in `outrange-results/`. The same call resumes.
+    place of three. `precision="bf16"` is for a layer whose kernels refuse the atlas's fp32.
+    Without `out`, it gets a folder in `outrange-results/`. The same call resumes.
     """
     chosen = [tasks] if isinstance(tasks, str) else tasks
-    protocol = protocol_for(layer, options or {}, chosen, quick)
+    protocol = protocol_for(layer, options or {}, chosen, quick, precision)
     if out is None:  # one for each layer, so that a full profile reuses a quick one's runs
         out = default_folder(protocol.study["name"], None, Reporter(progress))
     OwnFiles(Path(out)).check([PAGE])

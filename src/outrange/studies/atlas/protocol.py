@@ -32,8 +32,14 @@ class Protocol:
 
 @reading_once()
 def protocol_for(
-    layer: object, options: Mapping[str, Any], tasks: Sequence[str] | None, quick: bool
+    layer: object,
+    options: Mapping[str, Any],
+    tasks: Sequence[str] | None,
+    quick: bool,
+    precision: str = "fp32",
 ) -> Protocol:
+    if precision not in ("fp32", "bf16"):
+        raise InputError(f"a profile cannot have the precision {precision!r}. Give fp32 or bf16.")
     atlas = load_study(STUDY, "small", {}).study
     model = _model_of(layer, options, atlas)
     only_for = model.pop("only_for", None)
@@ -45,6 +51,12 @@ def protocol_for(
         "models": [model],
     }
     notes = []
+    if precision == "bf16":
+        study["train"] |= {"precision": precision}
+        notes.append(
+            "It computes in bf16 and the known layers in fp32, so the comparison may handicap it: "
+            "a recurrence in bf16 can lose the state that it tracks."
+        )
     if left_out := tasks is None and len(atlas.tasks) - len(study["tasks"]):
         notes.append(
             f"It cannot take {left_out} of the tasks, which have labels inside the prompt."
