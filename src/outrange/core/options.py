@@ -1,6 +1,6 @@
 """Frozen, checked options, and which of them decide a run's weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
@@ -94,6 +94,10 @@ class Options(BaseModel):
         values = self.naming_values().items()
         return {key: value for key, value in values if NotInRunName not in fields[key].metadata}
 
+    def revised_parts(self) -> tuple[type, ...]:
+        """Name the other classes with a `revision` that its task or model is built from."""
+        return ()
+
     def pinned_values(self) -> dict[str, Any]:
         """What was read from files to check these options. A worker is given it, and reads none."""
         return {}
@@ -112,6 +116,17 @@ class Options(BaseModel):
         """What a run that was stored without the later options has for them."""
         marks = ((key, mark) for key, field in cls.model_fields.items() for mark in field.metadata)
         return {key: mark.old_value for key, mark in marks if isinstance(mark, AddedLater)}
+
+
+def revision_of(kind: Any, parts: Iterable[type] = ()) -> int:
+    """Give a class's `revision`, plus each rise of one in outrange's classes that it is made of.
+
+    These are its bases, whose number its own may hide, and its `parts` with their bases.
+    """
+    own = next(base for base in kind.__mro__ if "revision" in vars(base))
+    others = {base for each in (kind, *parts) for base in each.__mro__} - {own}
+    built_in = (vars(base) for base in others if base.__module__.startswith("outrange."))
+    return int(kind.revision + sum(members.get("revision", 1) - 1 for members in built_in))
 
 
 def _names_code(annotation: object) -> bool:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from outrange.core.errors import InputError, located
+from outrange.core.options import revision_of
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.objectives.rollout import roll_out
 from outrange.models.numeric.hybrid import WINDOW, Hybrid, HybridOptions
@@ -88,5 +89,5 @@ def _finished_config(folder: RunFolder) -> RunConfig:
     config = folder.finished_config()
     if config.model.name != "hybrid":
         raise InputError(f"{folder.path} is a run of {config.model.name}. Name a run of hybrid.")
-    folder.check_revision(config.model, Hybrid.revision)
+    folder.check_revision(config.model, revision_of(Hybrid))
     return config

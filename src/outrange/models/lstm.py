@@ -9,7 +9,7 @@ from outrange.core.examples import Vocabulary
 from outrange.core.options import Count
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
-from outrange.models.mixers.lstm import start_lstm
+from outrange.models.mixers.lstm import LstmMixer, start_lstm
 from outrange.models.mixers.recurrent import RecurrentOptions, recur
 from outrange.models.parts.blocks import FlatBlock
 
@@ -22,6 +22,9 @@ class LstmOptions(RecurrentOptions, StackOptions):
     def _within_limits(self) -> Self:
         self.check_size(8 * (self.hidden_width or self.width) ** 2 // self.width)
         return self
+
+    def revised_parts(self) -> tuple[type, ...]:
+        return (LstmMixer,)
 
 
 class LstmBlock(FlatBlock):

@@ -20,6 +20,9 @@ class MambaOptions(MambaMixerOptions, StackOptions):
         self.check_size(3 * (self.inner_width or 2 * self.width))
         return self
 
+    def revised_parts(self) -> tuple[type, ...]:
+        return (MambaMixer,)
+
 
 class MambaBlock(FlatBlock):
     def __init__(self, norm: nn.Module, mixer: nn.Module) -> None:

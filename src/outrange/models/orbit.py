@@ -60,6 +60,9 @@ class OrbitOptions(Options):
             check_heads(self.width, self.heads, in_pairs=True)
         return self
 
+    def revised_parts(self) -> tuple[type, ...]:
+        return (Attention,) if self.layers else ()
+
 
 class Pointers(nn.Module):
     """From the prompt's embeddings to each head's start and transition matrix."""

@@ -27,6 +27,9 @@ class RwkvOptions(TimeMixOptions, StackOptions):
         self.heads_at(self.width)
         return self
 
+    def revised_parts(self) -> tuple[type, ...]:
+        return (TimeMix,)
+
 
 class ChannelMix(nn.Module):
     def __init__(self, options: RwkvOptions, layer: int) -> None:

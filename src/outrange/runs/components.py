@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Prediction, Vocabulary
-from outrange.core.options import Options
+from outrange.core.options import Options, revision_of
 from outrange.core.randomness import derive_rng
 from outrange.core.registry import name_of
 from outrange.core.sources.code import Code, is_code
@@ -92,6 +92,10 @@ class Component:
     def is_built_in(self) -> bool:
         return not self.code and self.kind.__module__.startswith("outrange.")
 
+    @property
+    def revision(self) -> int:
+        return revision_of(self.kind, self.options.revised_parts())
+
     def own_code(self) -> AbstractContextManager[None]:
         """Inside, its references load as they were read."""
         return pinned(self._find)
@@ -132,7 +136,7 @@ class Component:
 
     def _config(self, values: Mapping[str, Any], renamed: Mapping[str, str]) -> ComponentConfig:
         name, options = map_leaves(lambda value: renamed.get(value, value), [self.name, values])
-        return ComponentConfig(name=name, revision=self.kind.revision, options=options)
+        return ComponentConfig(name=name, revision=self.revision, options=options)
 
 
 def _received(
