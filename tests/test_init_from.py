@@ -79,3 +79,52 @@ def test_a_strangers_run_needs_trust(tmp_path, monkeypatch):
     with pytest.raises(outrange.InputError, match="--trust-code"):
         run(tmp_path / "b", [15, 18], start=theirs, model=model)
     assert not run(tmp_path / "b", [15, 18], start=theirs, model=model, trust_code=True).failures
+
+
+@pytest.mark.parametrize(
+    ("earlier", "left_out"),
+    [([19, 20], ["15-18", "19-22"]), ([5, 8], []), ([30, 32], ["15-18", "19-22"])],
+)
+def test_a_split_that_the_earlier_training_went_past_does_not_count(tmp_path, earlier, left_out):
+    first = run(tmp_path / "a", earlier, task={"test_lengths": [[40, 41]]})
+    (group,) = run(tmp_path / "b", [11, 14], start=first.runs[0]).summary.groups
+    assert group.uninformative == left_out
+
+
+def test_periods_that_the_earlier_training_went_past_do_not_count(tmp_path):
+    def periodic(out, least, start=None):
+        periods = {"train_periods": [least, least + 2], "hollow": [least + 1]}
+        task = {"name": "periodic", **periods, "extrapolation": [least + 3]}
+        study = {
+            "tasks": [task],
+            "models": [LSTM],
+            "train": {"steps": 1, "init_from": start},
+            "eval": {"examples": 32, "curve_points": 1},
+        }
+        return outrange.run_study(study, tmp_path / out, progress=False)
+
+    first = periodic("a", 12).runs[0]
+    assert periodic("b", 5, first).summary.groups[0].uninformative == ["extrapolation"]
+
+
+@pytest.mark.parametrize("edit", [None, "input,target\n1,1\n"])
+def test_a_start_whose_data_is_lost_is_refused_before_training(tmp_path, edit):
+    def on_file(name, start=None):
+        path = tmp_path / f"{name}.csv"
+        path.write_text("input,target\n" + "".join(f"{n:b},{n % 2}\n" for n in range(200)))
+        study = {
+            "tasks": [{"name": "file", "train": str(path)}],
+            "models": [LSTM],
+            "train": {"steps": 1, "init_from": start},
+        }
+        return outrange.run_study(study, tmp_path / name, progress=False)
+
+    (first,), data = on_file("first").runs, tmp_path / "first.csv"
+    rows = data.read_text()
+    data.write_text(edit) if edit else data.unlink()
+    with pytest.raises(outrange.InputError, match=r"init_from: the training data of .* is gone"):
+        on_file("second", first)
+    assert not (tmp_path / "second").exists()
+    data.unlink(missing_ok=True)
+    (first / "first.csv").write_text(rows)
+    assert not on_file("second", first).failures

@@ -14,12 +14,16 @@ from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.core.files import write_file
+from outrange.engine.layer_state import Changes, apply_changes
 from outrange.store.checksums import is_intact, with_checksum
 from outrange.store.curves import CurvePoint
 from outrange.store.records.training import Stage
 
 # Ends the name of a complex tensor, which is stored as pairs of real numbers.
 _COMPLEX = ":complex"
+# Starts the names of what layers keep outside `state_dict`. Its JSON is a tensor of bytes, since
+# safetensors writes metadata in no fixed order.
+_STATE = "layer state:"
 
 
 @dataclass
@@ -35,13 +39,26 @@ class History:
     """Those of its curriculum so far."""
 
 
-def save_weights(path: Path, model: nn.Module) -> None:
-    _save(path, model.state_dict(), {})
+def save_weights(path: Path, model: nn.Module, changes: Changes | None = None) -> None:
+    """With `changes.lost`, the file says that the model cannot be rebuilt from it."""
+    _save(path, _tensors_of(model, changes), {})
+
+
+def lost_state(path: Path) -> list[str]:
+    """The attributes that the model of these weights needs, and that could not be stored."""
+    with safe_open(path, "pt") as file:
+        names = [name for name in file.keys() if name == _STATE]  # noqa: SIM118  (it is no dict)
+        return _take_changes({name: file.get_tensor(name) for name in names}).lost
 
 
 def load_weights(path: Path, model: nn.Module) -> None:
     if not (path.is_file() and is_intact(path)):
         raise InputError(f"{path} is missing or damaged. Run its study again.")
+    if lost := lost_state(path):
+        raise InputError(
+            f"{path} lacks {lost[0]}, which changed in training and could not be stored. Keep "
+            "such state in numbers, tensors, lists or dicts, and run the study again."
+        )
     try:
         _fill(model, _load(path))
     except RuntimeError as error:
@@ -50,9 +67,13 @@ def load_weights(path: Path, model: nn.Module) -> None:
 
 
 def save_checkpoint(
-    path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, history: History
+    path: Path,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    history: History,
+    changes: Changes | None = None,
 ) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    tensors = {f"model/{name}": tensor for name, tensor in _tensors_of(model, changes).items()}
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {f"{number}/{name}": tensor for name, tensor in state.items()}
     _save(path, tensors, {"history": json.dumps(asdict(history))})
@@ -76,8 +97,28 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
     return history
 
 
-def _fill(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+def _tensors_of(model: nn.Module, changes: Changes | None) -> dict[str, Tensor]:
+    tensors = dict(model.state_dict())
+    if changes and (changes.by_module or changes.lost):
+        text = json.dumps({"by_module": changes.by_module, "lost": changes.lost})
+        tensors[_STATE] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        tensors |= {f"{_STATE}{number}": tensor for number, tensor in enumerate(changes.tensors)}
+    return tensors
+
+
+def _take_changes(tensors: dict[str, Tensor]) -> Changes:
+    """Takes out of a file's tensors those that are not of `state_dict`."""
+    if _STATE not in tensors:
+        return Changes()
+    changes = Changes(**json.loads(tensors.pop(_STATE).numpy().tobytes()))
+    while (name := f"{_STATE}{len(changes.tensors)}") in tensors:
+        changes.tensors.append(tensors.pop(name))
+    return changes
+
+
+def _fill(model: nn.Module, tensors: dict[str, Tensor]) -> None:
     """A buffer takes its stored shape: a layer may make or grow one while it runs."""
+    changes = _take_changes(tensors)
     parameters = dict(model.named_parameters(remove_duplicate=False))
     device = next((parameter.device for parameter in parameters.values()), None)
     built = model.state_dict()
@@ -87,6 +128,7 @@ def _fill(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
             with suppress(AttributeError, KeyError):  # loading then names the misfit
                 model.get_submodule(owner).register_buffer(leaf, tensor.to(device))
     model.load_state_dict(tensors)
+    apply_changes(model, changes)
 
 
 def _load(path: Path) -> dict[str, Tensor]:

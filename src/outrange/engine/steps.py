@@ -6,7 +6,10 @@ import torch
 from torch import Tensor
 
 from outrange.core.examples import Example
+from outrange.engine.layer_state import users_parts
 from outrange.engine.objectives.base import Objective, Pass
+from outrange.engine.optimizers import set_rate
+from outrange.models.auxiliary import AuxiliaryLosses
 
 LossSum = Callable[[Pass], Tensor]
 
@@ -25,15 +28,42 @@ def compile_loss(loss_sum: LossSum) -> LossSum:
 def accumulate_gradients(
     objective: Objective, examples: Sequence[Example], compiled: LossSum | None = None
 ) -> Tensor:
-    """The step's loss, normalized over all of its passes."""
+    """The task's loss, normalized over all of the step's passes.
+
+    The gradients take in the model's auxiliary losses too, each as a mean over the step's tokens.
+    """
     passes = objective.passes(examples)
     weight = torch.stack([objective.weight_sum(one) for one in passes]).sum(0)
     total = torch.zeros_like(weight)
-    for one in passes:
-        loss = (compiled or objective.loss_sum)(one) / weight
-        loss.sum().backward()
+    shares: list[float] = []
+    for number, one in enumerate(passes):
+        loss, auxiliary = _losses_of(objective, one, compiled)
+        loss = loss / weight
+        whole = loss.sum()
+        if auxiliary is not None:
+            objective.has_auxiliary_loss = True
+            shares = shares or _shares_of_tokens(objective, examples)
+            whole = whole + shares[number] * auxiliary
+        whole.backward()
         total += loss.detach()
     return total
+
+
+def _losses_of(
+    objective: Objective, one: Pass, compiled: LossSum | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """The task's summed loss on a pass, and the model's auxiliary loss if it has one."""
+    if compiled or not users_parts(objective.model):
+        return (compiled or objective.loss_sum)(one), None
+    auxiliary = AuxiliaryLosses(objective.model)
+    with auxiliary.collecting():
+        loss = objective.loss_sum(one)
+    return loss, auxiliary.total()
+
+
+def _shares_of_tokens(objective: Objective, examples: Sequence[Example]) -> list[float]:
+    tokens = [sum(examples[row].size for row in rows) for rows in objective.plan(examples)]
+    return [count / sum(tokens) for count in tokens]
 
 
 def take_step(
@@ -50,7 +80,6 @@ def take_step(
     for run, optimizer in optimizers.items():
         if run.settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(run.model.parameters(), run.settings.clip_norm)
-        for group in optimizer.param_groups:
-            group["lr"] = run.settings.rate_at(step)
+        set_rate(optimizer, run.settings.rate_at(step))
         optimizer.step()
     return loss

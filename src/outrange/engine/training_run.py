@@ -11,9 +11,10 @@ from torch import Tensor
 
 from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_rng
-from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
+from outrange.engine.checkpoints import History, load_checkpoint, load_weights, save_checkpoint
 from outrange.engine.curriculum import Curriculum
 from outrange.engine.data import training_examples
+from outrange.engine.layer_state import LayerState, state_kept, users_parts
 from outrange.engine.objectives.base import Objective
 from outrange.engine.optimizers import new_optimizer
 from outrange.store.curves import CurvePoint
@@ -38,10 +39,20 @@ class TrainingRun:
     recorder: Callable[[], None] = lambda: None
     """Called after each step, the last one too."""
     on_examples: Callable[[Sequence[Example]], None] = lambda examples: None
+    starting_weights: Path | None = None
+    notify: Callable[[str], None] = lambda text: None
 
     def __post_init__(self) -> None:
-        self.optimizer = new_optimizer(self.objective.model, self.objective.settings)
-        self.history = load_checkpoint(self.checkpoint, self.objective.model, self.optimizer)
+        model = self.objective.model
+        self.layer_state = LayerState(model)
+        self._has_lost_state = False
+        if users_parts(model):
+            with state_kept(model):  # measuring calls the model, again in each resumed run
+                self.objective.token_limit  # noqa: B018
+        self.optimizer = new_optimizer(model, self.objective.settings)
+        self.history = load_checkpoint(self.checkpoint, model, self.optimizer)
+        if self.starting_weights and not self.history.step:
+            load_weights(self.starting_weights, model)
         self._recent_loss = torch.tensor(self.history.recent_loss, device=self.objective.device)
         self._validation: list[Example] = []
         self._solved = False
@@ -70,7 +81,8 @@ class TrainingRun:
         self._solved = self._is_solved()
         over = self._solved or history.step == steps
         if over or history.step % math.ceil(steps / self.curve_points) == 0:
-            over |= not math.isfinite(self._log_losses())
+            with state_kept(self.objective.model):  # a longer run logs at other steps
+                over |= not math.isfinite(self._log_losses())
         self.recorder()
         return over
 
@@ -86,8 +98,18 @@ class TrainingRun:
         )
 
     def save(self) -> None:
+        """Keeps a checkpoint, unless going on from it would give other weights."""
+        changes = self.layer_state.changes()
+        if changes.lost:
+            if not self._has_lost_state:
+                self.notify(
+                    f"{changes.lost[0]} cannot be stored, so a stopped run will start over. "
+                    "Keep a layer's state in numbers, tensors, lists or dicts."
+                )
+            self._has_lost_state = True
+            return
         self.history.recent_loss = self._recent_loss.item()
-        state = self.objective.model, self.optimizer, self.history
+        state = self.objective.model, self.optimizer, self.history, changes
         if self.before_decay and self.must_save:
             save_checkpoint(self.before_decay, *state)
         if self.history.step < self.objective.settings.steps:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import Options
+from outrange.models.auxiliary import output_of
 from outrange.models.batch import NumberBatch, TokenBatch
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -79,7 +80,7 @@ class TokenModel(Model[OptionsT]):
 
         The engine asks only for places with a label. A model may override this to do less work.
         """
-        logits = batch.layout.flatten(self(batch))
+        logits = batch.layout.flatten(output_of(self(batch)))
         return logits if places is None else logits.index_select(0, places)
 
     def logits_of(
@@ -94,7 +95,8 @@ class TokenModel(Model[OptionsT]):
         example = Example(
             "", "", {}, given, nothing, positions=nothing, blanks=blanks, position_ids=position_ids
         )
-        logits: Tensor = self(TokenBatch.collate([example], next(self.parameters()).device)[0])[0]
+        batch, _ = TokenBatch.collate([example], next(self.parameters()).device)
+        logits: Tensor = output_of(self(batch))[0]
         return logits
 
     def probes(self, batch: TokenBatch) -> dict[str, Tensor]:

@@ -72,6 +72,8 @@ class Context:
     backend: Backend = "portable"
     shared: dict[str, Tensor] = field(default_factory=dict)
     """What one layer leaves for later layers of the same pass."""
+    counted: Tensor | None = None
+    """Which tokens' outputs are used, where some are computed only to be thrown away."""
     wanted: Tensor | None = None
     """For the last block: the only tokens whose outputs are needed."""
     distinct: Distinct | None = None

@@ -57,6 +57,8 @@ class Looped(Transformer):
         inner, h = replace(context, wanted=None, probes=None), torch.zeros_like(x)
         for loop in range(most):
             given = h + x if self.options.input_injection or loop == 0 else h
+            if loop >= fewest:  # an example whose loops are over adds no auxiliary loss
+                inner = replace(inner, counted=(loop < loops)[:, 0])
             new = self.norm(run_blocks(self.blocks, given, inner))
             h = new if loop < fewest else torch.where(loop < loops, new, h)
         logits: Tensor = self.head(context.only_wanted(h))

@@ -53,7 +53,9 @@ class EvalSettings(Options):
         )
         with located(f"task {setup.task_part.name}"):
             counts = self.counts(setup.task)
+        # Release 0.2.0 let a split count though the starting weights had been trained past it.
+        revision = [REVISION, "init_from"] if setup.train and setup.train.init_from else REVISION
         return {
-            split: fingerprint([REVISION, task, model, split, count, self.generate])
+            split: fingerprint([revision, task, model, split, count, self.generate])
             for split, count in counts.items()
         }

@@ -3,7 +3,7 @@
 from typing import Any
 
 from outrange.core.files import remove_partial_files
-from outrange.engine.checkpoints import load_weights
+from outrange.engine.checkpoints import load_weights, lost_state
 from outrange.engine.devices.code_paths import choose_path
 from outrange.engine.devices.hardware import available_devices, running_on
 from outrange.models.base import Model
@@ -22,7 +22,8 @@ def prepare(run: Run, reporter: Reporter) -> None:
     remove_partial_files(folder.path, folder.path / "tests", *folder.path.glob("sources/**/"))
     if folder.config() is None:
         store_config(run.setup, run.seed, run.folder)
-    if run.setup.train and folder.fit() and not folder.weights.exists():
+    has_model = folder.weights.exists() and not lost_state(folder.weights)
+    if run.setup.train and folder.fit() and not has_model:
         reporter.note(f"{run.label}: a test needs its weights, so it is trained again")
         folder.forget_training()
 
@@ -44,7 +45,7 @@ def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter)
         if not fit.diverged and run.tested:
             reporter.note(f"{run.label}: testing on {', '.join(run.missing_tests())}")
             # The study's checks have asked for trust in those runs.
-            earlier = [(a.setup.task, a.seed, a.fit) for a in ancestors(run.setup, True)]
+            earlier = list(ancestors(run.setup, True))
             test_model(run, model, path, fit, earlier, tally)
 
 

@@ -1,14 +1,17 @@
 """The fit of a run: what it watches in training, and what it stores at the end."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from outrange.core.examples import Example
 from outrange.engine.checkpoints import History, load_weights, save_weights
 from outrange.engine.curriculum import curriculum_notes
 from outrange.engine.data import validation_examples
 from outrange.engine.devices.hardware import describe_environment
+from outrange.engine.layer_state import state_kept
 from outrange.engine.loop import train_together
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.objectives.scratchpads import scratchpad_notes
@@ -24,6 +27,12 @@ from outrange.runs.starting import starting_run
 from outrange.runs.testing import mean_loss, predict_examples
 from outrange.store.records.training import CodePath, FitRecord
 from outrange.tasks.base import Task
+
+AUXILIARY_NOTE = (
+    "Its auxiliary loss was added to the task's loss in training. The curves show the task's alone."
+)
+# Enough for a model that is rebuilt without some of its state to answer otherwise.
+EXAMPLES_TO_COMPARE = 64
 
 
 def fit_alone(
@@ -64,10 +73,9 @@ def start_training(
 ) -> TrainingRun:
     assert run.setup.train is not None
     folder = run.folder
-    folder.save(describe_environment(path))
+    folder.save(describe_environment(path).model_copy(update={"follows_layers": True}))
     model.load_pretrained()
-    if start := starting_run(run.setup):
-        load_weights(start.weights, model)
+    start = starting_run(run.setup)
     objective = make_objective(model, run.setup.task, run.setup.train, path)
     training = TrainingRun(
         objective,
@@ -77,6 +85,8 @@ def start_training(
         run.eval.curve_points,
         show,
         folder.before_decay,
+        starting_weights=start.weights if start else None,
+        notify=reporter.about(run.label),
     )
     training.recorder = LiveRecord(folder, run.setup.train.steps, training.history, reporter).update
     return training
@@ -85,13 +95,17 @@ def start_training(
 def store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord:
     objective, history, model = training.objective, training.history, training.objective.model
     validation = validation_examples(objective.task, run.seed)
-    loss = mean_loss(predict_examples(run.setup, model, objective.path, validation, False))
+    with state_kept(model):  # so that its first tests start from what is stored, as later ones do
+        loss = mean_loss(predict_examples(run.setup, model, objective.path, validation, False))
     assert loss is not None
-    save_weights(run.folder.weights, model)
+    _store_weights(run, training, validation[:EXAMPLES_TO_COMPARE])
     reporter.note(f"{run.label}: trained in {history.seconds:.0f} s, val loss {loss:.3f}")
     earlier = [start.fit()] if (start := starting_run(run.setup)) else []
     stages = [stage for stage in history.stages if stage.step < history.step]
-    with objective.precision():
+    notes = curriculum_notes(objective.task, stages) | _task_notes(model, objective.task)
+    if objective.has_auxiliary_loss:
+        notes["auxiliary loss"] = AUXILIARY_NOTE
+    with objective.precision(), state_kept(model):
         state = measure_state(model, objective.task.longest("train") - 1)
     fit = FitRecord(
         diverged=not math.isfinite(loss + history.curves[-1].loss),
@@ -105,8 +119,25 @@ def store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord:
         val_loss=loss,
         built_in=model.built_in,
         curriculum=stages,
-        notes=curriculum_notes(objective.task, stages) | _task_notes(model, objective.task),
+        notes=notes,
     )
     run.folder.save(fit)
     run.folder.clear_progress()
     return fit
+
+
+def _store_weights(run: Run, training: TrainingRun, examples: Sequence[Example]) -> None:
+    """State that cannot be stored is as a rule scratch. If it is not, loading will refuse."""
+    model, path = training.objective.model, training.objective.path
+    changes = training.layer_state.changes()
+    save_weights(run.folder.weights, model, replace(changes, lost=[]))
+    if not changes.lost:
+        return
+    rebuilt = run.setup.new_model(run.seed).to(path.device)
+    load_weights(run.folder.weights, rebuilt)
+    with state_kept(model):
+        ours, theirs = (
+            predict_examples(run.setup, one, path, examples, False) for one in (model, rebuilt)
+        )
+    if not math.isclose(mean_loss(ours) or 0, mean_loss(theirs) or 0, rel_tol=1e-6):
+        save_weights(run.folder.weights, model, changes)

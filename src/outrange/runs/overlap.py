@@ -1,19 +1,17 @@
 """How much of the tests a model has met in training: their inputs, tokens and ranges."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 from outrange.core.examples import Example
-from outrange.engine.data import examples_trained_on
+from outrange.engine.data import examples_trained_on, training_examples
 from outrange.models.base import Model, Predictor
+from outrange.runs.starting import Ancestor
 from outrange.store.records.training import FitRecord
 from outrange.tasks.base import BLOCK, Task
-
-Training = tuple[Task[Any], int, FitRecord]
-"""A task, a seed, and what was trained with them."""
 
 
 @dataclass
@@ -23,7 +21,7 @@ class SeenInTraining:
     tokens: set[str] | None = None
     """The tokens that were trained on; None where that says nothing."""
     outside_splits: set[str] = field(default_factory=set)
-    """Those in whose range the starting weights had been trained."""
+    """Those in or past whose range the starting weights had been trained."""
 
     def needs_unseen(self, task: Task[Any], example: Example) -> bool:
         return self.tokens is not None and not task.symbols_in([example.answer]) <= self.tokens
@@ -56,26 +54,56 @@ class Tally:
 
 
 def seen_in_training(
-    model: Model[Any], own: Training, earlier: Sequence[Training], tally: Tally
+    model: Model[Any], seed: int, fit: FitRecord, earlier: Sequence[Ancestor], tally: Tally
 ) -> SeenInTraining:
-    """`earlier` is what the run's starting weights were trained on."""
-    task, _, fit = own
+    """What the run has met of the tally's tests, in its own training and in `earlier` ones."""
+    task = tally.task
     if isinstance(model, Predictor):
         # Its shots count as its training set, but it knows tokens that they do not hold.
         tally.count(task, model.shots)
         return SeenInTraining(tally.found)
     # Examples are drawn again only if the tally has missed some, as when a run was resumed.
-    for training in [*([own] if tally.watched < fit.examples_seen else []), *earlier]:
-        tally.count(training[0], examples_trained_on(*training))
-    reached = {split for training in earlier for split in _outside_splits_of(task, training)}
-    return SeenInTraining(tally.found, tally.tokens or None, reached)
+    if tally.watched < fit.examples_seen:
+        tally.count(task, examples_trained_on(task, seed, fit))
+    reached: set[str | None] = set()
+    for ancestor in earlier:
+        tally.count(ancestor.setup.task, ancestor.examples())
+        theirs = list(islice(ancestor.examples(last_stage=True), BLOCK))
+        reached |= _splits_passed(task, seed, theirs, tally.tests)
+        for example in theirs:
+            with suppress(ValueError, LookupError):  # it is no input of this task
+                reached |= task.splits_reached(example)
+    outside = {split for split in task.outside_splits if split in reached}
+    return SeenInTraining(tally.found, tally.tokens or None, outside)
 
 
-def _outside_splits_of(task: Task[Any], training: Training) -> set[str]:
-    (earlier, seed, fit), splits = training, set()
-    # A curriculum's first examples are short, and only its last stage has every length it reached.
-    widest = fit.model_copy(update={"curriculum": fit.curriculum[-1:]})
-    for example in islice(examples_trained_on(earlier, seed, widest), BLOCK):
-        with suppress(ValueError, LookupError):  # it is no input of this task
-            splits |= task.splits_reached(example)
-    return {split for split in task.outside_splits if split in splits}
+def _splits_passed(
+    task: Task[Any], seed: int, theirs: Sequence[Example], tests: Mapping[str, Sequence[Example]]
+) -> set[str]:
+    """The splits that go past the task's training range, but not past the examples `theirs`."""
+    axes = [task.length_axis] if task.length_axis else list(task.axes)
+    own = _greatest(islice(training_examples(task, seed), BLOCK), axes)
+    reach = _greatest((_in_terms_of(task, example) for example in theirs), axes)
+
+    def is_passed(example: Example) -> bool:
+        past = {axis: at for axis, at in _greatest([example], own).items() if at > own[axis]}
+        return bool(past) and all(at <= reach.get(axis, own[axis]) for axis, at in past.items())
+
+    return {split for split, examples in tests.items() if any(map(is_passed, examples))}
+
+
+def _in_terms_of(task: Task[Any], example: Example) -> Example:
+    """Another task may measure the same input otherwise."""
+    with suppress(ValueError, LookupError):
+        solved = task.solve(example.input)
+        return replace(solved, coordinates={**example.coordinates, **solved.coordinates})
+    return example
+
+
+def _greatest(examples: Iterable[Example], axes: Collection[str]) -> dict[str, float]:
+    greatest: dict[str, float] = {}
+    for example in examples:
+        for axis in axes:
+            if not isinstance(at := example.coordinates.get(axis, ""), str):
+                greatest[axis] = max(at, greatest.get(axis, at))
+    return greatest

@@ -2,23 +2,42 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from outrange.core.errors import InputError, located
+from outrange.core.examples import Example
 from outrange.engine.checkpoints import load_weights
+from outrange.engine.data import examples_trained_on
 from outrange.runs.setups import Setup
 from outrange.runs.stored import stored_setup
 from outrange.store.folders import RunFolder
 from outrange.store.records.training import FitRecord
+from outrange.tasks.base import BLOCK
 
 MAX_GENERATIONS = 100
 
 
 @dataclass(frozen=True)
 class Ancestor:
+    """A run whose training the starting weights have been through."""
+
+    folder: RunFolder
     setup: Setup
     seed: int
     fit: FitRecord
+
+    def examples(self, last_stage: bool = False) -> Iterator[Example]:
+        """What it was trained on. Of a curriculum, only the last stage has every length."""
+        stages = self.fit.curriculum[-1:] if last_stage else self.fit.curriculum
+        fit = self.fit.model_copy(update={"curriculum": stages})
+        stream = examples_trained_on(self.setup.task, self.seed, fit)
+        while True:
+            with self.setup.beside_its_data():
+                block = list(islice(stream, BLOCK))
+            if not block:
+                return
+            yield from block
 
 
 def starting_run(setup: Setup) -> RunFolder | None:
@@ -38,16 +57,18 @@ def ancestors(setup: Setup, trust_code: bool) -> Iterator[Ancestor]:
         config, fit = folder.finished_config(), folder.fit()
         assert fit is not None
         setup = stored_setup(folder, trust_code)
-        yield Ancestor(setup, config.seed, fit)
+        yield Ancestor(folder, setup, config.seed, fit)
     raise InputError(f"it goes back through more than the limit of {MAX_GENERATIONS} runs.")
 
 
 def check_start(setup: Setup, trust_code: bool) -> None:
-    """Refuse weights that do not fit, or whose rows stand for other symbols."""
+    """Refuse weights that do not fit, stand for other symbols, or have an unknown past."""
     if (folder := starting_run(setup)) is None:
         return
     with located("init_from"):
-        parent, *_ = ancestors(setup, trust_code)
+        parent, *older = ancestors(setup, trust_code)
+        for ancestor in parent, *older:
+            _check_examples(ancestor)
         with parent.setup.beside_its_data():
             theirs = parent.setup.task.vocabulary.symbols
         if theirs != (ours := setup.task.vocabulary.symbols):
@@ -57,3 +78,15 @@ def check_start(setup: Setup, trust_code: bool) -> None:
                 "Give both tasks the same vocabulary."
             )
         load_weights(folder.weights, setup.new_model(0))
+
+
+def _check_examples(ancestor: Ancestor) -> None:
+    """Without them, a test could be of the very inputs that the weights were trained on."""
+    try:
+        next(ancestor.examples(), None)
+    except (InputError, OSError) as error:
+        raise InputError(
+            f"the training data of {ancestor.folder.path} is gone or has changed, so its overlap "
+            "with the tests cannot be counted. Put that data back as it was, where it lay or in "
+            f"that run's folder, or start from another run. Reading it gave: {error}"
+        ) from error

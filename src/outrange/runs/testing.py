@@ -14,10 +14,11 @@ from outrange.engine.checks import check_trained
 from outrange.engine.objectives.base import make_objective
 from outrange.models.base import Model, Predictor
 from outrange.runs.heads import record_attention
-from outrange.runs.overlap import SeenInTraining, Tally, Training, seen_in_training
+from outrange.runs.overlap import SeenInTraining, Tally, seen_in_training
 from outrange.runs.pointers import record_reading
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
+from outrange.runs.starting import Ancestor
 from outrange.scoring.splits import average, cause_shares, diagnose, score_all
 from outrange.store.records.testing import FamilyRecord, SplitRecord
 from outrange.store.records.training import CodePath, FitRecord
@@ -35,7 +36,7 @@ def test_model(
     model: Model[Any],
     path: CodePath,
     fit: FitRecord,
-    earlier: Sequence[Training],
+    earlier: Sequence[Ancestor],
     tally: Tally,
 ) -> None:
     """Scores and stores the tally's tests.
@@ -44,7 +45,7 @@ def test_model(
     """
     task, names, tests = run.setup.task, run.missing_tests(), tally.tests
     check_trained(model, task, run.setup.train, path, tests)  # training can open a leak
-    seen = seen_in_training(model, (task, run.seed, fit), earlier, tally)
+    seen = seen_in_training(model, run.seed, fit, earlier, tally)
     for split, examples in tests.items():
         torch.manual_seed(derive_seed(run.seed, f"test/{split}"))
         record, table = score_split(

@@ -17,8 +17,10 @@ from outrange.engine.checks.trial import Trial, needed_by
 from outrange.engine.checks.weights import check_gradients, check_none_added, shake
 from outrange.engine.devices.hardware import choose_code_path, running_on
 from outrange.engine.objectives.base import Objective, make_objective
+from outrange.engine.optimizers import check_marks
 from outrange.engine.position_ids import check_fits
 from outrange.engine.settings import TrainSettings
+from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, TokenModel
 from outrange.store.records.training import CodePath
 from outrange.tasks.base import Task, TokenTask
@@ -66,6 +68,7 @@ def check_untrained(
     parameters, in_training = list(model.parameters()), choose({"train": drawn["train"]})
     if not any(parameter.requires_grad for parameter in parameters):
         raise InputError("it has no parameters to train. Derive it from outrange.Predictor.")
+    check_marks(model)
     path = choose_code_path(device, settings.precision, model).model_copy(update={"threads": 1})
     with _checking(model, task, settings, path, in_training[0]) as objective:
         _check_shape(objective, in_training[0])
@@ -159,7 +162,7 @@ def _check_shape(objective: Objective, sample: Sample) -> None:
     if isinstance(model, TokenModel):
         expected = (2, size(sample.example), len(objective.task.vocabulary))
     with needed_by(sample), torch.no_grad(), objective.precision():
-        outputs = model(one.batch)
+        outputs = output_of(model(one.batch))
     if not isinstance(outputs, Tensor):
         raise InputError(
             f"its output is a {type(outputs).__name__}. Return one tensor of the shape {expected}."

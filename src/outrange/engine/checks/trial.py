@@ -13,7 +13,9 @@ from outrange.core.sources import describe_fault
 from outrange.engine.checks.cost import Cost, Meter
 from outrange.engine.checks.rounding import Pair, differing
 from outrange.engine.checks.samples import Sample, size
+from outrange.engine.layer_state import LayerState
 from outrange.engine.objectives.base import Objective
+from outrange.models.auxiliary import output_of
 from outrange.models.base import count_parameters
 
 # Tensors of other shapes are summed in another order. Equal shapes give equal bits, as a rule.
@@ -29,7 +31,8 @@ class Trial:
         self.objective, self.model, self.training = objective, objective.model, training
         self.when = " in training" if training else ""
         self.rounding = ROUNDING[objective.path.precision]
-        self._restore = _remember(self.model)
+        self._layers = LayerState(self.model)
+        self._restore = _remember(self.model, self._layers)
         self._generator = torch.default_generator
         if objective.device.type == "cuda":
             index = torch.empty(0, device=objective.device).device.index
@@ -52,7 +55,7 @@ class Trial:
             return self._forward(examples)
 
     def _forward(self, examples: Sequence[Example]) -> Tensor:
-        outputs: Tensor = self.model(self.objective.collate(examples).batch).float()
+        outputs: Tensor = output_of(self.model(self.objective.collate(examples).batch)).float()
         return outputs if outputs.ndim == 3 else outputs[..., None]
 
     def measure(self, example: Example) -> tuple[Tensor, Cost]:
@@ -83,7 +86,7 @@ class Trial:
         with self.running():
             before = self._random_state()
             self._forward([example])
-            if self._random_state() == before:
+            if self._random_state() == before and not self._layers.has_drawn():
                 return False
 
         def differs(seed: int) -> bool:
@@ -108,20 +111,18 @@ def needed_by(sample: Sample) -> Iterator[None]:
         raise InputError(f"it cannot run at {where}. {fault}") from error
 
 
-def _remember(model: nn.Module) -> Callable[[], None]:
+def _remember(model: nn.Module, layers: LayerState) -> Callable[[], None]:
     """Gives what puts back its mode, its buffers, and whatever its layers keep in attributes."""
     attributes = [vars(module) for module in model.modules()]
     held = [value for own in attributes for name, value in own.items() if "_hooks" not in name]
     dicts = [(own, dict(own)) for own in [*attributes, *held] if isinstance(own, dict)]
-    lists = [(own, list(own)) for own in held if isinstance(own, list)]
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
 
     def restore() -> None:
         for own, before in dicts:
             own.clear()
             own.update(before)
-        for items, earlier in lists:
-            items[:] = earlier
+        layers.restore()
         for buffer, values in buffers:
             buffer.data = values.clone()
 

@@ -19,6 +19,7 @@ from outrange.engine.devices import memory
 from outrange.engine.devices.hardware import autocast, has_kernels
 from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes, tokens_per_pass
 from outrange.engine.settings import TrainSettings
+from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, count_parameters
 from outrange.models.batch import NumberBatch
 from outrange.models.layout import to_device
@@ -50,6 +51,8 @@ class Objective(ABC):
         self.device = torch.device(path.device)
         self.packed: bool = path.tuned and getattr(model, "packs", False)
         self.has_kernels = self.packed and has_kernels(path)
+        self.has_auxiliary_loss = False
+        """Whether the model has given one in a training step."""
 
     @cached_property
     def token_limit(self) -> int:
@@ -91,7 +94,7 @@ class Objective(ABC):
 
     def outputs(self, batch: Any) -> Tensor:
         with self.precision():
-            outputs: Tensor = self.model(batch)
+            outputs: Tensor = output_of(self.model(batch))
         return outputs.float()
 
     def seed_noise(self, seeds: Sequence[int]) -> None:

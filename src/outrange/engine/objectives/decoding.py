@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from outrange.core.examples import Example
 from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes
 from outrange.engine.position_ids import extend
+from outrange.models.auxiliary import output_of
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
 from outrange.models.context import Cache
@@ -72,7 +73,7 @@ def _decode_pass(
             ids = None if batch.position_ids is None else batch.position_ids[:live, fed:time]
             logits, fed = extend(model, tokens[:live, fed:time], cache, ids), time
         else:
-            logits = model(replace(batch, tokens=tokens[:, :-1]))[:, time - 1]
+            logits = output_of(model(replace(batch, tokens=tokens[:, :-1])))[:, time - 1]
         answering = time >= batch.answer_starts
         greatest[:live, time], best = logits.max(-1)
         tokens[:live, time] = torch.where(answering[:live], best, tokens[:live, time])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from outrange.models.auxiliary import output_of
 from outrange.models.layout import to_device
 from outrange.models.numeric.forecaster import Forecaster, ForecasterOptions, WindowBatch
 from outrange.tasks.numeric.windows import Floats, Frame
@@ -42,7 +43,8 @@ def roll_out(
     for step in range(horizon):
         window = values[:, step : step + size]
         frame = fixed or frame_of(window, model.options)
-        estimates = model(window_batch(window, frame, families, device)).float().cpu().numpy()
+        batch = window_batch(window, frame, families, device)
+        estimates = output_of(model(batch)).float().cpu().numpy()
         with np.errstate(over="ignore"):
             values[:, step + size] = frame.restore(estimates)[:, 0].clip(-limit, limit)
     return values[:, size:]

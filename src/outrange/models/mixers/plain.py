@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
+from outrange.models.auxiliary import AuxiliaryLosses
 from outrange.models.context import Context, State
 from outrange.models.mixers.base import Mixer
 from outrange.models.precision import fragile_in_fp32
@@ -22,13 +23,35 @@ class PlainMixer(Mixer):
         self.caches = callable(getattr(layer, "decode_step", None))
         self.chunk = 1
         """The layer is given lengths that are a multiple of this."""
+        self.has_loss = False
+        """The layer has given an auxiliary loss, which padding would distort."""
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         with fragile_in_fp32(x.device.type):
             if context.cache:
                 return self._decode(context.layout.restore(x), context.state(self)).flatten(0, 1)
-            blocks = context.layout.blocks(x)
-            return blocks.join([self._mix(block) for block in blocks.split(x)])
+            losses = AuxiliaryLosses.current()
+            if losses and self.has_loss:
+                return self._mix_for_loss(x, context, losses)
+            blocks, before = context.layout.blocks(x), len(losses.terms) if losses else 0
+            mixed = blocks.join([self._mix(block) for block in blocks.split(x)])
+        if losses is None or len(losses.terms) == before:
+            return mixed
+        del losses.terms[before:]
+        self.has_loss = True
+        return self.forward(x, context)
+
+    def _mix_for_loss(self, x: Tensor, context: Context, losses: AuxiliaryLosses) -> Tensor:
+        """Each length gets a call of its own, whose loss is weighed by its share of the tokens."""
+        layout, mixed = context.layout, []
+        sizes = [examples * length for examples, length in layout.groups]
+        if context.counted is not None:
+            sizes = [int(group.sum()) for group in layout.split(context.counted)]
+        for group, size in zip(layout.split(x), sizes, strict=True):
+            losses.share = size / len(x)
+            mixed.append(self._mix(group))
+        losses.share = 1.0
+        return layout.join(mixed)
 
     def _mix(self, x: Tensor) -> Tensor:
         time = x.shape[1]
@@ -55,7 +78,11 @@ class PlainMixer(Mixer):
 
     def _call(self, x: Tensor) -> Tensor:
         returned = self.layer(x)
-        return _checked(returned[0] if isinstance(returned, tuple | list) else returned, x)
+        mixed = _checked(returned[0] if isinstance(returned, tuple | list) else returned, x)
+        if losses := AuxiliaryLosses.current():
+            # For a lone example, the shape (1,) may also be a state with one number for each.
+            losses.add_from(self.layer, returned, may_have_axis=len(x) > 1 or self.has_loss)
+        return mixed
 
     def _decode(self, x: Tensor, state: State) -> Tensor:
         # Which dimension of the layer's state counts examples is unknown, so finished ones stay.

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from outrange.core.options import Options
+from outrange.models.auxiliary import output_of
 from outrange.models.base import Model
 
 
@@ -51,7 +52,7 @@ class Forecaster(Model[OptionsT]):
 
     def loss(self, batch: WindowBatch, targets: Tensor) -> Tensor:
         """What it is trained on, examples × 1."""
-        estimates: Tensor = self(batch)
+        estimates: Tensor = output_of(self(batch))
         return (estimates.float() - targets).square()
 
     def gate_weights(self, batch: WindowBatch) -> dict[str, Tensor]:

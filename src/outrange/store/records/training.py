@@ -25,6 +25,8 @@ class Environment(Record):
     code_path: CodePath
     hardware: str
     versions: dict[str, str]
+    follows_layers: bool = False
+    """Training took in the auxiliary losses, marks and state of a user's layers. 0.2.0 did not."""
 
 
 class Progress(Record):
