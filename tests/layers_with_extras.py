@@ -157,6 +157,18 @@ class Cached(nn.Linear):
         return super().forward(x) + self.ramp[: x.shape[1]]
 
 
+class Projected(nn.Linear):
+    """Its projection is drawn when it is built, and is no part of its weights."""
+
+    def __init__(self, width):
+        super().__init__(width, width)
+        self.register_buffer("projection", torch.randn(width, width), persistent=False)
+        self.squash = lambda x: x.tanh()
+
+    def forward(self, x):
+        return super().forward(self.squash(x @ self.projection))
+
+
 class Opaque(nn.Linear):
     """It keeps what cannot be stored, which either decides its output or is scratch."""
 

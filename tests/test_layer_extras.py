@@ -35,13 +35,14 @@ def setup_of(options, model="transformer", **train):
     return small_setup(model, sizes | options, TASK, train, "parity-check")
 
 
-def run(out, *models, steps=6, examples=10, **train):
+def run(out, *models, steps=6, seed=0, **train):
     sizes = {"name": "transformer", "width": 16, "layers": 1, "ffn_width": 16}
     study = {
+        "seeds": [seed],
         "tasks": [{"name": "parity-check", **TASK}],
         "models": [model if "name" in model else sizes | model for model in models],
         "train": {"steps": steps, "batch_size": 8, "warmup_steps": 1, **train},
-        "eval": {"examples": examples, "curve_points": 2},
+        "eval": {"examples": 10, "curve_points": 2},
     }
     report = outrange.run_study(study, out, workers=0)
     assert not report.failures
@@ -220,6 +221,13 @@ def test_a_later_test_and_a_loaded_model_have_the_state(cheap, tmp_path, layer):
     assert weights_of(tmp_path) == stored
     loaded = outrange.load(first.runs[0]).model.blocks[0].mixer.layer
     assert not hasattr(loaded, "drop") or loaded.drop.p < 0.5 * 0.9**5
+
+
+def test_another_seed_starts_from_the_whole_model(cheap, tmp_path):
+    (first,) = run(tmp_path / "a", mixer("Projected")).runs
+    still = {"init_from": first, "learning_rate": 1e-12}
+    (second,) = run(tmp_path / "b", mixer("Projected"), seed=1, **still).runs
+    torch.testing.assert_close(*(outrange.load(one).logits("1011") for one in (first, second)))
 
 
 def test_a_layer_with_its_own_generator_passes_the_checks(tmp_path):

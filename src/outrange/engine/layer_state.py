@@ -120,6 +120,21 @@ def apply_changes(model: nn.Module, changes: Changes) -> None:
                 reader.apply(_home(module, key), key, change)
 
 
+def copy_state(source: nn.Module, model: nn.Module) -> None:
+    """Gives a new model what the same one drew at random when it was built with another seed."""
+    changes, theirs = Changes(), users_parts(source)
+    for name, module in users_parts(model).items():
+        before = {key: _remember(value, {}) for key, value in _attributes(module).items()}
+        now, own = _attributes(theirs[name]), changes.by_module.setdefault(name, {})
+        for key in before:
+            with suppress(_CannotStoreError, RecursionError):  # such as a function, made anew
+                if change := _Writer(changes.tensors, _device_of(source)).change_at(
+                    key, before, now
+                ):
+                    own[key] = change
+    apply_changes(model, changes)
+
+
 def _device_of(model: nn.Module) -> torch.device:
     return next((parameter.device for parameter in model.parameters()), torch.device("cpu"))
 

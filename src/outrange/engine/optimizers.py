@@ -85,7 +85,7 @@ def _marked(model: nn.Module, groups: list[Group]) -> list[tuple[Group, Tensor, 
 
 def _marks(model: nn.Module) -> dict[Tensor, Group]:
     """What parameters ask of the optimizer, as in Mamba (`_no_weight_decay`) and S4 (`_optim`)."""
-    marks = {}
+    marks: dict[Tensor, Group] = {}
     for name, parameter in model.named_parameters():
         spared = {"weight_decay": 0.0} if getattr(parameter, "_no_weight_decay", False) else {}
         try:

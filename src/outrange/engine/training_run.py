@@ -11,7 +11,7 @@ from torch import Tensor
 
 from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_rng
-from outrange.engine.checkpoints import History, load_checkpoint, load_weights, save_checkpoint
+from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
 from outrange.engine.curriculum import Curriculum
 from outrange.engine.data import training_examples
 from outrange.engine.layer_state import LayerState, state_kept, users_parts
@@ -39,7 +39,8 @@ class TrainingRun:
     recorder: Callable[[], None] = lambda: None
     """Called after each step, the last one too."""
     on_examples: Callable[[Sequence[Example]], None] = lambda examples: None
-    starting_weights: Path | None = None
+    load_start: Callable[[], None] = lambda: None
+    """Gives the model its starting weights. Called unless the run resumes."""
     notify: Callable[[str], None] = lambda text: None
 
     def __post_init__(self) -> None:
@@ -51,8 +52,8 @@ class TrainingRun:
                 self.objective.token_limit  # noqa: B018
         self.optimizer = new_optimizer(model, self.objective.settings)
         self.history = load_checkpoint(self.checkpoint, model, self.optimizer)
-        if self.starting_weights and not self.history.step:
-            load_weights(self.starting_weights, model)
+        if not self.history.step:
+            self.load_start()
         self._recent_loss = torch.tensor(self.history.recent_loss, device=self.objective.device)
         self._validation: list[Example] = []
         self._solved = False

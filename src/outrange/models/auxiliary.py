@@ -76,7 +76,7 @@ class AuxiliaryLosses:
         if module is self.model and isinstance(returned, tuple | list):
             self._add(filter(_may_be_loss, returned[1:]))
 
-    def add_from(self, layer: nn.Module, returned: object, may_have_axis: bool) -> None:
+    def add_from(self, layer: nn.Module, returned: Any, may_have_axis: bool) -> None:
         """Takes the losses of a mixer's call. With `may_have_axis`, the shape (1,) counts too."""
         output, *rest = returned if isinstance(returned, tuple | list) else [returned]
         shapes = [(), (1,)] if may_have_axis else [()]

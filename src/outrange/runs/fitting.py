@@ -23,7 +23,7 @@ from outrange.runs.live import LiveRecord
 from outrange.runs.overlap import Tally
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
-from outrange.runs.starting import starting_run
+from outrange.runs.starting import load_start, starting_run
 from outrange.runs.testing import mean_loss, predict_examples
 from outrange.store.records.training import CodePath, FitRecord
 from outrange.tasks.base import Task
@@ -75,7 +75,6 @@ def start_training(
     folder = run.folder
     folder.save(describe_environment(path).model_copy(update={"follows_layers": True}))
     model.load_pretrained()
-    start = starting_run(run.setup)
     objective = make_objective(model, run.setup.task, run.setup.train, path)
     training = TrainingRun(
         objective,
@@ -85,7 +84,7 @@ def start_training(
         run.eval.curve_points,
         show,
         folder.before_decay,
-        starting_weights=start.weights if start else None,
+        load_start=partial(load_start, run.setup, model),
         notify=reporter.about(run.label),
     )
     training.recorder = LiveRecord(folder, run.setup.train.steps, training.history, reporter).update

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.data import examples_trained_on
+from outrange.engine.layer_state import copy_state, users_parts
+from outrange.models.base import Model
 from outrange.runs.setups import Setup
 from outrange.runs.stored import stored_setup
 from outrange.store.folders import RunFolder
@@ -42,6 +45,16 @@ class Ancestor:
 
 def starting_run(setup: Setup) -> RunFolder | None:
     return RunFolder(Path(setup.train.init_from)) if setup.train and setup.train.init_from else None
+
+
+def load_start(setup: Setup, model: Model[Any]) -> None:
+    """Makes a new model into the one that `init_from` names, if it names one."""
+    if (folder := starting_run(setup)) is None:
+        return
+    if users_parts(model):  # the weights may rely on values that its seed drew, and did not store
+        built = setup.new_model(folder.finished_config().seed)
+        copy_state(built.to(next(model.parameters()).device), model)
+    load_weights(folder.weights, model)
 
 
 def ancestors(setup: Setup, trust_code: bool) -> Iterator[Ancestor]:
