@@ -1,7 +1,8 @@
 """Testing a model on one split: its answers, and their scores as they are stored."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +12,10 @@ import torch
 from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_seed
 from outrange.engine.checks import check_trained
+from outrange.engine.devices.hardware import autocast
 from outrange.engine.objectives.base import make_objective
 from outrange.models.base import Model, Predictor
+from outrange.models.precision import guard_precision
 from outrange.runs.heads import record_attention
 from outrange.runs.overlap import SeenInTraining, Tally, seen_in_training
 from outrange.runs.pointers import record_reading
@@ -55,10 +58,22 @@ def test_model(
             lambda some: predict_examples(run.setup, model, path, some, run.eval.generate),
             seen,
         )
-        if attention := record_attention(model, task, examples, path.device):
+        with _as_its_kernels_need(model, path):
+            attention = record_attention(model, task, examples, path.device)
+            reading = record_reading(model, task.vocabulary, examples, path.device)
+        if attention:
             run.folder.save_attention(names[split], attention)
-        reading = record_reading(model, task.vocabulary, examples, path.device)
         run.folder.save_test(names[split], record.model_copy(update={"reading": reading}), table)
+
+
+@contextmanager
+def _as_its_kernels_need(model: Model[Any], path: CodePath) -> Iterator[None]:
+    """On CUDA, a user's layer may run only in the run's precision. Elsewhere fp32 shows more."""
+    if path.device.startswith("cuda"):
+        with autocast(path), guard_precision(model, "cuda"):
+            yield
+    else:
+        yield
 
 
 def predict_examples(

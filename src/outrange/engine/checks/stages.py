@@ -10,12 +10,13 @@ from torch import Tensor
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example
+from outrange.core.sources import describe_fault
 from outrange.engine.checks.outputs import check_outputs
 from outrange.engine.checks.position_ids import check_position_ids
 from outrange.engine.checks.samples import Sample, choose, draw, size
 from outrange.engine.checks.trial import Trial, needed_by
 from outrange.engine.checks.weights import check_gradients, check_none_added, shake
-from outrange.engine.devices.hardware import choose_code_path, running_on
+from outrange.engine.devices.hardware import choose_code_path, has_bf16, running_on
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.optimizers import check_marks
 from outrange.engine.position_ids import check_fits
@@ -113,12 +114,25 @@ def _checking(
         running_on(path),
         torch.compiler.set_stance("force_eager") if may_compile else nullcontext(),
     ):
-        if objective.device.type == "cuda" and path.precision == "bf16":
-            try:
-                Trial(objective, training=False).outputs([short.example])
-            except Exception:
-                objective = make_objective(model, task, settings, path)
+        if objective.device.type == "cuda" and (fault := _fault(objective, short)):
+            rounded = path.model_copy(update={"precision": "bf16"})
+            in_bf16 = make_objective(model, task, settings, rounded)
+            if path.precision == "bf16":
+                objective = in_bf16
+            elif has_bf16(path.device) and not _fault(in_bf16, short):
+                raise InputError(
+                    f"it runs in bf16 and not in fp32. {fault}\n"
+                    'Set train.precision = "bf16", or give `outrange profile` --precision bf16.'
+                )
         yield objective
+
+
+def _fault(objective: Objective, sample: Sample) -> str | None:
+    try:
+        Trial(objective, training=False).outputs([sample.example])
+    except Exception as error:
+        return describe_fault(error)
+    return None
 
 
 def _check_loss(task: Task[Any], settings: TrainSettings, examples: Sequence[Example]) -> None:
