@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo gpu-check test types pytest
+.PHONY: demo gpu-check stand-in-gpu test types pytest
 
 demo: .venv/installed
 	$(BIN)/outrange run quickstart --out out/quickstart
@@ -9,6 +9,13 @@ demo: .venv/installed
 # It installs nothing, since a machine with a GPU often has no network.
 gpu-check:
 	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) benchmarks/gpu_check.py $(OUT)
+
+# Triton stays out of .venv's packages, since torch and fla-core behave otherwise beside it.
+stand-in-gpu: .venv/installed .venv/triton
+	PYTHONPATH=.venv/triton $(BIN)/python tests/stand_in_gpu/run.py tests/stand_in_gpu/quick.py tests/stand_in_gpu/whole.py
+
+.venv/triton: | .venv/installed
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ triton==3.9.0
 
 test: .venv/installed
 	$(BIN)/ruff check .
