@@ -260,6 +260,9 @@ def test_only_the_wrong_runs_of_the_last_release_are_trained_again(cheap, tmp_pa
     names = [folder.name for folder in run(tmp_path, *wrong, *right).runs]
     as_stored_by_0_2(tmp_path)
     before = weights_of(tmp_path)
+    with pytest.raises(outrange.InputError, match="without the state that its layer keeps"):
+        outrange.load(tmp_path / "runs" / names[2])
+    assert outrange.load(tmp_path / "runs" / names[4]).predict("11").target == "0"
     run(tmp_path, *wrong, *right)
     after = weights_of(tmp_path)
     assert [before[name] == after[name] for name in names] == [False] * 3 + [True] * 3

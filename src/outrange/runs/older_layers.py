@@ -23,7 +23,7 @@ from outrange.runs.testing import mean_loss, predict_examples
 from outrange.store.folders import RunFolder
 from outrange.store.records.training import CodePath
 
-LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2}
+LOST_STATE = "it was stored without the state that its layer keeps"
 _CPU = CodePath(device="cpu", precision="fp32", threads=1)
 
 
@@ -42,13 +42,13 @@ def older_fault(setup: Setup, seed: int, folder: RunFolder, is_resumed: bool) ->
     # A model that cannot run here cannot be trained again here either.
     with suppress(Exception), running_on(path), torch.random.fork_rng([]), torch.enable_grad():
         model = setup.new_model(seed).to(path.device)
-        if has_marks(model, setup.train):
-            return "it was trained without its parameters' marks"
         has_loss, has_state = _try_two_steps(setup, model, path)
+        if has_state and (is_resumed or _lacks_state(setup, seed, folder, path)):
+            return LOST_STATE
         if has_loss:
             return "it was trained without its auxiliary loss"
-        if has_state and (is_resumed or not loss_repeats(setup, seed, folder, path)):
-            return "it was stored without the state that its layer keeps"
+        if has_marks(model, setup.train):
+            return "it was trained without its parameters' marks"
     return None
 
 
@@ -73,11 +73,17 @@ def _try_two_steps(setup: Setup, model: Model[Any], path: CodePath) -> tuple[boo
     return objective.has_auxiliary_loss, bool(state.changes().by_module)
 
 
+def _lacks_state(setup: Setup, seed: int, folder: RunFolder, path: CodePath) -> bool:
+    """Whether the state counts in testing too, so that the weights alone answer otherwise."""
+    return folder.weights.exists() and not loss_repeats(setup, seed, folder, path)
+
+
 def loss_repeats(setup: Setup, seed: int, folder: RunFolder, path: CodePath = _CPU) -> bool:
     """Whether the stored weights give the validation loss that was stored with them."""
     model, environment, fit = setup.new_model(seed), folder.environment(), folder.fit()
     load_weights(folder.weights, model.to(path.device))
     examples = validation_examples(setup.task, seed)
     loss = mean_loss(predict_examples(setup, model, path, examples, False))
-    tolerance = LOSS_TOLERANCE[environment.code_path.precision if environment else "fp32"]
+    trained = environment.code_path if environment else _CPU
+    tolerance = 1e-5 if (trained.device, trained.precision) == ("cpu", "fp32") else 1e-2
     return math.isclose(loss or 0, (fit and fit.val_loss) or -1, rel_tol=tolerance, abs_tol=1e-6)

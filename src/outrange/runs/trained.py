@@ -19,6 +19,7 @@ from outrange.engine.devices.hardware import choose_device, without_tf32
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.position_ids import check_fits, reads_ids
 from outrange.models.base import Model, TokenModel
+from outrange.runs.older_layers import LOST_STATE, older_fault
 from outrange.runs.setups import Setup
 from outrange.runs.stored import naming_missing_paths, stored_setup
 from outrange.runs.testing import predict_examples
@@ -108,7 +109,7 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
 
     Code that this user has not trained needs `trust_code`.
     """
-    folder = RunFolder(Path(run))
+    folder, here = RunFolder(Path(run)), choose_device(device)
     setup, config = stored_setup(folder, trust_code), folder.finished_config()
     with located(run), naming_missing_paths(folder, config), faults_as_input_errors():
         if not setup.train:  # it answers from the commit that was tested
@@ -118,10 +119,12 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
             with setup.beside_its_data():
                 model.load_pretrained()
     if setup.train:
-        load_weights(folder.weights, model)
+        with setup.beside_its_data():
+            if older_fault(setup, config.seed, folder, is_resumed=False) == LOST_STATE:
+                raise InputError(f"{run}: {LOST_STATE}. Run its study again.")
+        load_weights(folder.weights, model.to(here))  # a layer's plain tensors would not move later
     before = environment.code_path if (environment := folder.environment()) else None
     with setup.beside_its_data():
-        here = choose_device(device)
         path = choose_path(
             model, setup.task, setup.train, here, lambda _: None, before, is_loading=True
         )
