@@ -72,7 +72,9 @@ def test_the_notebook_resumes_its_stopped_run_and_trains_no_other(stored, monkey
     notebook, weights = ModuleType("__main__"), weights_of(stored)
     monkeypatch.setitem(sys.modules, "__main__", notebook)
     exec(compile(Path("cell.py").read_text(), "<cell>", "exec"), vars(notebook))
-    report = outrange.run_study(notebook.study, stored, device="cpu", workers=0)
+    # A running mean cannot give the running sums of `1 1`, so by default that run is replaced.
+    unmarked = {"models.0.mark_start": False}
+    report = outrange.run_study(notebook.study, stored, overrides=unmarked, device="cpu", workers=0)
     log = capsys.readouterr().err
     assert "4 of 5 runs are done already" in log
     assert "resuming at step 29" in log

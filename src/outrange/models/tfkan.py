@@ -38,6 +38,10 @@ class TfkanOptions(AttentionStackOptions):
     degree: Literal[1, 3] = 1
     """The splines' degree, 1 or 3. In A, the default is 3."""
 
+    @property
+    def may_miss_repeats(self) -> bool:
+        return self.construction == "A" and super().may_miss_repeats  # B's windows start empty
+
     @model_validator(mode="before")
     @classmethod
     def _splines_of_a(cls, values: dict[str, Any]) -> dict[str, Any]:

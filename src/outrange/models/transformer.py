@@ -98,6 +98,8 @@ class Transformer(AttentionStack[TransformerOptions]):
             if batch.position_ids is not None:  # shifted at random, few of them repeat
                 return None
             inputs = inputs * layout.shape[1] + layout.times(0, inputs.device)
+        if options.mark_start is True:
+            inputs = 2 * inputs + (layout.times(0, inputs.device) == 0)
         _, first, which = np.unique(inputs.numpy(), return_index=True, return_inverse=True)
         if 2 * len(first) > len(which):
             return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import torch
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, StrictBool, model_validator
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
@@ -49,6 +49,10 @@ class AttentionStackOptions(StackOptions):
     """Start each training example at a random learned position, unless the task gives its own."""
     randomized_positions: bool = False
     """Give each example a sorted random choice of the positions below max_positions."""
+    mark_start: Annotated[StrictBool | Literal["auto", "if-required"], AddedLater("auto")] = "auto"
+    """Add a fixed vector to the first token, which then serves as a begin token. With auto, a study
+    does so where the model could not otherwise tell apart equal tokens at the start. With
+    if-required, it does so only where those tokens also have different labels."""
     short_convolution: Natural = Field(0, le=64)
     """The size of a causal convolution before each mixer and feed-forward layer; 0 for none."""
     final_norm: bool = True
@@ -68,8 +72,22 @@ class AttentionStackOptions(StackOptions):
     def pattern(self) -> list[MixerChoice]:
         return pattern_of(self.mixer, self.mixer_options, self.mixer_arguments or {})
 
+    @property
+    def may_miss_repeats(self) -> bool:
+        """False if some part is known to tell apart equal tokens at the start of an example."""
+        is_absolute = self.position not in ("none", *INSIDE_ATTENTION)
+        if is_absolute or self.short_convolution > 1 or self.prompt_convolution:
+            return False
+        return all(
+            kind.only_averages(kind.options_class.parse(choice.options))
+            for choice in self.pattern
+            if (kind := choice.built_in)
+        )
+
     def naming_values(self) -> dict[str, Any]:
         values = super().naming_values()
+        if self.mark_start is not True:  # the same network, whatever the reason for no mark
+            values.pop("mark_start", None)
         each = values["mixer_options"] or {}
         written = each if isinstance(each, list) else [each] * len(self.pattern)
         full = list(map(MixerChoice.naming_values, self.pattern, written))
@@ -182,6 +200,8 @@ class AttentionStack(Stack[OptionsT]):
 
     def before_blocks(self, x: Tensor, context: Context, lengths: Tensor) -> tuple[Tensor, Context]:
         start = context.cache.filled if context.cache else 0
+        if self.options.mark_start is True and start == 0:
+            x = _mark(x, context.layout.times(0, x.device) == 0)
         if self.reads_position_ids and context.position_ids is not None:
             places = context.layout.flatten(context.position_ids)
         else:
@@ -191,6 +211,15 @@ class AttentionStack(Stack[OptionsT]):
 
     def check_length(self, length: int) -> None:
         self.positions.check_length(length)
+
+
+def _mark(x: Tensor, is_first: Tensor) -> Tensor:
+    """Add to each first token a vector of its own length, so that it suits any embedding."""
+    # Its signs alternate, since a norm would take away what all channels share.
+    width = x.shape[1]
+    direction = (1 - 2 * (torch.arange(width, device=x.device) % 2)).to(x.dtype) / width**0.5
+    lengths: Tensor = torch.linalg.vector_norm(x, dim=1) * is_first
+    return x + lengths[:, None] * direction
 
 
 def _positions(options: AttentionStackOptions) -> positions.Positions:

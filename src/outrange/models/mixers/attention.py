@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
+from outrange.core.options import Options
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.attention import ATTENTION, Inputs, kernel_obstacle
@@ -24,6 +25,10 @@ class Attention(Mixer):
         self.project = nn.Linear(width, 3 * width)
         self.output = nn.Linear(width, width)
         self.kernel_obstacle = kernel_obstacle(width // heads, dropout, bias is not None)
+
+    @classmethod
+    def only_averages(cls, options: Options) -> bool:
+        return True
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width

@@ -25,6 +25,11 @@ class Mixer(nn.Module, ABC):
     caches = True
     """All that it carries from one decoding step to the next is in `context.state(self)`."""
 
+    @classmethod
+    def only_averages(cls, options: Any) -> bool:
+        """Whether it gives a weighted mean, and so one output all along a run of equal tokens."""
+        return False
+
     @abstractmethod
     def forward(self, x: Tensor, context: Context) -> Tensor:
         """From tokens × width to the same. `context.layout` says where each example lies."""

@@ -33,6 +33,10 @@ class LinearAttention(LinearMixer):
         self.convolution = ShortConvolution(sum(self.sizes), size) if size else None
         self.output = projection(heads * value_width, width)
 
+    @classmethod
+    def only_averages(cls, options: LinearAttentionOptions) -> bool:
+        return options.convolution_size <= 1
+
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = self.project(x)
         qkv = self.convolution(qkv, context) if self.convolution else qkv

@@ -30,6 +30,10 @@ class StickBreaking(Mixer):
         self.output = nn.Linear(heads * head_width, width)
         self.kernel_obstacle = kernel_obstacle(head_width)
 
+    @classmethod
+    def only_averages(cls, options: StickBreakingOptions) -> bool:
+        return options.remainder
+
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width
         with_past, maps = context.with_past(self), context.probe("attention")

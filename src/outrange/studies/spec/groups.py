@@ -19,6 +19,7 @@ from outrange.runs.components import Component, model_class
 from outrange.runs.eval_settings import EvalSettings
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
+from outrange.runs.start_marks import with_start_mark
 from outrange.store.folders import StudyFolder
 from outrange.studies.spec.dotted_paths import NOT_OPTIONS, assign, flatten, reach
 from outrange.studies.spec.labels import (
@@ -52,6 +53,8 @@ class Trial:
     values: Mapping[str, Any]
     """Its values from [tune]."""
     setup: Setup
+    unmarked: Setup | None = None
+    """The setup as it was written, where the study has added `mark_start`."""
 
     @property
     def run_name(self) -> str:
@@ -148,7 +151,7 @@ def expand(study: Study, base: Path) -> list[Group]:
     tasks = label_variants([row.task for row in rows], spell)
     models = label_variants([row.model for row in rows], spell)
     groups = [
-        Group(task, model, row.eval, _spelled(row.trials, spell), spell(row.grid))
+        Group(task, model, row.eval, _settled(row.trials, spell), spell(row.grid))
         for row, task, model in zip(rows, tasks, models, strict=True)
     ]
     _check_equal_trials(groups)
@@ -190,8 +193,13 @@ def _one_model_across_tasks(rows: Sequence[_Found]) -> list[_Found]:
     ]
 
 
-def _spelled(trials: Sequence[Trial], spell: Speller) -> tuple[Trial, ...]:
-    return tuple(replace(trial, values=spell(trial.values)) for trial in trials)
+def _settled(trials: Sequence[Trial], spell: Speller) -> tuple[Trial, ...]:
+    """The mark comes after the labels: it follows each task, and the model is still one model."""
+    setups = [with_start_mark(trial.setup) for trial in trials]
+    return tuple(
+        Trial(spell(trial.values), setup, None if setup is trial.setup else trial.setup)
+        for trial, setup in zip(trials, setups, strict=True)
+    )
 
 
 def _check_run_count(study: Study, grid: Table, tune: Table) -> None:

@@ -1,6 +1,8 @@
-"""Release 0.1.0 named a run by one file of the user's, and left out its neighbors and data.
+"""Finds the runs that earlier releases stored under other names, so that they are kept.
 
-Such a run keeps its name where the rest can be shown to be what it was trained with.
+Release 0.1.0 named a run by one file of the user's, and left out its neighbors and data. Such a
+run keeps its name where the rest can be shown to be what it was trained with. Before 0.3.0, no
+model had `mark_start`. Such a run is kept unless its task cannot be learned without the mark.
 """
 
 import math
@@ -11,6 +13,7 @@ from dataclasses import replace
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.data import validation_examples
 from outrange.runs.setups import Setup
+from outrange.runs.start_marks import starts_of, stored_mark
 from outrange.runs.testing import mean_loss, predict_examples
 from outrange.store.folders import RunFolder, StudyFolder
 from outrange.store.records.training import CodePath, FitRecord
@@ -22,17 +25,17 @@ LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2}
 def keep_released_names(
     groups: Sequence[Group], seeds: Sequence[int], folder: StudyFolder, note: Callable[[str], None]
 ) -> list[Group]:
+    def stored(setup: Setup) -> list[RunFolder]:
+        runs = (folder.run(setup.run_name(seed)) for seed in {*seeds, TUNING_SEED})
+        return [run for run in runs if (run.path / "config.json").exists()]
+
     def named(group: Group, trial: Trial) -> Trial:
         setup = trial.setup
         task, model = setup.task_part.as_released(), setup.model_part.as_released()
         released = replace(setup, task_part=task, model_part=model)
         if not setup.code or released.identity == setup.identity:
             return trial
-        new, old = (
-            [folder.run(s.run_name(n)) for n in {*seeds, TUNING_SEED}] for s in (setup, released)
-        )
-        old = [run for run in old if (run.path / "config.json").exists()]
-        if not old or any((run.path / "config.json").exists() for run in new):
+        if not (old := stored(released)) or stored(setup):
             return trial
         if all(_is_unchanged(released, run) for run in old):
             return replace(trial, setup=released)
@@ -42,7 +45,35 @@ def keep_released_names(
         )
         return trial
 
-    return [replace(group, trials=tuple(named(group, t) for t in group.trials)) for group in groups]
+    def kept(group: Group) -> tuple[Trial, ...]:
+        """All of its trials have the mark or none, so that tuning compares like with like."""
+        trials = tuple(named(group, trial) for trial in group.trials)
+        if any(stored(trial.setup) for trial in trials if trial.unmarked):
+            return trials
+        plain = {
+            number: named(group, Trial(trial.values, trial.unmarked))
+            for number, trial in enumerate(trials)
+            if trial.unmarked and trial.unmarked.run_name(TUNING_SEED) not in asked
+        }
+        old = [run for trial in plain.values() for run in stored(trial.setup)]
+        if not old or any(stored_mark(run) != "auto" for run in old):
+            return trials
+        if starts_of(trials[0].setup).need_telling_apart:
+            note(
+                f"{group.label}: the stored model could not tell apart equal tokens at the start, "
+                "as this task needs, so it is trained again with mark_start. The old runs stay, "
+                f"as in {old[0].path}"
+            )
+            return trials
+        note(
+            f"{group.label}: its stored runs have no mark on the first token, and are kept. "
+            "Set mark_start = true to train it with one, as in a new folder."
+        )
+        return tuple(plain.get(number, trial) for number, trial in enumerate(trials))
+
+    # A model that is compared with its unmarked twin must not share that twin's runs.
+    asked = {trial.run_name for group in groups for trial in group.trials if not trial.unmarked}
+    return [replace(group, trials=kept(group)) for group in groups]
 
 
 def _is_unchanged(setup: Setup, run: RunFolder) -> bool:
