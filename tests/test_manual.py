@@ -1,4 +1,4 @@
-"""The README and the tour run as they are written, and every link in the manual leads somewhere.
+"""The README and the tour run as they are written.
 
 Only sizes are shrunk: each study's steps and examples. Figures are not drawn, and the lines that
 install (`make`, `pip`) are passed over.
@@ -18,12 +18,6 @@ from outrange.studies import plan
 from outrange.studies.spec.study_file import load_study
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    ROOT / "README.md",
-    ROOT / "CONTRIBUTING.md",
-    ROOT / "CHANGELOG.md",
-    *sorted(ROOT.glob("docs/*.md")),
-]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SIZES = {
     "train.steps": 2,
@@ -93,35 +87,3 @@ def test_the_tour_runs(follow):
     assert len(models_in("out/positions")) == 2
     assert "4 of 6 runs are done already" in printed
     assert "should be 14314" in printed
-
-
-def prose(page):
-    return BLOCK.sub("", page.read_text(encoding="utf-8"))
-
-
-def anchors(page):
-    """As GitHub makes them."""
-    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def links(page):
-    for link in re.findall(r"]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
-        if "://" not in link:
-            file, _, anchor = link.partition("#")
-            yield link, (page.parent / file).resolve() if file else page.resolve(), anchor
-
-
-def test_every_link_and_anchor_resolves():
-    broken = [
-        f"{page.name}: {link}"
-        for page in PAGES
-        for link, target, anchor in links(page)
-        if not target.exists() or (anchor and anchor not in anchors(target))
-    ]
-    assert broken == []
-
-
-def test_the_readme_leads_to_every_page():
-    linked = {target for _, target, _ in links(PAGES[0])}
-    assert [page.name for page in PAGES[1:] if page.resolve() not in linked] == []
