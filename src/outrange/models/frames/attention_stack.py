@@ -84,6 +84,9 @@ class AttentionStackOptions(StackOptions):
             if (kind := choice.built_in)
         )
 
+    def revised_parts(self) -> tuple[type, ...]:
+        return tuple(kind for choice in self.pattern if (kind := choice.built_in))
+
     def naming_values(self) -> dict[str, Any]:
         values = super().naming_values()
         if self.mark_start is not True:  # the same network, whatever the reason for no mark

@@ -49,8 +49,7 @@ class MixerChoice:
         """A built-in's defaults name a run too. A user's are in the code, which names it."""
         if (kind := self.built_in) is None:
             return written
-        values = kind.options_class.parse(self.options).deciding_values()
-        return values if kind.revision == 1 else {**values, "revision": kind.revision}
+        return kind.options_class.parse(self.options).deciding_values()
 
     def find_arguments(self, width: int, chosen_heads: int | None) -> Arguments:
         kind = MIXERS.load(self.name)
