@@ -43,9 +43,8 @@ def forecast(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines alone.")] = False,
 ) -> None:
     """Continue numbers by an exact rule, or else by an estimate."""
-    from outrange.forecast.methods import Request
-    from outrange.forecast.output import describe, json_line
-    from outrange.forecast.progress import with_progress
+    from outrange.forecast.api import Request
+    from outrange.forecast.output import describe, json_line, with_progress
     from outrange.forecast.reading.hints import Hints
     from outrange.forecast.reading.sources import read_arguments
 

@@ -1,4 +1,4 @@
-"""Chooses what to export."""
+"""Exports a task's splits: chooses the examples, and names their files."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -36,10 +36,22 @@ def export(
     name: str | None = None,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Write the examples that a run with this seed gets, and give the paths of the files.
+    """Writes the examples that a run with this seed gets, and gives the paths of the files.
 
-    By default: every split but `far`, with the whole training set and 1,000 examples of each other
-    split. `shots`, `instruction` and `name` are for lm-eval, which leaves out `train` and `val`.
+    Args:
+        task: The task's name, or its class.
+        out: The folder to write to.
+        format: "jsonl", "parquet", or "lm-eval" for lm-evaluation-harness.
+        options: The task's options.
+        splits: The splits to write. By default these are all but `far`, and lm-eval also leaves
+            out `train` and `val`.
+        n: The most examples of each split. By default a split of fixed size is written whole,
+            an endless `train` gets 50,000, and any other split 1,000.
+        seed: The seed of the run whose examples are wanted.
+        shots: For lm-eval, how many worked examples come before each question.
+        instruction: For lm-eval, the text that opens each prompt.
+        name: For lm-eval, the tag that the exported tasks share.
+        overwrite: Whether to replace files that hold something else.
     """
     if format not in FORMATS:
         raise InputError(unknown("format", format, FORMATS))

@@ -1,1 +1,1 @@
-"""A user's numbers to a forecast."""
+"""Continues a user's numbers. Start at `api.py`."""

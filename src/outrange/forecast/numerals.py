@@ -1,4 +1,4 @@
-"""Numbers to and from text. Decimal and FLINT do it, since int and str stop at 4,300 digits."""
+"""Parses and prints numbers, by Decimal and FLINT, since int and str stop at 4,300 digits."""
 
 import re
 from collections.abc import Sequence

@@ -1,9 +1,10 @@
-"""A forecast as a line of JSON, and as text for people."""
+"""Shows forecasts: as lines of JSON, as text for people, and with a bar while they are made."""
 
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 
@@ -72,3 +73,21 @@ def _round(value: Fraction, margin: Fraction) -> str:
 def _columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+
+
+def with_progress(forecasts: Iterator[Forecast], count: int) -> Iterator[Forecast]:
+    """Passes the forecasts on, with a bar on standard error if that is a terminal."""
+    if count == 1 or not sys.stderr.isatty():
+        yield from forecasts
+        return
+    from rich.console import Console  # slow to import
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    with Progress(
+        *("Forecasting", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left"),
+        console=Console(stderr=True, soft_wrap=True),
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=sys.stdout.isatty(),  # results that go to a file must stay there
+    ) as bar:
+        yield from bar.track(forecasts, count)

@@ -30,7 +30,12 @@ def check_plot_path(path: Path) -> None:
 
 
 def plot_forecasts(forecasts: Forecast | Sequence[Forecast], path: str | Path) -> None:
-    """One panel for each of the first twelve sequences, as PNG, SVG or PDF."""
+    """Draws past values and their forecast, with a panel for each of the first twelve sequences.
+
+    Args:
+        forecasts: What `forecast_numbers` or `forecast_file` gave.
+        path: The file to write, whose name ends in .png, .svg or .pdf.
+    """
     path = Path(path)
     check_plot_path(path)
     results = [forecasts] if isinstance(forecasts, Forecast) else forecasts

@@ -28,7 +28,23 @@ class Series:
 
 @dataclass(frozen=True)
 class Forecast:
-    """One sequence's continuation. It is exact if `rule` is set, and otherwise an estimate."""
+    """Holds one sequence's continuation, which is exact if `rule` is set, and else an estimate.
+
+    Attributes:
+        id: The sequence's name in its file.
+        forecast: The next values.
+        method: What made them: "rule", "hybrid" or "statistical".
+        rule: The exact rule, in words.
+        lower: An estimate's lower bounds.
+        upper: An estimate's upper bounds.
+        level: The share of the true values that the bounds should cover.
+        dates: The dates of the next values, if the given ones had dates.
+        label: The label before the id, in a file whose lines have both.
+        warnings: What was assumed or left out on the way.
+        error: Why there is no forecast, for a bad sequence among several.
+        seasons: The lengths of the cycles that an estimate uses.
+        past: The sequence as it was read.
+    """
 
     id: str | int
     forecast: tuple[int | float, ...] = ()

@@ -19,7 +19,13 @@ TEST_LENGTHS = ((1, 10), (11, 20), (41, 50), (91, 100))
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """A program, measured on the thesis's lengths."""
+    """Describes a program of the catalog, as measured on the thesis's lengths.
+
+    Attributes:
+        program: Its text.
+        depth: The depth of its tree, where a leaf has depth 1.
+        size: The number of nodes in its tree.
+    """
 
     program: str
     depth: int
@@ -48,7 +54,11 @@ def write_catalog(semantics: Semantics, entries: Iterable[CatalogEntry]) -> None
 
 @cache
 def program_catalog(semantics: str = "causal") -> tuple[CatalogEntry, ...]:
-    """Every stored program, by depth and then by size."""
+    """Lists every stored RASP-L program with its measures, by depth and then by size.
+
+    Args:
+        semantics: Which catalog to read: "causal" or "thesis".
+    """
     with gzip.open(_path(check_semantics(semantics)), "rt", encoding="utf-8") as file:
         _, *rows = csv.reader(file)
     return tuple(
@@ -72,10 +82,16 @@ def select_programs(
     length_only: bool | None = None,
     seed: int = 0,
 ) -> list[CatalogEntry]:
-    """Up to `per_depth` programs of each depth, highest entropy first; `seed` breaks ties.
+    """Chooses programs from the catalog: at each depth, those of the highest entropy.
 
-    By default the depths are 1 to 7. A control that is not None keeps only the programs with that
-    value.
+    Args:
+        depths: The depths to choose from. By default they are 1 to 7.
+        per_depth: The most programs of each depth, or None for all.
+        semantics: Which catalog to read: "causal" or "thesis".
+        needs_unseen: Unless None, keeps only the entries with this value of `needs_unseen`.
+        distinct: Unless None, keeps only the entries with this value of `distinct`.
+        length_only: Unless None, keeps only the entries with this value of `length_only`.
+        seed: Breaks ties in entropy.
     """
     depths = DEPTHS if depths is None else depths
     for depth in depths:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrange.core.errors import InputError
+from outrange.core.randomness import derive_rng
 from outrange.rasp import operations
 from outrange.rasp.language import (
     CONSTANTS,
@@ -21,7 +22,8 @@ from outrange.rasp.language import (
     check_semantics,
 )
 from outrange.rasp.operations import Selector, Values
-from outrange.rasp.probes import Probes
+
+LONG_LENGTHS = (30, 21, 15, 10)
 
 Measure = Literal["depth", "size"]
 
@@ -39,8 +41,48 @@ _OVERHEAD = {
 _OPERANDS = {"tok_map": 1, "seq_map": 2, "sel_width": 2, "kqv": 3}
 
 
+class Probes:
+    """Holds the inputs on which programs are told apart.
+
+    They are every binary string up to `length`, and `long` seeded random ones. A behavior is a
+    program's outputs on all of them, end to end in one column.
+    """
+
+    def __init__(self, length: int, long: int, seed: int) -> None:
+        strings = {n: list(product((0, 1), repeat=n)) for n in range(1, length + 1)}
+        for number in range(long):
+            n, rng = LONG_LENGTHS[number % len(LONG_LENGTHS)], derive_rng(seed, "probes", number)
+            # Strings of uneven density reach the counts that fair coins almost never give.
+            strings.setdefault(n, []).append(tuple(rng.random(n) < rng.random()))
+        groups = [np.array(group, np.int8).T for group in strings.values()]
+        self._shapes = [group.shape for group in groups]
+        self._cuts = np.cumsum([group.size for group in groups])[:-1]
+        self.inputs = self.join([group[..., None] for group in groups])
+        rng = derive_rng(0, "behavior hash")
+        self._weights = rng.integers(-(2**63), 2**63, len(self.inputs), np.int64)
+
+    def split(self, behaviors: Values) -> list[Values]:
+        """For each length, positions × probes × programs."""
+        parts = np.split(behaviors, self._cuts)
+        return [part.reshape(*shape, -1) for part, shape in zip(parts, self._shapes, strict=True)]
+
+    def join(self, groups: list[Values]) -> Values:
+        return np.concatenate([group.reshape(-1, group.shape[-1]) for group in groups])
+
+    def hashes(self, behaviors: Values) -> list[int]:
+        """A random linear hash mod 2**64, which is the same whatever the integer type."""
+        hashes: list[int] = np.einsum("v,vp->p", self._weights, behaviors).tolist()
+        return hashes
+
+
 @dataclass(frozen=True)
 class Enumeration:
+    """Holds the programs that `enumerate_programs` found, with the settings of the search.
+
+    Attributes:
+        by: Whether the search went by "depth" or by "size".
+    """
+
     by: Measure
     semantics: Semantics
     probe_length: int
@@ -65,10 +107,15 @@ def enumerate_programs(
     long_probes: int = 16,
     seed: int = 0,
 ) -> Enumeration:
-    """One program for each behavior on the probes, up to a depth or a size.
+    """Finds one RASP-L program for each behavior on some probe inputs, up to a depth or a size.
 
-    The probes are every binary string of up to `probe_length` values, and `long_probes` longer
-    ones drawn from `seed`.
+    Args:
+        max_depth: The greatest depth, up to 3. Give either this or `max_size`.
+        max_size: The greatest number of nodes, up to 17.
+        semantics: "causal" or "thesis", as in `run_program`.
+        probe_length: Every binary string of up to this length is a probe.
+        long_probes: How many longer, random strings are probes too.
+        seed: Draws the longer strings.
     """
     by, last = _goal(max_depth, max_size)
     if not 1 <= probe_length <= MAX_PROBE_LENGTH:

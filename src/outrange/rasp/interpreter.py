@@ -19,7 +19,13 @@ _INT64 = np.iinfo(np.int64)
 def run_program(
     program: Program | str, values: Sequence[int] | str, semantics: str = "causal"
 ) -> list[int]:
-    """The program's output on one input: integers, or text as in `0,1,1`."""
+    """Runs a RASP-L program on one input, and gives its output.
+
+    Args:
+        program: The program, parsed or as text.
+        values: The input, as integers or as text such as "0,1,1".
+        semantics: "causal", where a position sees none after it, or "thesis", where it sees all.
+    """
     row = _read_input(values) if isinstance(values, str) else values
     for value in row:
         if not (isinstance(value, int | np.integer) and _INT64.min <= value <= _INT64.max):
@@ -31,7 +37,13 @@ def run_program(
 def run_program_batch(
     program: Program | str, inputs: NDArray[np.integer], semantics: str = "causal"
 ) -> NDArray[np.int64]:
-    """The outputs on inputs of one length, both as examples × positions."""
+    """Runs a RASP-L program on many inputs of one length, and gives outputs of the same shape.
+
+    Args:
+        program: The program, parsed or as text.
+        inputs: An array of integers, examples × positions.
+        semantics: "causal" or "thesis", as in `run_program`.
+    """
     tree = parse_program(program) if isinstance(program, str) else program
     if inputs.ndim != 2 or not np.can_cast(inputs.dtype, np.int64) or not len(inputs):
         raise InputError("the inputs must be an array of integers, examples × positions.")

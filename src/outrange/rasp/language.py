@@ -40,7 +40,12 @@ WORDS = {
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Program:
-    """A word and its arguments. `str` gives the text that the parser reads."""
+    """Holds a RASP-L program as a tree. `str` gives the text that `parse_program` reads.
+
+    Attributes:
+        word: The word at the root, such as "kqv".
+        arguments: The programs that it is applied to.
+    """
 
     word: str
     arguments: tuple["Program", ...] = ()

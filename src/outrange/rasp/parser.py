@@ -1,4 +1,4 @@
-"""Text to a well-typed program, or an error that marks the place."""
+"""Parses text into a well-typed program, or raises an error that marks the place."""
 
 import re
 from typing import NoReturn
@@ -13,7 +13,11 @@ _CONTEXT = 35
 
 
 def parse_program(text: str) -> Program:
-    """The program written in `text`, as in `sel_width(select(inp, inp, is_equal))`."""
+    """Parses a RASP-L program, or raises an InputError that marks the place of the fault.
+
+    Args:
+        text: The program, as in `sel_width(select(inp, inp, is_equal))`.
+    """
     if len(text) > MAX_CHARACTERS:
         raise InputError(
             f"the program has {len(text):,} characters, past the limit of {MAX_CHARACTERS:,}. "

@@ -1,15 +1,94 @@
-"""Averages the forecasts of many models by how well each explains the past."""
+"""Forecasts under many models at once, and averages them by how well each explains the past."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from scipy.special import logsumexp
 
-from outrange.forecast.estimates.filtering import filter_changes
 from outrange.forecast.estimates.scales import Floats
 
 # No model is true, so each value's evidence counts for less as a series grows, up to M3's longest.
 _FULL_EVIDENCE, _LONGEST, _FADING = 30, 130, 0.7
+
+
+class Filtered(NamedTuple):
+    """Every array has the models on its first axis."""
+
+    errors: Floats
+    """Of the forecast of each change, in units of `deviations`."""
+    deviations: Floats
+    trials: Floats
+    """[models, cuts, steps]: the change from the last value before each of the last cuts."""
+    forecasts: Floats
+    """The change from the last value, for each step of the horizon."""
+    variances: Floats
+
+
+def filter_changes(changes: Floats, autocovariances: Floats, cuts: int, steps: int) -> Filtered:
+    """Forecasts a series whose changes are stationary, exactly and under each model.
+
+    The horizon is the lags beyond the changes' count, and has at least `steps` steps.
+    """
+    models, lags = autocovariances.shape
+    past, ahead = (models, len(changes)), (models, lags - len(changes))
+    found = Filtered(*map(np.zeros, (past, past, (models, cuts, steps), ahead, ahead)))
+    _kernel(changes, autocovariances, *found)
+    return found
+
+
+def _schur(
+    changes: Floats,
+    autocovariances: Floats,
+    errors: Floats,
+    deviations: Floats,
+    trials: Floats,
+    forecasts: Floats,
+    variances: Floats,
+) -> None:
+    """Schur's algorithm gives the Cholesky factor of a Toeplitz matrix one column at a time.
+
+    Column t is the effect of the error at t on all later changes.
+    """
+    count, lags = len(changes), autocovariances.shape[1]
+    first = count - trials.shape[1]
+    column, other, expected = np.zeros(lags), np.zeros(lags), np.zeros(lags)
+    for model in range(len(autocovariances)):
+        unit = autocovariances[model, 0] ** 0.5
+        for j in range(lags):
+            column[j] = other[j] = autocovariances[model, j] / unit
+            expected[j] = 0
+        for t in range(lags):
+            later = expected[t:]
+            if first <= t <= count:
+                path, total = trials[model, t - first] if t < count else forecasts[model], 0.0
+                for j in range(len(path)):
+                    path[j] = total = total + later[j]
+            if t < count:
+                deviations[model, t] = column[0]
+                errors[model, t] = error = (changes[t] - later[0]) / column[0]
+                for j in range(len(later)):
+                    later[j] += error * column[j]
+            else:
+                total = 0.0
+                for j in range(len(later)):
+                    total += column[j]
+                    variances[model, t - count + j] += total * total
+            rest = other[t + 1 :]
+            if len(rest):
+                reflection = rest[0] / column[0]
+                gain = (1 - reflection * reflection) ** -0.5
+                for j in range(len(rest)):
+                    kept, mixed = column[j], rest[j]
+                    column[j] = gain * (kept - reflection * mixed)
+                    rest[j] = gain * (mixed - reflection * kept)
+
+
+try:
+    _kernel: Callable[..., Any] = numba.njit(_schur, cache=True, error_model="numpy")
+except RuntimeError:  # no folder for the cache can be written
+    _kernel = numba.njit(_schur, error_model="numpy")
 
 
 class Average(NamedTuple):
@@ -25,7 +104,10 @@ class Average(NamedTuple):
 def average_models(
     values: Floats, autocovariances: Floats, log_prior: Floats, cuts: int, steps: int, horizon: int
 ) -> Average:
-    """A model is a row of `autocovariances`: those of the changes from step to step."""
+    """Averages the models' forecasts by their evidence.
+
+    A model is a row of `autocovariances`: those of the changes from step to step.
+    """
     count = len(values) - 1
     needed = autocovariances[:, : count + max(horizon, steps)].copy()
     found = filter_changes(np.diff(values), needed, cuts, steps)

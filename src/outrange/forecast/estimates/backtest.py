@@ -1,10 +1,11 @@
-"""Tries forecasters on the last values. Those that clearly beat the main one join it."""
+"""Tries forecasters on the last values, to choose among them and to size the intervals."""
 
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from outrange.forecast.estimates.candidates import Candidate
 from outrange.forecast.estimates.scales import Floats
@@ -16,6 +17,11 @@ _USUAL_STEPS = 18  # longer trials overlap more, so each counts for less
 _MEMBERS = 5
 _SHARPNESS = 6  # an eighth more error halves a forecaster's weight
 _LEAST_WEIGHT = 0.1
+
+_TRUST_IN_MODEL = 0.5
+# Real errors have the tails of Student's t with 5 degrees of freedom, whose variance is 1 / 0.6.
+_FREEDOM, _UNIT_VARIANCE = 5, 0.6
+_DOUBT = 4  # few cuts understate the variance
 
 
 class Member(NamedTuple):
@@ -33,7 +39,10 @@ def plan_trials(count: int, horizon: int, season: int) -> tuple[int, int]:
 
 
 def challenge(main: Member, candidates: Sequence[Candidate], values: Floats) -> list[Member]:
-    """The members of the combination, best first, with weights that sum to 1."""
+    """Lets the candidates that clearly beat the main forecaster join it or replace it.
+
+    The members come best first, with weights that sum to 1.
+    """
     tried = {c: try_errors(c, values, *main.errors.shape) for c in candidates}
     errors = {candidate: found for candidate, found in tried.items() if found is not None}
     scores = {c: _score(found, main.errors, c.luck) for c, found in errors.items()}
@@ -50,7 +59,7 @@ def challenge(main: Member, candidates: Sequence[Candidate], values: Floats) -> 
 
 
 def try_paths(candidate: Candidate, values: Floats, first: int, horizon: int) -> Floats | None:
-    """None if the fit fails, which leaves the other candidates to compete."""
+    """Runs a candidate. A failed fit gives None, which leaves the others to compete."""
     with warnings.catch_warnings():
         # Whether an optimizer converged does not matter here: the back-test judges its result.
         warnings.simplefilter("ignore")
@@ -85,3 +94,39 @@ def _score(errors: Floats, main: Floats, luck: float) -> float:
     own, other = (sizes / sizes.sum(axis=0)) @ tested.sum(axis=0)  # far steps count as near ones
     cuts = tested[:, 0].sum() * min(1, _USUAL_STEPS / tested.shape[1])
     return float(own / other * np.exp(luck / np.sqrt(cuts)))
+
+
+def half_widths(
+    members: Sequence[Member], level: float, modeled: tuple[Floats, float] | None = None
+) -> Floats:
+    """Says how far the truth may lie from a forecast, by the errors of the back-test.
+
+    `modeled` is the main forecaster's own variance, with that forecaster's weight.
+    """
+    weights = np.array([member.weight for member in members])
+    forecasts = np.array([member.forecast for member in members])
+    squares = np.square([member.errors for member in members])
+    shares = np.einsum("m,mcs->cs", weights, np.isfinite(squares))
+    with np.errstate(invalid="ignore"):
+        squares = np.einsum("m,mcs->cs", weights, np.nan_to_num(squares)) / shares
+    ahead, cuts = np.arange(1.0, forecasts.shape[1] + 1), int((shares[:, 0] > 0).sum())
+    variance = _tested_variance(squares, ahead)
+    if modeled:
+        trust = _TRUST_IN_MODEL * modeled[1]
+        variance = variance ** (1 - trust) * modeled[0] ** trust
+    disagreement = weights @ (forecasts - weights @ forecasts) ** 2
+    variance = (variance + disagreement) * (_UNIT_VARIANCE + _DOUBT / max(cuts, 7))
+    return np.asarray(stdtrit(min(cuts, _FREEDOM), (1 + level) / 2) * np.sqrt(variance))
+
+
+def _tested_variance(squares: Floats, ahead: Floats) -> Floats:
+    """A power of the step smooths the few trials, and reaches the steps that had none."""
+    trials = np.isfinite(squares).sum(axis=0)
+    squares, trials = squares[:, trials > 0], trials[trials > 0]
+    variances = np.nanmean(squares, axis=0)
+    tested = np.arange(1.0, len(variances) + 1)
+    power = 1.0
+    if len(variances) > 1 and variances.min() > 0:
+        slope = np.polyfit(np.log(tested), np.log(variances), 1, w=np.sqrt(trials))[0]
+        power = float(np.clip(slope, 0, 3))
+    return np.asarray(np.average(variances / tested**power, weights=trials) * ahead**power)

@@ -1,4 +1,4 @@
-"""From exact values to an estimate with intervals."""
+"""Makes an estimate with intervals from exact values."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,13 @@ import numpy as np
 
 from outrange.core.errors import InputError
 from outrange.forecast.estimates import backtest
-from outrange.forecast.estimates.backtest import FEWEST_CUTS, Member
-from outrange.forecast.estimates.candidates import Candidate
-from outrange.forecast.estimates.intervals import half_widths
-from outrange.forecast.estimates.naive import LAST_VALUE, naive_candidates
+from outrange.forecast.estimates.backtest import FEWEST_CUTS, Member, half_widths
+from outrange.forecast.estimates.candidates import (
+    AUTOREGRESSION,
+    LAST_VALUE,
+    Candidate,
+    naive_candidates,
+)
 from outrange.forecast.estimates.patterns import continue_pattern
 from outrange.forecast.estimates.scales import Floats, Logarithmic, Scale, best_scale, linear_scale
 from outrange.forecast.estimates.seasons import fill_gaps, find_seasons
@@ -25,7 +28,7 @@ HYBRID = "hybrid"
 STRUCTURAL = "structural"
 # Older values cost time, and say little about the next ones.
 _LATEST = 2_000
-_FEWEST_FOR_FITS = 13  # on fewer, statsmodels is not worth loading
+_FEWEST_FOR_FITS = 13  # the autoregression needs 10 values, and its back-test 3 more
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,10 @@ def estimate_by_backtest(
     calendar: Sequence[float],
     hybrid: Callable[[int], "HybridForecaster | None"],
 ) -> Estimate:
-    """`hybrid` gives the model if a history of the given length is enough for it."""
+    """Estimates the next values by the forecasters that do best on the last ones.
+
+    `hybrid` gives the model if a history of the given length is enough for it.
+    """
     exact = _latest(values)
     if pattern := continue_pattern(exact, horizon):
         return _estimate_by_pattern(exact, *pattern, level)
@@ -63,8 +69,7 @@ def estimate_by_backtest(
     floats = fill_gaps(floats, max(whole, default=1))
 
     # These load numba, which a pattern does without.
-    from outrange.forecast.estimates.curves import SMOOTH_CURVE
-    from outrange.forecast.estimates.structural import forecast_structure
+    from outrange.forecast.estimates.structural import SMOOTH_CURVE, forecast_structure
 
     plan = backtest.plan_trials(len(floats), horizon, max(whole, default=1))
     are_logs = isinstance(scale, Logarithmic)
@@ -72,8 +77,6 @@ def estimate_by_backtest(
     main = Member(STRUCTURAL, average.forecast, backtest.errors_of(average.trials, floats))
     candidates = [*naive_candidates(whole), SMOOTH_CURVE]
     if len(floats) >= _FEWEST_FOR_FITS:
-        from outrange.forecast.estimates.autoregression import AUTOREGRESSION
-
         candidates.append(AUTOREGRESSION)
         if model := hybrid(len(floats) - FEWEST_CUTS):
             candidates.append(_as_candidate(model))

@@ -1,4 +1,4 @@
-"""Exact numbers of any size to floats that keep their differences, and back."""
+"""Turns exact numbers of any size into floats that keep their differences, and back."""
 
 import decimal
 import math

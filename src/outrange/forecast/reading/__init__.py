@@ -1,1 +1,1 @@
-"""Typed numbers and files, as people write them, to sequences."""
+"""Reads sequences from typed numbers and files, as people write them. Start at `sources.py`."""

@@ -1,4 +1,4 @@
-"""Text to rows of cells, and what each cell holds."""
+"""Splits text into rows of cells, and tells what each cell holds."""
 
 import re
 from collections.abc import Sequence
@@ -33,13 +33,13 @@ class Row(NamedTuple):
 
 
 def content_lines(texts: Sequence[str]) -> list[Line]:
-    """Without comments, ruled lines and empty rows."""
+    """Numbers the lines, and drops comments, ruled lines and empty rows."""
     return [Line(n, t.rstrip()) for n, t in enumerate(texts, 1) if not _NO_CONTENT.match(t)]
 
 
 @lru_cache(maxsize=2**16)
 def kind_of(cell: str) -> str:
-    """empty, number, date, or text."""
+    """Classes a cell as "empty", "number", "date" or "text"."""
     if is_missing(cell):
         return "empty"
     return "number" if is_number(cell.lstrip("< ")) else "date" if is_date(cell) else "text"
@@ -55,7 +55,7 @@ def sample(items: Sequence[Item]) -> Sequence[Item]:
 
 
 def find_separator(lines: Sequence[Line]) -> str:
-    """A space stands for any run of white space."""
+    """Finds what parts the cells. A space stands for any run of white space."""
     tried = [text[:2000] for _, text in sample(lines) if re.search("[0-9]", text)]
     split = {s: [split_line(_bare(text, s), s) for text in tried] for s in SEPARATORS + " "}
     found = [s for s, rows in split.items() if 2 * sum(len(row) > 1 for row in rows) > len(rows)]

@@ -10,17 +10,15 @@ from outrange.forecast.limits import MAX_LINES
 from outrange.forecast.numerals import is_missing, is_number
 from outrange.forecast.reading import cells
 from outrange.forecast.reading.cells import Row, is_note
-from outrange.forecast.reading.columns import column_kinds
 from outrange.forecast.reading.hints import Hints
-from outrange.forecast.reading.lists import Line, read_list
-from outrange.forecast.reading.records import is_json, read_records
+from outrange.forecast.reading.lists import Line, is_json, read_list, read_records
 from outrange.forecast.reading.rows import read_rows, wide_header
-from outrange.forecast.reading.tables import read_table
+from outrange.forecast.reading.tables import column_kinds, read_table
 from outrange.forecast.series import Series
 
 
 def read_sequences(text: str, hints: Hints, name: str, place: str) -> list[Series]:
-    """`name` is the id of a sequence that has none."""
+    """Reads every sequence in a text. One that has no id gets `name`."""
     texts = re.split("\r\n?|\n", text.rstrip(), maxsplit=MAX_LINES)
     with located(place):
         if len(texts) > MAX_LINES:

@@ -1,4 +1,4 @@
-"""One sequence a line: under a header of dates or of numbered names, labeled, or bare."""
+"""Reads one sequence a line: under a header of dates or of numbered names, labeled, or bare."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,9 @@ from itertools import pairwise, takewhile
 from outrange.core.errors import InputError, shorten
 from outrange.forecast.numerals import is_missing, is_number, parse_cells
 from outrange.forecast.reading.cells import Row, is_note, read_measurements, sample, skipped
-from outrange.forecast.reading.columns import counts_up
-from outrange.forecast.reading.dates import is_date
+from outrange.forecast.reading.dates import in_order, is_date, order_by_date
 from outrange.forecast.reading.hints import Hints
-from outrange.forecast.reading.ordering import in_order, order_by_date
+from outrange.forecast.reading.tables import counts_up
 from outrange.forecast.series import Series
 
 _OEIS_ID = re.compile(r"(A\d{6})(?:[\s:]+(.*))?")

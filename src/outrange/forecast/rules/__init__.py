@@ -1,4 +1,4 @@
-"""The rule behind a list of numbers, claimed only if it predicts terms it was not fitted on."""
+"""Finds the rule behind some numbers, and claims it only if it predicts unfitted terms."""
 
 from outrange.forecast.rules.guessing import guess_rule
 from outrange.forecast.rules.rule import Guess

@@ -1,19 +1,25 @@
-"""Primes, and functions of an integer's prime factors."""
+"""The functions of an integer that rules are made of: primes, factors and digits."""
 
-from collections.abc import Callable, Iterator
-from functools import lru_cache
-from itertools import count, islice
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial, reduce
+from itertools import count, groupby, islice, takewhile
+from math import prod
 
 from flint import fmpz
 
-from outrange.forecast.rules.limits import require
+from outrange.forecast.rules.limits import SEARCH_BITS, require
 
 MAX_SMALL_PRIME = 1 << 25
 MAX_FACTORED = 1 << 40
 
+COMMON_BASES = (10, 2)
+OTHER_BASES = range(3, 10)
+
+Digits = Sequence[int]
+
 
 def is_prime(number: int) -> bool:
-    """Proven below 2^64; above, no composite is known to pass."""
+    """Tests for a prime. Below 2^64 the test is proven; above, no composite is known to pass."""
     return bool(fmpz(number).is_probable_prime())
 
 
@@ -62,3 +68,55 @@ FACTOR_FUNCTIONS: dict[str, Callable[[int], int]] = {
     "count_of_divisors({})": lambda k: int(_factorable(k).divisor_sigma(0)),
     "moebius({})": lambda k: int(_factorable(k).moebius_mu()),
 }
+
+
+@lru_cache(maxsize=1024)
+def _digits_of(number: int, base: int) -> Digits:
+    require(number >= 0 and number.bit_length() <= SEARCH_BITS)
+    digits = []
+    while number:
+        number, digit = divmod(number, base)
+        digits.append(digit)
+    return tuple(reversed(digits)) or (0,)
+
+
+def _from_digits(digits: Digits, base: int) -> int:
+    return reduce(lambda number, digit: number * base + digit, digits, 0)
+
+
+def look_and_say(number: int) -> int:
+    """1211 is one 1, one 2 and two 1s: 111221."""
+    runs = groupby(_digits_of(number, 10))
+    return int("".join(f"{len(list(run))}{digit}" for digit, run in runs))
+
+
+def digit_functions(base: int) -> dict[str, Callable[[int], int]]:
+    """Gives the functions of digits in a base, each under its text with {} for the argument."""
+    functions: dict[str, Callable[[Digits], int]] = {
+        "digit_sum": sum,
+        "digit_count": len,
+        "digit_product": prod,
+        "sum_of_squared_digits": lambda digits: sum(digit**2 for digit in digits),
+        "sum_of_cubed_digits": lambda digits: sum(digit**3 for digit in digits),
+        "first_digit": lambda digits: digits[0],
+        "last_digit": lambda digits: digits[-1],
+        "largest_digit": max,
+        "smallest_digit": min,
+        "reversal": lambda digits: _from_digits(digits[::-1], base),
+        "is_palindrome": lambda digits: int(digits == digits[::-1]),
+        "trailing_zeros": lambda digits: len(list(takewhile(lambda d: not d, digits[::-1]))),
+        "count_of_runs": lambda digits: len(list(groupby(digits))),
+        "digits_read_as_decimal": partial(_from_digits, base=10),
+    }
+    for digit in range(base):
+        functions[f"count_of_{digit}s"] = partial(_occurrences, digit)
+    argument = "{}" if base == 10 else f"{{}} in base {base}"
+    return {f"{name}({argument})": partial(_apply, f, base) for name, f in functions.items()}
+
+
+def _occurrences(digit: int, digits: Digits) -> int:
+    return digits.count(digit)
+
+
+def _apply(function: Callable[[Digits], int], base: int, number: int) -> int:
+    return function(_digits_of(number, base))

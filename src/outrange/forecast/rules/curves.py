@@ -1,15 +1,25 @@
-"""The smooth curves that rounded decimals are fitted with, fewest parameters first."""
+"""Fits a smooth curve to decimals, as closely as they were written and no more loosely."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from outrange.forecast.rules.rule import Guess
+
 Floats = NDArray[np.float64]
 Parameters = NDArray[Any]  # complex while slopes are taken
+
+FLOAT_ERROR = 1e-15  # relative, for each term: what a few operations on doubles can add
+SLACK = 1.6  # least squares can miss a term by more than its rounding, where the true curve cannot
+NEEDED_BITS = 16.0
+START_TERMS = 200
+NEWTON_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ def _polynomial(degree: int) -> Curve:
     return Curve("polynomial", template, np.polyval, partial(_polynomial_start, degree))
 
 
-def geometric(p: Parameters, n: Floats) -> Parameters:
+def _geometric(p: Parameters, n: Floats) -> Parameters:
     sign = np.sign(p[1].real)  # kept out of the power, whose slope would cross a branch cut
     return np.asarray(p[0] * sign ** (n - 1) * (sign * p[1]) ** (n - 1))
 
@@ -83,10 +93,11 @@ def _sinusoid_start(values: Floats) -> list[float]:
     return [np.hypot(sine, cosine), frequency, np.arctan2(cosine, sine), offset]
 
 
+# Those with the fewest parameters come first.
 CURVES = (
     Curve("logarithm", "ln(n + {})", lambda p, n: np.log(n + p[0]), lambda v: [np.exp(v[0]) - 1]),
     _polynomial(1),
-    Curve("geometric", "{}*({})^(n-1)", geometric, _geometric_start),
+    Curve("geometric", "{}*({})^(n-1)", _geometric, _geometric_start),
     _polynomial(2),
     Curve(
         "logarithm",
@@ -97,7 +108,7 @@ CURVES = (
     Curve(
         "geometric",
         "{}*({})^(n-1) + {}",
-        lambda p, n: geometric(p, n) + p[2],
+        lambda p, n: _geometric(p, n) + p[2],
         _offset_geometric_start,
     ),
     Curve("sinusoid", "{}*sin({}*n + {})", _sinusoid, lambda values: _sinusoid_start(values)[:3]),
@@ -106,3 +117,114 @@ CURVES = (
     ),
     _polynomial(3),
 )
+
+
+def fit_curve(terms: Sequence[Decimal], horizon: int) -> Guess | None:
+    """Continues the terms by the first curve that passes through them and predicts the last."""
+    values = np.array([float(term) for term in terms])
+    if not np.isfinite(values).all():
+        return None
+    rounding = _rounding(terms)
+    # A curve that does not suit the values overflows or leaves its domain, and is then dropped.
+    with np.errstate(all="ignore"):
+        for curve in CURVES:
+            if guess := _guess(curve, values, rounding, horizon):
+                return guess
+    return None
+
+
+def _rounding(terms: Sequence[Decimal]) -> Floats:
+    """Half a unit in each term's last place.
+
+    Trailing zeros are often left out, so each term is taken to have the list's most decimals or
+    its most significant digits, whichever is coarser.
+    """
+    exponents = [int(term.as_tuple().exponent) for term in terms]
+    leads = [term.adjusted() for term in terms]
+    digits = max(lead - exponent for lead, exponent in zip(leads, exponents, strict=True))
+    last_places = np.where([bool(term) for term in terms], np.array(leads) - digits, -400)
+    return np.asarray(0.5 * 10.0 ** np.maximum(last_places, min(exponents)).clip(-300, 300))
+
+
+def _guess(curve: Curve, values: Floats, rounding: Floats, horizon: int) -> Guess | None:
+    count = len(values)
+    spare = max(2, count // 4)
+    known = count - spare
+    if known < curve.size + (curve.size > 2):
+        return None
+    # Sums cancel, so their errors follow the largest value; a product's follow its own.
+    sizes = np.abs(values) if curve.at is _geometric else np.abs(values).max()
+    tolerance = rounding + FLOAT_ERROR * count * sizes
+    if _evidence(curve, values, tolerance) < NEEDED_BITS:
+        return None
+    n = np.arange(1.0, count + 1)
+    parameters = np.array(curve.start(values[: min(known, START_TERMS)]))
+    for end in sorted({min(known, START_TERMS), known}):
+        parameters = _refine(curve, parameters, values[:end], tolerance[:end])
+        if not _passes_through(curve, parameters, values[:end], SLACK * tolerance[:end]):
+            return None
+    # The rounding of the known terms carries into what they predict.
+    slopes = _slopes(curve, parameters, n)
+    if not np.isfinite(slopes).all():
+        return None
+    influence = abs(_inverse(slopes[:known], tolerance[:known])).sum(axis=1)
+    if not _passes_through(curve, parameters, values, SLACK * tolerance + abs(slopes) @ influence):
+        return None
+    parameters = _refine(curve, parameters, values, tolerance)
+    if not _passes_through(curve, parameters, values, SLACK * tolerance):
+        return None
+    parameters = _shortest(curve, parameters, values, tolerance)
+    forecast = curve.at(parameters, np.arange(count + 1.0, count + horizon + 1))
+    if not np.isfinite(forecast).all():
+        return None
+    formula = curve.template.format(*(f"{p:z.15g}" for p in parameters))
+    formula = re.sub(r" \+ 0(?![.\d])(\*n(\^\d)?)?", "", formula).replace("+ -", "- ")
+    return Guess(
+        curve.family, f"a(n) = {formula}, to the digits given", (*forecast.tolist(),), spare
+    )
+
+
+def _evidence(curve: Curve, values: Floats, tolerance: Floats) -> float:
+    """Bits in the steps between terms, less the steps that the parameters could absorb."""
+    steps = np.abs(np.diff(values))
+    bits = np.log2(np.maximum(steps / (4 * SLACK * tolerance[1:]), 1))
+    return float(np.sort(bits)[: len(values) - curve.size].sum())
+
+
+def _passes_through(curve: Curve, parameters: Floats, values: Floats, within: Floats) -> bool:
+    misses = curve.at(parameters, np.arange(1.0, len(values) + 1)) - values
+    return bool((np.abs(misses) <= within).all())
+
+
+def _slopes(curve: Curve, parameters: Floats, n: Floats) -> Floats:
+    """Terms × parameters, by a complex step, which loses no digits."""
+    steps = 1e-20 * np.where(parameters == 0, 1, np.abs(parameters))
+    moved = parameters + 1j * np.diag(steps)
+    return np.asarray(np.column_stack([curve.at(row, n).imag for row in moved]) / steps)
+
+
+def _inverse(slopes: Floats, tolerance: Floats) -> Floats:
+    """Parameters × terms: how each parameter moves when a term moves by its tolerance."""
+    weighted = slopes / tolerance[:, None]
+    scales = np.abs(weighted).max(axis=0)
+    if not (np.isfinite(scales).all() and scales.all()):
+        return np.full(slopes.T.shape, np.nan)
+    return np.asarray(np.linalg.pinv(weighted / scales) / scales[:, None])
+
+
+def _refine(curve: Curve, parameters: Floats, values: Floats, tolerance: Floats) -> Floats:
+    """Gauss-Newton steps on the misses, each in units of its tolerance."""
+    n = np.arange(1.0, len(values) + 1)
+    for _ in range(NEWTON_STEPS):
+        misses = (values - curve.at(parameters, n)) / tolerance
+        parameters = parameters + _inverse(_slopes(curve, parameters, n), tolerance) @ misses
+    return parameters
+
+
+def _shortest(curve: Curve, parameters: Floats, values: Floats, tolerance: Floats) -> Floats:
+    """Round parameters, where they give every term to its last digit."""
+    for decimals in range(7):
+        rounded = np.round(parameters, decimals)
+        if _passes_through(curve, rounded, values, tolerance):
+            return rounded
+    return parameters

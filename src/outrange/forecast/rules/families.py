@@ -1,24 +1,25 @@
 """The families of exact rules, simplest first."""
 
-from outrange.forecast.rules.algebraic import algebraic_series
-from outrange.forecast.rules.convolutions import CONVOLUTIONS
-from outrange.forecast.rules.digit_maps import digit_maps
-from outrange.forecast.rules.divisor_sums import DIVISOR_SUMS, MOEBIUS_INVERSE
-from outrange.forecast.rules.formulas import formulas
-from outrange.forecast.rules.holonomic import holonomic_recurrences
-from outrange.forecast.rules.interleaved import interleaved
-from outrange.forecast.rules.lattice import small_recurrences
-from outrange.forecast.rules.linear import linear_recurrences
-from outrange.forecast.rules.multiplicative import multiplicative
-from outrange.forecast.rules.nonlinear import nonlinear_recurrences
-from outrange.forecast.rules.periodic import eventually_periodic, periodic
-from outrange.forecast.rules.polynomials import polynomials
-from outrange.forecast.rules.primes import prime_runs
-from outrange.forecast.rules.residue_maps import residue_maps
+from outrange.forecast.rules.formulas import formulas, multiplicative, polynomials
+from outrange.forecast.rules.generating_functions import CONVOLUTIONS, algebraic_series
+from outrange.forecast.rules.maps import digit_maps, residue_maps
+from outrange.forecast.rules.recurrences import (
+    holonomic_recurrences,
+    linear_recurrences,
+    nonlinear_recurrences,
+    small_recurrences,
+)
+from outrange.forecast.rules.repeats import eventually_periodic, interleaved, periodic, runs
 from outrange.forecast.rules.rule import any_of
-from outrange.forecast.rules.runs import runs
-from outrange.forecast.rules.selections import selections
-from outrange.forecast.rules.steps import DIFFERENCES, LATER_TERMS, PARTIAL_SUMS, RATIOS
+from outrange.forecast.rules.selections import prime_runs, selections
+from outrange.forecast.rules.transforms import (
+    DIFFERENCES,
+    DIVISOR_SUMS,
+    LATER_TERMS,
+    MOEBIUS_INVERSE,
+    PARTIAL_SUMS,
+    RATIOS,
+)
 
 # These hold at any scale, and are quick on terms of any size.
 SCALE_FREE = any_of(polynomials, periodic, linear_recurrences)

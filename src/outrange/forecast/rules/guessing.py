@@ -1,4 +1,4 @@
-"""From a list of numbers to its rule: exact families first, then curves through decimals."""
+"""Searches for a list's rule: in the exact families first, then in curves through decimals."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from itertools import chain, islice
 from math import gcd
 
 from outrange.forecast.rules import families, notation
+from outrange.forecast.rules.curves import fit_curve
 from outrange.forecast.rules.limits import (
     SEARCH_BITS,
     SEARCH_TERMS,
@@ -16,7 +17,6 @@ from outrange.forecast.rules.limits import (
     largest_bits,
 )
 from outrange.forecast.rules.rule import Family, Guess, Rule, Terms, convincing
-from outrange.forecast.rules.tolerant import fit_curve
 
 MAX_DECIMALS = 100_000  # terms, if they are not integers
 MAX_EXPONENT = 400  # of ten, beyond any double's
@@ -26,10 +26,13 @@ MAX_CANDIDATES = 6  # that hold on the leading terms, and are then checked on al
 
 
 def guess_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
-    """The simplest rule that the terms give enough evidence for, with its next `horizon` terms.
+    """Finds the simplest rule that the terms give enough evidence for, and continues them by it.
 
-    None if there is no such rule, or if its terms are undefined or too large to compute.
-    A Decimal's digits tell how it was rounded.
+    It gives None if there is no such rule, or if its terms are undefined or too large to compute.
+
+    Args:
+        terms: The sequence from its first term on. A Decimal's digits tell how it was rounded.
+        horizon: How many later terms to give.
 
     >>> guess_rule([2, 3, 5, 7, 11, 13, 17, 19], 3).forecast
     (23, 29, 31)

@@ -1,4 +1,4 @@
-"""Work is bounded by counts and sizes, never by a clock, so that results repeat."""
+"""Bounds the search for a rule by counts and sizes, never by a clock, so that results repeat."""
 
 from collections.abc import Iterable
 from fractions import Fraction

@@ -14,15 +14,12 @@ from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.arima_process import arma_acovf
 
 from outrange import forecast_numbers
-from outrange.forecast.estimates.autoregression import AUTOREGRESSION
+from outrange.forecast.estimates.averaging import filter_changes
 from outrange.forecast.estimates.backtest import try_paths
-from outrange.forecast.estimates.components import autocovariances
-from outrange.forecast.estimates.curves import SMOOTH_CURVE
+from outrange.forecast.estimates.candidates import AUTOREGRESSION, naive_candidates
 from outrange.forecast.estimates.estimator import estimate_by_backtest
-from outrange.forecast.estimates.filtering import filter_changes
-from outrange.forecast.estimates.naive import naive_candidates
 from outrange.forecast.estimates.seasons import fill_gaps, find_seasons
-from outrange.forecast.estimates.structural import forecast_structure
+from outrange.forecast.estimates.structural import SMOOTH_CURVE, autocovariances, forecast_structure
 
 CANDIDATES = {c.name: c for c in [*naive_candidates([4]), AUTOREGRESSION, SMOOTH_CURVE]}
 NOISE = np.random.default_rng(0).normal(size=100)
@@ -56,6 +53,16 @@ def test_the_line_and_the_autoregression_are_the_libraries_own():
     assert try_paths(CANDIDATES["line"], SEASONAL, 60, 7)[0] == pytest.approx(line)
     expected = AutoReg(SEASONAL, 12).fit().forecast(7)
     assert try_paths(AUTOREGRESSION, SEASONAL, 60, 7)[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("count", [10, 23, 100])
+@pytest.mark.parametrize("noise", [0, 0.3])
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+def test_the_autoregression_continues_a_cycle_as_statsmodels_does(count, noise):
+    """Without noise, many sets of weights fit."""
+    values = 7 + np.sin(0.9 * np.arange(count)) + noise * NOISE[:count]
+    expected = AutoReg(values, min(count // 4, 12)).fit().forecast(7)
+    assert try_paths(AUTOREGRESSION, values, count, 7)[0] == pytest.approx(expected)
 
 
 def test_the_filter_agrees_with_statsmodels_kalman_filter():

@@ -1,20 +1,37 @@
-"""Fits, runs and prints a recurrence: a weighted sum of monomials that is zero at every n."""
+"""Finds recurrences: weighted sums of products of terms that are zero at every n."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
+from itertools import combinations_with_replacement
 from math import log2, prod
 from typing import NamedTuple
 
 from outrange.forecast.rules import notation
-from outrange.forecast.rules.limits import largest_bits, require, take
-from outrange.forecast.rules.relations import PRIME, may_be_related, only_relation
+from outrange.forecast.rules.limits import OutOfReachError, largest_bits, require, take
+from outrange.forecast.rules.relations import (
+    PRIME,
+    may_be_related,
+    only_relation,
+    small_relation,
+    worth_reducing,
+)
 from outrange.forecast.rules.rule import Exact, Rule, Terms
 
 MAX_IRREGULAR = 3  # leading terms that need not obey the recurrence
 MAX_SOLVED_BITS = 1 << 17  # unknowns × bits of a term
 MAX_PRODUCTS = 3_000_000
+
+_LINEAR = "linear recurrence"
+_HOLONOMIC = "recurrence with polynomial coefficients"
+
+MAX_LATTICE_WEIGHTS = 24
+WHOLE_TERMS = 10  # a chance relation soon divides with a remainder
+_LATTICE_SIZES = sorted(
+    ((order, degree) for order in range(1, 17) for degree in range(6)),
+    key=lambda size: (size[0] + 1) * (size[1] + 1),
+)
 
 
 class Monomial(NamedTuple):
@@ -35,13 +52,13 @@ Shape = Sequence[Monomial]
 Weighted = list[tuple[int, Monomial]]
 
 
-def linear_shape(order: int, degree: int = 0, added_degree: int = -1) -> Shape:
+def _linear_shape(order: int, degree: int = 0, added_degree: int = -1) -> Shape:
     """Coefficients are polynomials of `degree` in n; one of `added_degree` stands alone."""
     shape = [Monomial(power, (lag,)) for lag in range(order + 1) for power in range(degree + 1)]
     return shape + [Monomial(power, ()) for power in range(added_degree + 1)]
 
 
-def order_of(shape: Shape) -> int:
+def _order_of(shape: Shape) -> int:
     return max(monomial.lags[-1] for monomial in shape if monomial.lags)
 
 
@@ -85,7 +102,7 @@ class Recurrence:
             yield terms[-1]
 
 
-def fit_recurrences(
+def _fit_recurrences(
     terms: Terms, shapes: Iterable[Shape], family: str, cost: float
 ) -> Iterator[Rule]:
     """For each shape, smallest first, the one recurrence of that shape that leaves spare terms."""
@@ -96,7 +113,7 @@ def fit_recurrences(
         return [x % PRIME for x in monomial.column(reduced, max(monomial.lags, default=0))]
 
     def rows_to_spare(shape: Shape) -> int:
-        return len(terms) - order_of(shape) - len(shape)
+        return len(terms) - _order_of(shape) - len(shape)
 
     # Where no relation holds among a large shape's monomials, none holds among some of them.
     hopeful: list[Shape] = []
@@ -113,7 +130,7 @@ def fit_recurrences(
             unrelated.append(set(shape))
 
     for shape in reversed(hopeful):
-        order, room = order_of(shape), rows_to_spare(shape)
+        order, room = _order_of(shape), rows_to_spare(shape)
         columns = [monomial.column(terms, order) for monomial in shape]
         for irregular in range(min(room, MAX_IRREGULAR) + 1):
             if relation := only_relation([column[irregular:] for column in columns]):
@@ -149,3 +166,79 @@ def _formula(parts: Weighted) -> str:
             inside = notation.weighted_sum((sign * weight, power) for weight, power in factor)
             pieces.append((sign, f"({inside})*{name}"))
     return notation.weighted_sum(pieces)
+
+
+_LINEAR_SHAPES = sorted(
+    [_linear_shape(order) for order in range(1, 25)]
+    + [_linear_shape(order, 0, added) for order in range(1, 9) for added in range(3)],
+    key=len,
+)
+
+
+def linear_recurrences(terms: Terms) -> Iterator[Rule]:
+    """Proposes constant coefficients, perhaps plus a polynomial: 1, 1, 2, 3, 5, 8."""
+    return _fit_recurrences(terms, _LINEAR_SHAPES, _LINEAR, cost=0)
+
+
+_HOLONOMIC_SHAPES = sorted(
+    (
+        _linear_shape(order, degree, added)
+        for order in range(1, 9)
+        for degree in range(1, 9)
+        for added in (-1, 0, 1)
+        if (order + 1) * (degree + 1) <= 30
+    ),
+    key=len,
+)
+
+
+def holonomic_recurrences(terms: Terms) -> Iterator[Rule]:
+    """Proposes coefficients that are polynomials in n: 1, 1, 2, 5, 14, 42, 132."""
+    return _fit_recurrences(terms, _HOLONOMIC_SHAPES, _HOLONOMIC, cost=2)
+
+
+def _polynomial_shape(order: int, degree: int, divisor: tuple[int, ...] = ()) -> Shape:
+    """a(n) is a polynomial in the last `order` terms, over the terms at the lags of `divisor`."""
+    lags = range(1, order + 1)
+    products = (p for k in range(degree, -1, -1) for p in combinations_with_replacement(lags, k))
+    return [Monomial(0, (0, *divisor)), *(Monomial(0, product) for product in products)]
+
+
+def _balanced_shape(order: int) -> Shape:
+    """Products of two terms whose lags add up to `order`, as in Somos's sequences."""
+    return [Monomial(0, (lag, order - lag)) for lag in range(order // 2 + 1)]
+
+
+_NONLINEAR_SHAPES = sorted(
+    [
+        [Monomial(0, (0,)), Monomial(0, (1, 2)), Monomial(0, ())],
+        *(_polynomial_shape(*size) for size in [(1, 2), (1, 3), (2, 2), (3, 2)]),
+        *(_polynomial_shape(order, 2, (order + 1,)) for order in (1, 2)),
+        *(_balanced_shape(order) for order in range(4, 9)),
+    ],
+    key=len,
+)
+
+
+def nonlinear_recurrences(terms: Terms) -> Iterator[Rule]:
+    """Proposes recurrences that multiply earlier terms: 2, 3, 7, 43, 1807."""
+    return _fit_recurrences(terms, _NONLINEAR_SHAPES, "nonlinear recurrence", cost=6)
+
+
+def small_recurrences(terms: Terms) -> Iterator[Rule]:
+    """Proposes linear recurrences too long to solve for, which show by their small weights."""
+    for order, degree in _LATTICE_SIZES:
+        shape = _linear_shape(order, degree)
+        if len(shape) > MAX_LATTICE_WEIGHTS or not worth_reducing(
+            terms, len(terms) - order, len(shape)
+        ):
+            continue
+        weights = small_relation([monomial.column(terms, order) for monomial in shape])
+        if weights and (recurrence := Recurrence.solved(shape, weights, terms[:order])):
+            family = _HOLONOMIC if degree else _LINEAR
+            rule = recurrence.rule(family, fitted=len(terms) - 1, cost=2)
+            try:
+                rule.integers(len(terms) + WHOLE_TERMS)
+            except OutOfReachError:
+                continue
+            yield rule

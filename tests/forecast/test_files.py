@@ -12,7 +12,7 @@ from outrange.forecast.estimates.seasons import find_seasons
 from outrange.forecast.reading.hints import Hints
 from outrange.forecast.reading.layouts import read_sequences
 
-FILES = Path(__file__).parent / "cases" / "files"
+FILES = Path(__file__).parents[1] / "cases" / "files"
 MONTHS = "2025-01 2025-02 2025-03"
 SALES = ([466, 474, 492], 10, MONTHS)
 LOAD = ([50, 53.1, 56], 4)

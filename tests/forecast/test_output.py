@@ -15,8 +15,9 @@ from outrange.forecast.rules import arithmetic
 
 
 def test_no_bound_is_a_zero_with_an_exponent(cli):
-    out = cli("forecast", "8e2,6e4,4e8,2e16,9e32,7e64,5e128,3e256,1e512,8e1024")[1]
-    lower = [line.split()[2] for line in out.splitlines()[1:6]]
+    code, out, _ = cli("forecast", "8e2,6e4,4e8,2e16,9e32,7e64,5e128,3e256,1e512,8e1024")
+    lower = [line.split()[2] for line in out.splitlines() if line.lstrip().startswith("+")]
+    assert (code, len(lower)) == (0, 5)
     assert all(bound == "0" or Decimal(bound) for bound in lower)
 
 
