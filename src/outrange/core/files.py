@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -12,6 +13,7 @@ from pathlib import Path
 from outrange.core.errors import InputError
 
 _PARTIAL = ".partial"
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 3)
 BEING_WRITTEN: set[Path] = set()
 """What a process that must end at once should remove."""
 
@@ -44,10 +46,35 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            _rename(partial, path)
         finally:
             partial.unlink(missing_ok=True)
             BEING_WRITTEN.discard(partial)
+
+
+def _rename(source: Path, target: Path) -> None:
+    """Windows refuses while either file is open, as in `outrange status` or a virus scanner."""
+    for seconds in _PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if not getattr(error, "winerror", None):
+                raise
+            time.sleep(seconds)
+    source.replace(target)
+
+
+def link_file(source: Path, target: Path) -> None:
+    """Makes a file readable under a second path, without copying it if that can be avoided."""
+    try:
+        target.symlink_to(source.absolute())
+    except OSError:  # on Windows it needs a privilege
+        try:
+            target.hardlink_to(source)
+        except OSError:  # they are on two drives
+            with explaining_full_disk(target):
+                shutil.copyfile(source, target)
 
 
 def write_file(path: Path, content: str | bytes) -> None:
