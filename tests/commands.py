@@ -18,7 +18,7 @@ import torch
 from shortcuts import cheapen, skip_page
 
 from outrange.cli.main import main
-from outrange.studies.workers import process
+from outrange.studies.workers import patches, process
 from outrange.studies.workers.serve import serve
 
 PRELOADED = [
@@ -141,6 +141,19 @@ class ForkedWorker:
         self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
+def patch_only_the_command():
+    """A `before` that replaces torch.sigmoid, though not for the workers that are forked."""
+    launch, sigmoid, torch.sigmoid = process.launch, torch.sigmoid, torch.tanh
+    patches._is_watched = lambda name: name == "torch"
+
+    def launch_without(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch, "sigmoid", sigmoid)
+            return launch(*arguments)
+
+    process.launch = launch_without
+
+
 def _child(log, action, before):
     gc.freeze()  # a collection would copy every page of the parent
     os.setsid()
@@ -152,6 +165,7 @@ def _child(log, action, before):
     cheapen(pytest.MonkeyPatch())
     skip_page(pytest.MonkeyPatch())
     process.launch = ForkedWorker
+    patches._PACKAGES = ()  # a forked worker has every patch, and looking takes time
     if before:
         before()
     action()

@@ -11,6 +11,7 @@ from functools import partial
 
 import dask
 import distributed
+import psutil
 import pytest
 import torch
 from commands import (
@@ -20,6 +21,7 @@ from commands import (
     hanging,
     hanging_process,
     has_ended,
+    patch_only_the_command,
     results_of,
     run_apart,
     running,
@@ -137,7 +139,8 @@ def test_workers_take_the_gpus_in_turn(tmp_path):
     assert sorted(file.read_text() for file in tmp_path.glob("*.gpu")) == ["0", "0", "1"]
 
 
-def test_a_real_worker_process_keeps_chatter_out_of_the_output(tmp_path, capfd):
+def test_a_real_worker_process_keeps_chatter_out_of_the_output(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(local, "survey", lambda device: None)  # or `cheap` keeps the run here
     (tmp_path / "mine.py").write_text(
         "import outrange\nclass Mine(outrange.Predictor):\n    def predict(self, examples):\n"
         "        print('chatter')\n        return [outrange.Prediction(e.target) for e in examples]"
@@ -310,6 +313,35 @@ def test_time_limits_on_dask_do_not_fail_a_run_that_gets_further(tmp_path):
             trainer.parent().kill()
         code, log = ending(command)
     assert (code, "resuming at step 4" in log) == (0, True), log
+
+
+def test_neither_the_command_nor_its_workers_listen_on_any_address(tmp_path):
+    (switch := tmp_path / "switch").touch()
+    study = write_study(tmp_path, write_model(tmp_path / "mine.py", hanging(switch)))
+    with (
+        dask_cluster(tmp_path, 1) as (address, members),
+        running(study, tmp_path / "out", f"--scheduler={address}") as command,
+    ):
+        trainer = hanging_process(switch)
+        assert [listening(trainer.pid), listening(command.pid)] == [set(), set()]
+        assert [listening(member.pid) for member in members] == [{"127.0.0.1"}] * 2
+
+
+def test_a_patched_program_sends_no_run_to_dask(tmp_path):
+    with dask_cluster(tmp_path, 0) as (address, _):
+        arguments = write_study(tmp_path), tmp_path / "out", f"--scheduler={address}"
+        code, log = run_apart(*arguments, before=patch_only_the_command)
+    assert (code, "cluster, since this program has changed torch.sigmoid" in log) == (2, True), log
+
+
+def listening(pid):
+    sockets = psutil.Process(pid).net_connections("inet")
+    return {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
+
+
+def test_a_scheduler_that_is_no_address_is_refused_before_dask_starts_one(tmp_path):
+    with pytest.raises(outrange.InputError, match=r"such as cluster\.scheduler_address"):
+        run(write_study(tmp_path), tmp_path / "out", scheduler=True)
 
 
 def see_an_older_copy():

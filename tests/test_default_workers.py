@@ -2,7 +2,6 @@
 
 import io
 import json
-from functools import partial, wraps
 
 import pytest
 import torch
@@ -15,13 +14,11 @@ from outrange.engine.devices.code_paths import choose_path
 from outrange.runs import progress
 from outrange.runs.progress import Reporter, StepNews
 from outrange.studies.workers import default, jobs, local
-from outrange.studies.workers.patches import first_patch
 
 GIGABYTE = 1 << 30
 
 
-def two_cores(patch=None):
-    default.first_patch = lambda: patch  # these tests patch outrange themselves
+def two_cores():
     default.MIN_STEPS_TO_SHARE = 4
     default.workers_at_hand = local.cores_at_hand = lambda: 2
     torch.set_num_threads(2)
@@ -62,29 +59,6 @@ def test_what_cannot_travel_is_done_in_the_process(tmp_path, way):
     code, log = run_apart(study, tmp_path / "out", before=before)
     assert (code, "go on in this process" in log) == (0, True), log
     assert len(list(tmp_path.glob("out/runs/*/tests/*.parquet"))) == 4
-
-
-def test_a_program_that_patched_a_library_keeps_its_runs(tmp_path):
-    before = partial(two_cores, "torch.nn.GELU")
-    code, log = run_apart(
-        write_study(tmp_path), tmp_path / "out", "--set=seeds=[0,1]", before=before
-    )
-    assert (code, "workers:" in log) == (0, False)
-    assert "go on in this process, since this program has changed torch.nn.GELU." in log
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("torch.nn.functional.gelu", wraps(torch.nn.functional.gelu)(lambda x: x)),
-        ("torch.nn.LayerNorm", type("Mine", (), {})),
-        ("outrange.models.parts.gelu.Gelu.forward", lambda self, x: x),
-    ],
-)
-def test_a_patch_is_found(monkeypatch, name, value):
-    assert first_patch() is None
-    monkeypatch.setattr(name, value)
-    assert first_patch() == name
 
 
 V2, V1 = "0::/job/step\n", "5:memory:/job/step\n3:cpu,cpuacct:/job/step\n0::/\n"

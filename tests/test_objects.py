@@ -256,7 +256,7 @@ def test_a_cell_without_a_file_runs_in_a_new_process_and_on_a_worker(case):
     done = subprocess.run(
         [sys.executable, "-c", source], capture_output=True, text=True, check=False
     )
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, "in this process" in done.stderr) == (0, False), done.stderr
     (run,) = Path("out/runs").iterdir()
     assert weights(run)
     assert outrange.predict(run, "3143143").input == "3143143"

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ from outrange.studies.workers.cluster_task import (
     read_stamp,
 )
 from outrange.studies.workers.jobs import Finisher, Job, Placement, pack
-from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome
-from outrange.studies.workers.process import ATTEMPTS
+from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome, PatchedError
+from outrange.studies.workers.patches import survey
+from outrange.studies.workers.process import ATTEMPTS, WorkerProcess
 
 CONNECT_SECONDS = 10
 LAST_NOTES_SECONDS = 5
@@ -42,6 +44,7 @@ def dask_workers(
             "Start `dask scheduler`, and give the address that it prints."
         ) from error
 
+    check_once = cache(partial(_refuse_patches, placement.device, reporter))
     heard: Counter[str] = Counter()
     starts: Counter[str] = Counter()
 
@@ -73,6 +76,7 @@ def dask_workers(
         return result[0]
 
     def finish(jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
+        check_once()
         packed = [pack(job, placement) for job in jobs]
         with _explained(address):
             if not client.nthreads():
@@ -100,6 +104,22 @@ def dask_workers(
     finally:
         client.close()  # which cancels what is left
         log.setLevel(level)
+
+
+def _refuse_patches(device: str, reporter: Reporter) -> None:
+    """It asks a worker on this machine, since the cluster's may have other releases of torch."""
+    worker = WorkerProcess(0, 1, survey(device))
+    try:
+        outcome = worker.finish(None, "looking for patches", reporter.note)
+    except PatchedError as error:
+        raise InputError(
+            f"no run goes to the cluster, since {error} Make the change within your own layer, "
+            "model or task, or leave out --scheduler."
+        ) from None
+    finally:
+        worker.stop()
+    if outcome.death:
+        raise InputError(f"cannot tell whether this program has patched a library: {outcome.death}")
 
 
 @contextmanager

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from outrange.engine.devices.limits import cores_at_hand, memory_at_hand
 from outrange.runs.progress import Reporter
 from outrange.runs.sizes import Sizes
-from outrange.studies.workers.jobs import CannotTravelError, Finisher, Job, Placement, finish_here
+from outrange.studies.workers.jobs import Finisher, Job, Placement, finish_here
 from outrange.studies.workers.local import local_workers
-from outrange.studies.workers.outcomes import Outcome
-from outrange.studies.workers.patches import first_patch
+from outrange.studies.workers.outcomes import CannotTravelError, Outcome
 
 # Starting a worker takes as long as this many steps of a small model.
 MIN_STEPS_TO_SHARE = 500
@@ -35,14 +34,10 @@ def default_finisher(placement: Placement, reporter: Reporter) -> Finisher:
         small = [job for job in jobs if count > 1 and sizes.is_small(job[0].setup)]
         small.sort(key=_steps_left, reverse=True)  # so that no worker ends long after the others
         if sum(map(_steps_left, small[1:])) >= MIN_STEPS_TO_SHARE:
-            try:
-                if patch := first_patch():
-                    raise CannotTravelError(f"this program has changed {patch}.")
-                with local_workers(min(count, len(small)), placement, reporter) as workers:
-                    for job, outcome in workers(small):
-                        yield left.pop(id(job)), outcome
-            except CannotTravelError as error:
-                reporter.note(f"the runs go on in this process, since {error}")
+            asked = min(count, len(small))
+            with local_workers(asked, placement, reporter, stay_on=CannotTravelError) as workers:
+                for job, outcome in workers(small):
+                    yield left.pop(id(job)), outcome
         yield from finish_here(list(left.values()), placement, reporter)
 
     return finish

@@ -24,6 +24,9 @@ def check_workers(workers: int | None, scheduler: str | None) -> None:
     if scheduler is not None:
         if workers is not None:
             raise InputError("a Dask cluster has its own workers. Give --workers or --scheduler.")
+        # Given no address, Dask would start a cluster of its own, with pages on every network.
+        if not isinstance(scheduler, str):
+            raise InputError("scheduler must be an address, such as cluster.scheduler_address.")
         if not scheduler.strip():
             raise InputError("the scheduler's address is empty. Give one, as in tcp://HOST:8786.")
         import_extra("distributed", "dask")

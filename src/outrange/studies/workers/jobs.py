@@ -13,7 +13,6 @@ import cloudpickle
 import torch
 from filelock import Timeout
 
-from outrange.core.errors import InputError
 from outrange.core.files import DiskFullError
 from outrange.core.sources import describe_fault
 from outrange.runs.configs import store_config
@@ -22,17 +21,13 @@ from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.records.training import Failure
 from outrange.studies.workers.batches import fit_together
-from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome
-from outrange.studies.workers.patches import first_patch
+from outrange.studies.workers.outcomes import LESS_MEMORY, CannotTravelError, Outcome
+from outrange.studies.workers.patches import survey
 from outrange.studies.workers.process import WorkerProcess
 
 Job = list[Run]
 Finisher = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]
 """Calls `finish_job` on each job, somewhere, and gives them back as they end."""
-
-
-class CannotTravelError(InputError):
-    """A job holds something that another process cannot get."""
 
 
 @dataclass(frozen=True)
@@ -89,12 +84,11 @@ def _finish_apart(
 ) -> Iterator[tuple[Job, Outcome]]:
     lost = "an earlier fault on the GPU has left this process unable to use it"
     reporter.note(f"{lost}, so the other runs go to a worker")
-    worker = WorkerProcess(torch.cuda.current_device(), torch.get_num_threads())
+    slot, threads = torch.cuda.current_device(), torch.get_num_threads()
+    worker = WorkerProcess(slot, threads, survey(placement.device))
     try:
         for job in jobs:
             try:
-                if patch := first_patch():
-                    raise CannotTravelError(f"a worker would lack this program's {patch}.")
                 outcome = worker.finish(pack(job, placement), job[0].label, reporter.note)
             except CannotTravelError as error:
                 outcome = Outcome(death=f"{lost}, and {error} Mend that fault, and restart Python.")

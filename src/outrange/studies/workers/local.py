@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 
 import torch
 
 from outrange.engine.devices.limits import cores_at_hand
 from outrange.runs.progress import News, Reporter, StepNews
-from outrange.studies.workers.jobs import Finisher, Job, Placement, pack
-from outrange.studies.workers.outcomes import Outcome
+from outrange.studies.workers.jobs import Finisher, Job, Placement, finish_here, pack
+from outrange.studies.workers.outcomes import CannotTravelError, Outcome, PatchedError
+from outrange.studies.workers.patches import survey
 from outrange.studies.workers.process import WorkerProcess
 
 
@@ -22,11 +23,38 @@ def share_cores(workers: int) -> tuple[int, int]:
 
 
 @contextmanager
-def local_workers(asked: int, placement: Placement, reporter: Reporter) -> Iterator[Finisher]:
+def local_workers(
+    asked: int,
+    placement: Placement,
+    reporter: Reporter,
+    stay_on: type[CannotTravelError] = PatchedError,
+) -> Iterator[Finisher]:
+    """After an error of the kind `stay_on`, the workers end, and this process does the rest."""
+    with ExitStack() as stack:
+        workers: Finisher | None = stack.enter_context(_pool(asked, placement, reporter))
+
+        def finish(jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
+            nonlocal workers
+            left = {id(job): job for job in jobs}
+            try:
+                for job, outcome in workers(jobs) if workers else ():
+                    yield left.pop(id(job)), outcome
+            except stay_on as error:
+                stack.close()
+                workers = None
+                reporter.note(f"the runs go on in this process, since {error}")
+            yield from finish_here(list(left.values()), placement, reporter)
+
+        yield finish
+
+
+@contextmanager
+def _pool(asked: int, placement: Placement, reporter: Reporter) -> Iterator[Finisher]:
     count, threads = share_cores(asked)
     fewer = f" (not {asked}: there are no more cores)" if count < asked else ""
     reporter.note(f"workers: {count}{fewer}; threads for each: {threads}")
-    workers = [WorkerProcess(slot, threads) for slot in range(count)]
+    program = survey(placement.device)
+    workers = [WorkerProcess(slot, threads, program) for slot in range(count)]
     idle: SimpleQueue[WorkerProcess] = SimpleQueue()
     for worker in workers:
         idle.put(worker)

@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
+from outrange.core.errors import InputError
+
 LESS_MEMORY = "Lower train.batch_size, the model's size or the number of workers."
+
+
+class CannotTravelError(InputError):
+    """A job holds something that another process cannot get."""
+
+
+class PatchedError(CannotTravelError):
+    """The program has changed something in a library, and a worker lacks the change."""
 
 
 @dataclass(frozen=True)

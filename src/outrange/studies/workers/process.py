@@ -6,6 +6,7 @@ will not do: it runs the caller's script again, and a Dask worker may not use it
 
 import os
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -14,44 +15,61 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from outrange.core.errors import InputError
 from outrange.runs.progress import StepNews
 from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome
 
+if TYPE_CHECKING:  # a Dask scheduler imports this file, and needs no torch
+    from outrange.studies.workers.patches import Survey
+
 ATTEMPTS = 3
+_CREATE_NEW_PROCESS_GROUP = 0x200  # subprocess has the name only on Windows
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def launch(slot: int, threads: int) -> subprocess.Popen[bytes]:
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    # In a group of its own it gets no Ctrl-C, which is for the command. Workers end with that.
+    on_windows = platform.system() == "Windows"
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "outrange.studies.workers.serve", str(slot), str(threads)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), "PYTHONPATH": path},
-        process_group=0,  # Ctrl-C is for the command, and its workers end with it
+        process_group=None if on_windows else 0,
+        creationflags=_CREATE_NEW_PROCESS_GROUP if on_windows else 0,
     )
 
 
 class WorkerProcess:
-    """It starts at its first job. `slot` numbers it among those that share the GPUs."""
+    """It starts at its first job. `slot` numbers it among those that share the GPUs.
 
-    def __init__(self, slot: int, threads: int) -> None:
-        self.slot, self.threads = slot, threads
+    Given the program's `survey`, it raises PatchedError in place of a job if its own differs.
+    """
+
+    def __init__(self, slot: int, threads: int, survey: "Survey | None" = None) -> None:
+        self.slot, self.threads, self._survey = slot, threads, survey
+        self._is_checked = False
         self.stopped = False
         self._child: subprocess.Popen[bytes] | None = None
         self._starting, self._busy = threading.Lock(), threading.Lock()
 
-    def finish(self, packed: bytes, label: str, note: Callable[[Any], None]) -> Outcome:
+    def finish(self, packed: bytes | None, label: str, note: Callable[[Any], None]) -> Outcome:
+        """Without a job, it only compares the surveys."""
         with self._busy:
             for attempt in range(1, ATTEMPTS + 1):
                 with self._starting:
                     if self.stopped:
                         return Outcome(held=True)
                     child = self._child = self._child or launch(self.slot, self.threads)
-                with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+                with suppress(EOFError, pickle.UnpicklingError):
+                    if self._survey and not self._is_checked:
+                        _converse(child, self._survey, note)
+                        self._is_checked = True
+                    if packed is None:
+                        return Outcome()
                     if (outcome := _converse(child, packed, note)).lost_gpu:
                         self._reap()
                     return outcome
@@ -77,18 +95,21 @@ class WorkerProcess:
         child, self._child = self._child, None
         assert child is not None
         # Leaving closes its input, at which it ends itself, and waits.
-        with suppress(BrokenPipeError), child:
+        with suppress(OSError), child:
             pass
         return child.returncode
 
 
 def _converse(
-    child: subprocess.Popen[bytes], packed: bytes, note: Callable[[Any], None]
+    child: subprocess.Popen[bytes], order: "bytes | Survey", note: Callable[[Any], None]
 ) -> Outcome:
     assert child.stdin is not None
     assert child.stdout is not None
-    pickle.dump(packed, child.stdin)
-    child.stdin.flush()
+    try:
+        pickle.dump(order, child.stdin)
+        child.stdin.flush()
+    except OSError as error:  # it has died: EPIPE, or on Windows EINVAL
+        raise EOFError from error
     training: StepNews | None = None
     try:
         while not isinstance(message := pickle.load(child.stdout), Outcome):
@@ -104,4 +125,6 @@ def _converse(
 
 def _describe_end(code: int) -> str:
     names = {-number: number.name for number in signal.Signals}
-    return f"was killed by {names[code]}" if code in names else f"exited with status {code}"
+    # Windows gives a crash a number that is known in hexadecimal, such as 0xc0000005.
+    status = hex(code) if code > 0xFFFF else code
+    return f"was killed by {names[code]}" if code in names else f"exited with status {status}"
