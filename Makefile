@@ -1,10 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo gpu-check stand-in-gpu test types pytest
+.PHONY: demo docs gpu-check stand-in-gpu test types pytest
 
 demo: .venv/installed
 	$(BIN)/outrange run quickstart --out out/quickstart
+
+# tests/test_site.py builds the site as strictly, and fails where this would change a page.
+docs: .venv/installed
+	$(BIN)/python tools/reference_pages.py
+	$(BIN)/python tools/results_page.py
+	rm -rf build/manual
+	$(BIN)/python -m sphinx -q -W -c docs . build/manual
+	@echo Open build/manual/docs/index.html
 
 # It installs nothing, since a machine with a GPU often has no network.
 gpu-check:

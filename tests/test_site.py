@@ -81,6 +81,10 @@ def test_the_readme_quotes_the_stored_quickstart():
     assert set(map(float, quoted)) <= scores
 
 
+def test_the_citation_names_this_version():
+    assert f"\nversion: {outrange.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
 @pytest.fixture
 def page(tmp_path):
     (tmp_path / "results").mkdir()
@@ -129,8 +133,12 @@ def old_study(tmp_path):
     return old
 
 
-def test_figures_of_an_older_release_are_marked(page, old_study):
-    assert "from an older release, 0.1.0" in record(old_study, page)
+def test_a_study_of_an_older_release_is_recorded_and_marked(page, old_study):
+    text = record(old_study, page)
+    assert "| `mode` | `lstm` | `id` | 100.0 | 100.0 | 70.0 |  | generalizes |" in text
+    assert "|  |  | `12-14` | 97.5 | 97.5 | 75.0 |  |  |" in text
+    assert "| `mode` | `lstm` | 0.0 | 0.0 | 0.0 | 2.5 |" in text
+    assert "from an older release, 0.1.0" in text
 
 
 @pytest.mark.parametrize(

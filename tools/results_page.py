@@ -84,7 +84,8 @@ def summarize(folder, command, commit, machine=None):
         raise ValueError("The runs come from several machines or versions. Use a new folder.")
     versions = places[0]["versions"]
     seconds = sum((run["train_seconds"] or 0) + run["test_seconds"] for run in runs)
-    tables = [*score_tables(folder, groups), family_table(groups), difference_table(folder)]
+    tables = [*score_tables(folder, groups), family_table(groups), cause_table(groups)]
+    tables.append(difference_table(folder))
     return {
         "command": command,
         "machine": machine or places[0]["hardware"],
@@ -168,6 +169,19 @@ def family_table(groups):
     }
 
 
+def cause_table(groups):
+    causes = list(dict.fromkeys(cause for group in groups for cause in group["outside_causes"]))
+    return {
+        "caption": "These percentages of the answers outside the range are wrong by each cause.",
+        "columns": ["Task", "Model", *(f"`{cause}`" for cause in causes)],
+        "rows": [
+            [*labels_of(group), *(number(group["outside_causes"].get(cause)) for cause in causes)]
+            for group in groups
+            if group["outside_causes"]
+        ],
+    }
+
+
 def difference_table(folder):
     def row(one):
         ends = [number(end, one["metric"]) for end in one["interval"] or ()]
@@ -201,7 +215,7 @@ def main(arguments, page=PAGE):
     try:
         if given.action:
             summary = summarize(given.folder, given.command, given.commit, given.machine)
-            name = given.name or read(given.folder / "summary.json")["name"]
+            name = given.name or read(given.folder / "summary.json")["name"].replace(" ", "-")
             if not re.fullmatch(r"[\w-]+", name):
                 raise ValueError(f"{name!r} cannot name a file. Give another with --name.")
             store(summary, page.with_suffix("") / f"{name}.json")
