@@ -26,7 +26,7 @@ def draw_depths(cohorts: Sequence[Cohort], scheme: Scheme) -> Figure | None:
     figure = _new_figure(cohorts)
     for axes, cohort, metric in _panels(figure, cohorts, "depth of the program", scheme):
         by_depth = cohort.by_depth()
-        pooled = {depth: pool(groups) for depth, groups in by_depth.items()}
+        pooled = {depth: pool(groups, cohort.left_out) for depth, groups in by_depth.items()}
         for split, shift in zip(splits, np.linspace(-0.3, 0.3, len(splits) + 2)[1:], strict=False):
             having = {depth: p for depth, p in pooled.items() if split in p.splits}
             each = [

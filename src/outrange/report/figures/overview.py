@@ -34,7 +34,11 @@ def overview_sheets(cohorts: Sequence[Cohort], scheme: Scheme) -> Iterator[Sheet
         some = cohorts[start : start + SHEET]
         lines = {cohort.label: [member.stored for member in cohort.members] for cohort in some}
         if len(programs) == len(members) or len(tasks) > MAX_WITH_TABLES:
-            yield "length", sheet, draw_lengths(lines, "", scheme)
+            counted = {
+                label: [group for group in own if group.task.label not in some[0].left_out]
+                for label, own in lines.items()
+            }
+            yield "length", sheet, draw_lengths(counted, "", scheme)
         else:
             groups = [group for own in lines.values() for group in own]
             yield "length-by-task", sheet, draw_lengths_by_task(groups, scheme)

@@ -6,6 +6,7 @@ from typing import Any
 from outrange.core.formatting import percent, series, some_of, spell
 from outrange.report.results import StoredGroup
 from outrange.report.selection import MAX_GROUPS, MAX_MODELS, has_overview
+from outrange.report.summary.cohorts import tasks_lacking_scores
 from outrange.report.summary.records import GroupSummary, by_task, splits_of
 
 MAX_SIZE_RATIO = 2
@@ -106,6 +107,11 @@ def _warnings(groups: Sequence[GroupSummary]) -> Iterator[str]:
             yield f"On {on(having)}, {share} of {split} answers hold a token never trained on."
     if not has_overview(len(tasks)):
         yield from dict.fromkeys(text for group in groups for text in _repeated_families(group))
+    elif lacking := tasks_lacking_scores(groups):
+        yield (
+            f"The means across tasks leave out {_some_tasks(lacking, len(tasks))} for every model, "
+            "since some model lacks scores there."
+        )
     if having := [g for g in groups if g.splits and not all(run.splits for run in g.runs)]:
         whose = some_of(list(dict.fromkeys(group.model for group in having)))
         yield f"On {on(having)}, the means of {whose} lack seeds that have no scores."

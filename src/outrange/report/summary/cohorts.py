@@ -1,13 +1,19 @@
 """Cohorts: one model's groups across tasks, and the means over them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from outrange.core.formatting import spell
 from outrange.report.results import StoredGroup
 from outrange.report.summary.programs import Program
-from outrange.report.summary.records import CohortSummary, GroupSummary, Pooled, count_verdicts
+from outrange.report.summary.records import (
+    CohortSummary,
+    GroupSummary,
+    Pooled,
+    by_task,
+    count_verdicts,
+)
 from outrange.report.summary.unlike_tasks import are_unlike, with_outside
 from outrange.scoring.splits import Scores
 
@@ -26,6 +32,8 @@ class Cohort:
     """The options in which its programs' tasks differ from the study's other programs'."""
     members: list[Member]
     has_unlike_tasks: bool
+    left_out: Collection[str]
+    """The tasks that are in no model's means."""
 
     @property
     def label(self) -> str:
@@ -40,7 +48,8 @@ class Cohort:
 
     def summarize(self) -> CohortSummary:
         def pooled(groups: list[GroupSummary]) -> Pooled:
-            return pool(list(map(with_outside, groups)) if self.has_unlike_tasks else groups)
+            groups = list(map(with_outside, groups)) if self.has_unlike_tasks else groups
+            return pool(groups, self.left_out)
 
         return CohortSummary(
             **dict(pooled([member.summary for member in self.members])),
@@ -62,8 +71,23 @@ def cohorts_of(stored: Sequence[StoredGroup], summaries: Sequence[GroupSummary])
         options = _format_of(member) if member.program else {}
         variant = ", ".join(f"{key}={options[key]}" for key in differing if key in options)
         found.setdefault((member.summary.model, variant), []).append(member)
-    unlike = are_unlike(summaries)
-    return [Cohort(model, variant, own, unlike) for (model, variant), own in found.items()]
+    unlike, left_out = are_unlike(summaries), tasks_lacking_scores(summaries)
+    return [Cohort(*key, own, unlike, left_out) for key, own in found.items()]
+
+
+def tasks_lacking_scores(groups: Sequence[GroupSummary]) -> list[str]:
+    """The tasks on which some model has not got the scores that another has.
+
+    In the means, such a task would count against the others alone, so failing would pay.
+    """
+    scored = {group.model for group in groups if group.splits}
+
+    def lacks(group: GroupSummary, rivals: Sequence[GroupSummary]) -> bool:
+        stopped = any(run.verdict in ("failed", "diverged", "unfinished") for run in group.runs)
+        has_fewer = any(rival.splits.keys() - group.splits.keys() for rival in rivals)
+        return stopped and has_fewer and group.model in scored
+
+    return [task for task, own in by_task(groups).items() if any(lacks(g, own) for g in own)]
 
 
 def _format_of(member: Member) -> dict[str, str]:
@@ -74,19 +98,20 @@ def _format_of(member: Member) -> dict[str, str]:
     }
 
 
-def pool(groups: Sequence[GroupSummary]) -> Pooled:
-    """Every task weighs the same, whatever its verdict."""
+def pool(groups: Sequence[GroupSummary], left_out: Collection[str] = ()) -> Pooled:
+    """Give the means over the tasks that count, all weighing the same, and the verdicts of all."""
+    counted = [group for group in groups if group.splits and group.task not in left_out]
 
     def with_headline(table: Mapping[str, Scores], metric: str) -> dict[str, Scores]:
         return {split: {"headline": scores[metric], **scores} for split, scores in table.items()}
 
     return Pooled(
-        tasks=len(groups),
+        tasks=len(counted),
         verdicts=count_verdicts(groups),
-        splits=mean_by_split(with_headline(g.splits, g.headline) for g in groups),
-        baselines=mean_by_split(with_headline(g.baselines, g.headline) for g in groups),
-        causes=mean_by_split(group.causes for group in groups),
-        outside_causes=mean_where_present([group.outside_causes for group in groups]),
+        splits=mean_by_split(with_headline(g.splits, g.headline) for g in counted),
+        baselines=mean_by_split(with_headline(g.baselines, g.headline) for g in counted),
+        causes=mean_by_split(group.causes for group in counted),
+        outside_causes=mean_where_present([group.outside_causes for group in counted]),
     )
 
 

@@ -12,6 +12,8 @@ from outrange.scoring.evidence import Values
 from outrange.scoring.intervals import DIFFERENCE_OF_SHARES, Sample, mean_interval
 
 Columns = dict[str, Values]
+# With the true earlier tokens given, these are easier to score on than without.
+TEACHER_FORCED = ("token_accuracy", "first_cycle_accuracy")
 
 
 def differences(stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]) -> list[Difference]:
@@ -40,10 +42,11 @@ def _differences(
     first: GroupSummary,
     read_first: Callable[[int, str], Columns],
 ) -> Iterator[Difference]:
-    metric = first.headline
+    is_prompted = (stored.entry.train is None) != (first_stored.entry.train is None)
+    metric = _on_equal_terms(group, first) if is_prompted else first.headline
     our_runs, their_runs = ({r.entry.seed: r for r in own.runs} for own in (stored, first_stored))
     for split in group.splits:
-        ours, theirs = _by_seed(group, split), _by_seed(first, split)
+        ours, theirs = _by_seed(group, split, metric), _by_seed(first, split, metric)
         gaps = {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}
         if not gaps:
             continue
@@ -68,6 +71,17 @@ def _differences(
         )
 
 
+def _on_equal_terms(group: GroupSummary, first: GroupSummary) -> str:
+    """A prompted model is never given the true earlier tokens, so its rival must not be either."""
+    tested = [*group.splits.values(), *first.splits.values()]
+    both_generate = all("generated_accuracy" in scores for scores in tested)
+    return (
+        "generated_accuracy"
+        if first.headline in TEACHER_FORCED and both_generate
+        else first.headline
+    )
+
+
 def _gaps(ours: StoredRun, theirs: StoredRun, other: Columns, split: str, metric: str) -> Sample:
     own = ours.columns(split)
     if metric in own and ours.tests[split].n == theirs.tests[split].n:
@@ -78,7 +92,5 @@ def _gaps(ours: StoredRun, theirs: StoredRun, other: Columns, split: str, metric
     return replace(a, n=n, mean=a.mean - b.mean, variance=n * (a.variance / a.n + b.variance / b.n))
 
 
-def _by_seed(group: GroupSummary, split: str) -> dict[int, float]:
-    return {
-        run.seed: run.splits[split][group.headline] for run in group.runs if split in run.splits
-    }
+def _by_seed(group: GroupSummary, split: str, metric: str) -> dict[int, float]:
+    return {run.seed: run.splits[split][metric] for run in group.runs if split in run.splits}

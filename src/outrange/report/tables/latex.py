@@ -8,7 +8,7 @@ from outrange.core.formatting import count, duration, metric_heading, score, sco
 from outrange.report.choice import Choice, Metric, Names, choose
 from outrange.report.results import StoredGroup
 from outrange.report.selection import has_overview
-from outrange.report.summary.cohorts import cohorts_of
+from outrange.report.summary.cohorts import cohorts_of, tasks_lacking_scores
 from outrange.report.summary.records import GroupSummary, by_task
 from outrange.report.tables.tabular import PACKAGES, Block, Row, table
 from outrange.scoring.splits import Scores
@@ -143,8 +143,9 @@ def _means_table(
             verdicts = [f"{n} {verdict}" for verdict, n in cohort.verdicts.items()]
             rows.append([[cohort.label], *_scores(cohort.splits, metric, splits), verdicts])
         rows.append([["best baseline"], *trivial, [""]])
+    counted = {group.task for group in groups if group.splits} - {*tasks_lacking_scores(groups)}
     caption = (
-        f"Means over {len(by_task(groups))} tasks: {_heading(metric, choice)}. "
+        f"Means over {len(counted)} tasks: {_heading(metric, choice)}. "
         "Every task weighs the same, whatever its verdict."
     )
     return table(["model", *_columns(splits, choice), "verdicts"], [Block("", rows)], caption)
