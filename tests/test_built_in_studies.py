@@ -7,7 +7,6 @@ import torch
 import outrange
 from outrange.models import MODELS
 from outrange.models.mixers import MIXERS
-from outrange.studies.atlas.rebuild import outdated
 from outrange.studies.atlas.sentences import ABILITIES
 from outrange.studies.atlas.stored import stored_atlas
 from outrange.studies.spec.groups import expand
@@ -124,6 +123,22 @@ def test_paper_size_builds_each_classic_task_the_model_of_huang_et_al():
         shapes = [tuple(parameter.shape) for parameter in weightless(setup).parameters()]
         assert shapes.count((width, 4 * width)) == layers
         assert setup.task.cells("101-150")[-1] == (150,)
+
+
+def outdated(atlas, groups, seeds):
+    """The groups whose stored runs or tests are not those that the study would make today."""
+    stored = {
+        f"{result.model} on {result.task}": [(seed.run, seed.tests) for seed in result.seeds]
+        for result in atlas.results
+    }
+    today = {
+        group.label: [
+            [(trial.setup.run_name(seed), group.eval.test_names(trial.setup)) for seed in seeds]
+            for trial in group.trials
+        ]
+        for group in groups
+    }
+    return [label for label in today | stored if stored.get(label) not in today.get(label, [])]
 
 
 def test_the_stored_atlas_is_of_todays_tasks_and_models():

@@ -10,12 +10,12 @@ from itertools import product
 
 import numpy as np
 import pytest
+from rebuild_rasp_catalog import measure_all
 
 import outrange
 from outrange import enumerate_programs, parse_program, program_catalog, select_programs
 from outrange.rasp.language import SEMANTICS
 from outrange.rasp.measures import Outputs, may_overflow
-from outrange.rasp.rebuild import measure_all
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,16 @@
-"""Trains the hybrid model that ships in the package: `python -m outrange.studies.shipped [DIR]`."""
+"""Trains the hybrid model that ships in the package: `python scripts/rebuild_hybrid.py [DIR]`."""
 
 import shutil
 import sys
 from pathlib import Path
 
+from outrange.forecast.hybrid import SHIPPED
 from outrange.studies.execution import run_study
 
-TARGET = Path(__file__).parents[1] / "forecast" / "data" / "hybrid"
 FILES = ("config.json", "environment.json", "fit.json", "weights.safetensors")
 
 
-def ship(out: Path, target: Path = TARGET) -> None:
+def ship(out: Path, target: Path = SHIPPED) -> None:
     """Run the study in `out`, and copy its one run's model."""
     report = run_study("numeric", out, size="shipped", device="cpu")
     (run,) = report.summary.groups[0].runs

@@ -1,6 +1,5 @@
-"""Makes the stored atlas again: `python -m outrange.studies.atlas.rebuild --help`."""
+"""Makes the stored atlas again: `python scripts/rebuild_atlas.py --help`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +11,6 @@ from outrange.report.figures.style import styled
 from outrange.store.folders import RunFolder
 from outrange.studies.atlas.stored import FILE, STUDY, Atlas, Origin, Result
 from outrange.studies.execution import run_study
-from outrange.studies.spec.groups import Group
 
 
 def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
@@ -29,22 +27,6 @@ def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
         train_seconds=round(sum(run.train_seconds or 0 for run in runs)),
     )
     return Atlas(origin=origin, results=list(map(Result.of, groups)))
-
-
-def outdated(atlas: Atlas, groups: Sequence[Group], seeds: Sequence[int]) -> list[str]:
-    """The groups whose stored runs or tests are not those that the study would make today."""
-    stored = {
-        f"{result.model} on {result.task}": [(seed.run, seed.tests) for seed in result.seeds]
-        for result in atlas.results
-    }
-    today = {
-        group.label: [
-            [(trial.setup.run_name(seed), group.eval.test_names(trial.setup)) for seed in seeds]
-            for trial in group.trials
-        ]
-        for group in groups
-    }
-    return [label for label in today | stored if stored.get(label) not in today.get(label, [])]
 
 
 def rebuild(

@@ -1,4 +1,4 @@
-"""Makes the stored catalog again: python -m outrange.rasp.rebuild"""
+"""Makes the stored catalog again: `python scripts/rebuild_rasp_catalog.py`."""
 
 from collections.abc import Iterable, Iterator
 
