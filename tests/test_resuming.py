@@ -27,8 +27,8 @@ def test_an_interrupted_run_ends_with_the_same_weights(tmp_path, capsys, monkeyp
     skip_page(monkeypatch)
     settings = {"train.steps": 12, "models.dropout": 0.1}
 
-    def save_and_stop(path, model, optimizer, history):
-        save(path, model, optimizer, history)
+    def save_and_stop(path, model, optimizer, history, changes):
+        save(path, model, optimizer, history, changes)
         if history.step == 7:
             raise KeyboardInterrupt
 
