@@ -155,7 +155,9 @@ def component(kind, name):
     """Read what `outrange show` prints: a description, the options, and a model's [train]."""
     about, _, rest = outrange.show(f"{kind}.{name}").partition("\n\n[[")
     own, _, train = rest.partition("# [models.train]")
-    return Component(uncomment(about), read_options(own), read_options(uncomment(train)))
+    # A worked example or an equation is spaced out, and keeps its spaces only as indented code.
+    about = re.sub(r"^(?=\S.*\S  +\S)", "    ", uncomment(about), flags=re.MULTILINE)
+    return Component(about, read_options(own), read_options(uncomment(train)))
 
 
 def uncomment(text):
