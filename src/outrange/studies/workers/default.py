@@ -12,7 +12,8 @@ from outrange.studies.workers.outcomes import CannotTravelError, Outcome
 
 # Starting a worker takes as long as this many steps of a small model.
 MIN_STEPS_TO_SHARE = 500
-WORKER_BYTES = 1.5e9
+# A worker with torch loaded, and the largest pass of a small run: orbit, tested on long inputs.
+WORKER_BYTES = 2e9
 
 
 def workers_at_hand() -> int:

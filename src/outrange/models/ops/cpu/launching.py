@@ -35,19 +35,19 @@ class _Cache(FunctionCache):
     """numba's store of compiled kernels, with the change that no fault in it fails a run."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__(function)
+        super().__init__(function)  # type: ignore[no-untyped-call]
         self._indexes = f"{Path(function.__code__.co_filename).stem}.{function.__name__}-*.nbi"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         except Exception:  # unpickling a damaged file can raise anything
             self._forget("has a file that cannot be read, so a kernel is compiled again")
             return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
-            super().save_overload(sig, data)
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
         except Exception as error:
             # The index is written first, and could now point to an older release's kernel.
             cause = getattr(error, "strerror", None) or first_line(error)
