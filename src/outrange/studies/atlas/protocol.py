@@ -52,7 +52,7 @@ def protocol_for(
     }
     notes = []
     if precision == "bf16":
-        study["train"] |= {"precision": precision}
+        study["train"] = atlas.train | {"precision": precision}
         notes.append(
             "It computes in bf16 and the known layers in fp32, so the comparison may handicap it: "
             "a recurrence in bf16 can lose the state that it tracks."
