@@ -7,7 +7,7 @@ from dataclasses import replace
 from filelock import Timeout
 
 from outrange.core.files import write_file
-from outrange.runs.older_layers import older_fault, set_aside
+from outrange.runs.older_layers import older_fault
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.checksums import is_intact
@@ -56,7 +56,7 @@ def _set_aside_if_wrong(run: Run, may_be_extended: bool, reporter: Reporter) -> 
     if fault := older_fault(run.setup, run.seed, folder, is_resumed):
         with folder.locked():
             if _has_begun(folder) and folder.environment() == environment:  # or another was quicker
-                kept = set_aside(folder)
+                kept = f"The old run is kept as {folder.set_aside().name}"
                 reporter.note(f"{run.label}: {fault}, so it is trained again. {kept}")
 
 

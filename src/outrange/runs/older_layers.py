@@ -4,7 +4,6 @@ A run's name cannot tell: only running the layer shows whether it has a loss, ma
 """
 
 import math
-import uuid
 from contextlib import suppress
 from typing import Any
 
@@ -50,15 +49,6 @@ def older_fault(setup: Setup, seed: int, folder: RunFolder, is_resumed: bool) ->
         if has_marks(model, setup.train):
             return "it was trained without its parameters' marks"
     return None
-
-
-def set_aside(folder: RunFolder) -> str:
-    """Empties a run's folder, and says where its files went. The caller holds its lock."""
-    aside = folder.path.with_name(f"{folder.path.name}-outdated-{uuid.uuid4().hex[:8]}")
-    aside.mkdir()
-    for path in folder.path.glob("[!.]*"):
-        path.rename(aside / path.name)
-    return f"The old run is kept as {aside.name}"
 
 
 def _try_two_steps(setup: Setup, model: Model[Any], path: CodePath) -> tuple[bool, bool]:
