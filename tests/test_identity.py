@@ -113,7 +113,7 @@ def test_code_counts_however_it_is_reached(parts):
 
 def test_a_lone_file_is_named_by_its_bytes_alone():
     script = "\nif __name__ == '__main__':\n    import plots\n"
-    write({"layer.py": layer("import yaml, json", "open('log', 'a').close()") + script})
+    write({"layer.py": layer("import numpy, json", "open('log', 'a').close()") + script})
     write({"plots.py": "x = 1"})
     digest = hashlib.sha256(Path("layer.py").read_bytes()).hexdigest()[:16]
     assert setup_of(MINE).identity["model"]["options"]["mixer"] == f"{digest}:Layer"

@@ -1,6 +1,6 @@
 """A task's or a model's class, with checked options and the user's code that they name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -10,6 +10,7 @@ from typing import Any, Self
 import torch
 from pydantic import BaseModel
 
+from outrange.core.credentials import without_credentials
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Prediction, Vocabulary
 from outrange.core.options import Options, revision_of
@@ -58,6 +59,8 @@ class Component:
     """What its options were parsed from."""
     is_stored: bool = False
     """It comes from a run's folder, so it may load no other code than that."""
+    keeps_released_name: bool = False
+    """Earlier releases let the credentials among its options name its runs."""
 
     @classmethod
     def resolve(cls, role: str, name: object, options: Mapping[str, Any], base: Path) -> Self:
@@ -86,7 +89,7 @@ class Component:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker takes the classes from its own copy of the code."""
-        return _received, (self.role, self.name, self.code, self.written)
+        return _received, (self.role, self.name, self.code, self.written, self.keeps_released_name)
 
     @property
     def is_built_in(self) -> bool:
@@ -113,25 +116,23 @@ class Component:
             options = type(self.options).parse(values, base)
         return replace(self, options=options, written=(values, base))
 
-    def as_released(self) -> Self:
-        """Named as release 0.1.0 did it."""
-        code = {
-            reference: replace(named, named_by=named.code.released_digest())
-            for reference, named in self.code.items()
-        }
-        return replace(self, code=code)
+    def as_released(self, digest: Callable[[NamedCode], str]) -> Self:
+        """Named as by an earlier release, which took this digest of the user's code."""
+        code = {ref: replace(named, named_by=digest(named)) for ref, named in self.code.items()}
+        return replace(self, code=code, keeps_released_name=True)
 
     def identity(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """With a user's code known by its content, not by where it lies."""
         by_content = {
             ref: f"{named.named_by}:{named.code.name}" for ref, named in self.code.items()
         }
+        values = values if self.keeps_released_name else without_credentials(values)
         return self._config(values, by_content).model_dump()
 
     def stored(self) -> ComponentConfig:
-        """With a user's files replaced by their copies in the run, and no absolute path."""
+        """With a user's files replaced by their copies in the run, and no path or credential."""
         copies = {reference: named.stored_reference for reference, named in self.code.items()}
-        config = self._config(self.options.model_dump(mode="json"), copies)
+        config = self._config(without_credentials(self.options.model_dump(mode="json")), copies)
         return config.model_copy(update={"options": without_paths(config.options)})
 
     def _config(self, values: Mapping[str, Any], renamed: Mapping[str, str]) -> ComponentConfig:
@@ -140,13 +141,18 @@ class Component:
 
 
 def _received(
-    role: str, name: str, code: Mapping[str, NamedCode], written: tuple[Any, Path | None]
+    role: str,
+    name: str,
+    code: Mapping[str, NamedCode],
+    written: tuple[Any, Path | None],
+    keeps_released_name: bool,
 ) -> Component:
     with pinned(
         lambda reference: code[reference].code if reference in code else read_code(reference)
     ):
         kind = component_class(role, name)
-        return Component(role, name, kind, kind.options_class.parse(*written), code, written)
+        options = kind.options_class.parse(*written)
+    return Component(role, name, kind, options, code, written, False, keeps_released_name)
 
 
 def _plain(value: Any) -> Any:

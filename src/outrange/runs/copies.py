@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from outrange.core.sources.code import Code
+from outrange.core.sources.code import Code, joined_digest
+from outrange.core.sources.conditions import VARIABLE
+from outrange.core.sources.data import MAX_COPIED_BYTES, is_private
+from outrange.core.sources.spelling import hidden, is_local_path
 from outrange.runs.places import hide
 from outrange.store.records.config import CodeConfig
 
-MAX_COPIED_BYTES = 16 * 2**20
 PICKLE = ".pickle"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -26,13 +28,35 @@ class NamedCode:
     code: Code
     digest: str
     keys: frozenset[str]
+    conditions: dict[str, str]
     named_by: str
-    """Its digest, but for runs that keep their name from release 0.1.0."""
+    """A digest of its files and conditions, but for runs that keep an earlier release's name."""
+    plain_digest: str
+    """What named its runs in release 0.2.0."""
 
     @classmethod
     def of(cls, code: Code) -> Self:
-        keys = frozenset(code.namespace.digests() if code.namespace else ())
-        return cls(code, code.digest(), keys, code.digest())
+        digest, conditions = code.digest(), code.conditions()
+        keys = frozenset(code.namespace.reached() if code.namespace else ())
+        named_by = joined_digest(digest, conditions)
+        return cls(code, digest, keys, conditions, named_by, code.plain_digest())
+
+    def changes_since(self, config: CodeConfig) -> list[str]:
+        """How its conditions differ from those in that record, in words."""
+        if config.conditions is None:
+            return []
+        now, then = self.conditions, config.naming_conditions
+        return [
+            f"the {key} is {now.get(key, 'not used')}, and was {then.get(key, 'not used')}"
+            if not key.startswith(VARIABLE)
+            else f"the {key} has changed"
+            for key in sorted(now | then)
+            if now.get(key) != then.get(key)
+        ]
+
+    def is_stored_as(self, config: CodeConfig) -> bool:
+        """Whether that record is of the same files."""
+        return config.digest in (self.digest, self.plain_digest)
 
     @property
     def stored_reference(self) -> str:
@@ -44,38 +68,49 @@ class NamedCode:
 
     def config(self) -> CodeConfig:
         if (namespace := self.code.namespace) is None:
-            return CodeConfig(digest=self.digest)
+            return CodeConfig(digest=self.digest, conditions=self.conditions)
         files = namespace.digests()
-        late = sorted(files.keys() - self.keys)
-        if snapshot := self.code.snapshot:
-            files[self.code.name + PICKLE] = hashlib.sha256(snapshot).hexdigest()
-        places = {}
-        for path in map(Path, namespace.places.values()):
+        if snapshot := self.code.stored_snapshot:
+            files[self.code.name + PICKLE] = hashlib.sha256(snapshot.content).hexdigest()
+        places, held = {}, filter(is_local_path, snapshot.texts if snapshot else ())
+        for path in (Path(text) for text in sorted(held) if hidden(text) in namespace.places):
             is_near = path.is_relative_to(namespace.root)
             places[hide(path)] = path.relative_to(namespace.root).as_posix() if is_near else ""
         for path in namespace.data.paths.values():
             hide(path)
+        namespace.data.conditions.keep_values()
         return CodeConfig(
             digest=self.digest,
             files=dict(sorted(files.items())),
             modules={name: module.key for name, module in sorted(namespace.modules.items())},
-            late=late,
+            conditions=self.conditions | namespace.data.met(),
+            late=sorted(namespace.reached().keys() - self.keys),
+            left_out=self._left_out(),
             places=places | namespace.data.places(),
             python=PYTHON if snapshot else None,
         )
+
+    def _left_out(self) -> list[str]:
+        """Loading does what was done to name the runs, so it needs no file that was read later."""
+        assert self.code.namespace is not None
+        data = self.code.namespace.data
+        unneeded = data.unneeded | (data.paths.keys() - self.keys)
+        private = {key for key, path in data.paths.items() if path.is_file() and is_private(path)}
+        return sorted((unneeded | private) & data.paths.keys())
 
     def contents(self) -> dict[str, bytes | Path]:
         """What to copy, by key."""
         if (namespace := self.code.namespace) is None:
             return {}
+        left_out, stored = self._left_out(), self.code.stored_snapshot
         data = {
             key: path
             for key, path in namespace.data.paths.items()
-            if path.is_file() and path.stat().st_size <= MAX_COPIED_BYTES
+            if key not in left_out and path.is_file() and path.stat().st_size <= MAX_COPIED_BYTES
         }
-        snapshot = {self.code.name + PICKLE: self.code.snapshot} if self.code.snapshot else {}
+        snapshot = {self.code.name + PICKLE: stored.content} if stored else {}
         return {
             **data,
-            **{file.key: file.source for file in namespace.modules.values()},
+            **{file.key: file.shared for file in namespace.modules.values()},
             **snapshot,
         }

@@ -3,12 +3,21 @@
 import atexit
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
 from outrange.core.errors import InputError
-from outrange.core.sources.data import MAX_LEVELS_UP, DataFiles, file_digest
+from outrange.core.sources.conditions import FILE, PACKAGE, PRESENT, Conditions
+from outrange.core.sources.data import (
+    MAX_COPIED_BYTES,
+    MAX_LEVELS_UP,
+    NOTHING_BUT_CREDENTIALS,
+    DataFiles,
+    has_digest,
+)
+from outrange.core.sources.libraries import package_version
 from outrange.core.sources.namespaces import ModuleFile, Namespace
-from outrange.runs.copies import MAX_COPIED_BYTES, PICKLE, copy_path
+from outrange.runs.copies import PICKLE, copy_path
 from outrange.runs.places import reveal
 from outrange.store.records.config import CodeConfig
 
@@ -24,8 +33,16 @@ def lay_out(run: Path, digest: str, config: CodeConfig) -> Namespace:
     code = {key for key in config.files if key.endswith(PICKLE) and config.python}
     code |= set(config.modules.values())
     data = {key: sha for key, sha in config.files.items() if key not in code}
+    missing = {}
     for key, sha in config.files.items():
         source = run / copy_path(digest, key)
+        if key in config.left_out and not source.is_file():
+            if not _take_from_here(config, key, home / key):
+                missing[Path(key).name] = (
+                    f"it needs the file {key} as it was in training. A run holds no copy of a file "
+                    f"that looks private or is read late. Put it, or a link to it, at {source}."
+                )
+            continue
         if not source.is_file():
             if key not in data:
                 raise InputError(f"{source} is missing. {RUN_AGAIN}")
@@ -40,7 +57,41 @@ def lay_out(run: Path, digest: str, config: CodeConfig) -> Namespace:
         spelling: str(home / key if key else reveal(spelling) or home / Path(spelling).name)
         for spelling, key in config.places.items()
     }
-    return Namespace(DataFiles([home], digests=data, is_stored=True), modules, places)
+    _meet_conditions(config, home)
+    conditions = Conditions(dict(config.conditions or {}), is_stored=True)
+    files = DataFiles([home], digests=data, is_stored=True, conditions=conditions, missing=missing)
+    return Namespace(files, modules, places)
+
+
+def _take_from_here(config: CodeConfig, key: str, target: Path) -> bool:
+    """Lays out a file that the run left out, from where it was or from the working directory."""
+    digest = config.files[key]
+    places = [reveal(spelling) for spelling, own in config.places.items() if own == key]
+    for path in filter(None, [*places, Path(key).absolute()]):
+        if has_digest(path, digest):
+            _place(path, target, digest)
+            return True
+    if is_empty := digest == NOTHING_BUT_CREDENTIALS and ".env" in target.name:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.touch()
+    return is_empty
+
+
+def _meet_conditions(config: CodeConfig, home: Path) -> None:
+    """Makes the files whose presence the code tests, and warns of other versions of packages."""
+    for key, how in (config.conditions or {}).items():
+        kind, _, name = key.partition(" ")
+        flag = (home / name).resolve()
+        if kind == FILE and how == PRESENT and home.parents[MAX_LEVELS_UP - 1] in flag.parents:
+            if name not in config.files and not flag.exists():
+                flag.parent.mkdir(parents=True, exist_ok=True)
+                flag.touch()
+        elif kind == PACKAGE and (version := package_version(name)) not in (None, how):
+            warnings.warn(
+                f"the run was trained with {name} {how}, and this is {version}, "
+                "so its answers may differ from those that were tested.",
+                stacklevel=1,
+            )
 
 
 def link_data(namespace: Namespace, working_folder: Path) -> None:
@@ -50,7 +101,7 @@ def link_data(namespace: Namespace, working_folder: Path) -> None:
         *((key, key) for key in keys),
         *((key, key.replace("../", "")) for key in keys),
     ]:
-        if not (link := working_folder / path).exists():
+        if (namespace.root / key).exists() and not (link := working_folder / path).exists():
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(namespace.root / key)
 
@@ -71,7 +122,7 @@ def _place(source: Path, target: Path, digest: str) -> None:
         target.symlink_to(source)
     else:
         shutil.copyfile(source, target)
-    if len(digest) < SHORTEST_DIGEST or not file_digest(target).startswith(digest):
+    if len(digest) < SHORTEST_DIGEST or not has_digest(target, digest):
         raise InputError(
             f"{source} has changed since the run was trained: it does not match its digest. "
             f"It is not used, even with --trust-code. {RUN_AGAIN}"

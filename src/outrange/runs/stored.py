@@ -6,9 +6,11 @@ from contextlib import chdir, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from outrange.core.credentials import restored_option
 from outrange.core.errors import InputError, located
 from outrange.core.privacy import shareable
 from outrange.core.sources.code import Code
+from outrange.core.sources.conditions import FILE
 from outrange.core.sources.libraries import FOUNDATIONS, file_of, find_own
 from outrange.core.sources.loading import pinned, read_code
 from outrange.core.sources.namespaces import Namespace
@@ -83,7 +85,7 @@ class _StoredRun:
 
     def revealed(self, value: Any) -> Any:
         if not (isinstance(value, str) and (found := HIDDEN_PATH.fullmatch(value))):
-            return value
+            return restored_option(value) if isinstance(value, str) else value
         copies = (namespace.places.get(value) for namespace in self._namespaces.values())
         known = (place for place in [*copies, reveal(value)] if place and Path(place).exists())
         return str(next(known, self.path / found[1]))
@@ -159,7 +161,9 @@ class _StoredRun:
             )
         if (alike := config.model_dump_json()) not in self._namespaces:
             self._namespaces[alike] = laid_out = lay_out(self.path, digest, config)
-            if laid_out.data.digests:
+            if laid_out.data.digests or any(
+                key.startswith(FILE) for key in config.conditions or ()
+            ):
                 self.data_folder = self.data_folder or laid_out.root
                 link_data(laid_out, self.data_folder)
         namespace = self._namespaces[alike]

@@ -11,12 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from outrange.core.credentials import meet
 from outrange.core.errors import InputError, unknown
+from outrange.core.sources.conditions import Conditions
 from outrange.core.sources.data import file_digest
 from outrange.core.sources.faults import faults_on_import, named_libraries
 from outrange.core.sources.libraries import FOUNDATIONS
 from outrange.core.sources.namespaces import Namespace
-from outrange.core.sources.snapshots import restore_snapshot
+from outrange.core.sources.snapshots import Snapshot, restore_snapshot
 
 _EMPTY = hashlib.sha256().hexdigest()
 
@@ -29,8 +31,14 @@ class Code:
     """None for an installed library's."""
     snapshot: bytes = field(default=b"", repr=False)
     """In place of a module."""
+    stored_snapshot: Snapshot | None = None
+    """The one that a run holds."""
+    credentials: dict[str, str] = field(default_factory=dict, repr=False)
+    """Those in the snapshot, with their marks."""
     own_digest: str = ""
     """Of the file that defines it, or of the live object. It is known once it has been loaded."""
+    plain_own_digest: str = ""
+    """Of the live object, as release 0.2.0 took it."""
     is_named_by_file: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -41,6 +49,7 @@ class Code:
         if self.namespace is None:
             return self._from_library()
         if self.snapshot:
+            meet(self.credentials)
             with self.namespace.importing(self.name):
                 return restore_snapshot(self.snapshot, self.namespace)
         module, file = self.namespace.load(self.module), self.namespace.modules[self.module]
@@ -65,12 +74,28 @@ class Code:
 
     def digest(self) -> str:
         """Of the files that it has reached so far. A lone file's is that of its bytes."""
-        files = self.namespace.digests() if self.namespace else {}
+        return self._digest(self.own_digest, self.namespace.digests() if self.namespace else {})
+
+    def plain_digest(self) -> str:
+        """What named its runs in release 0.2.0. It differs only where there are credentials."""
+        files = self.namespace.plain_digests() if self.namespace else {}
+        return self._digest(self.plain_own_digest or self.own_digest, files)
+
+    def _digest(self, own: str, files: dict[str, str]) -> str:
         if self.namespace and self.module:
-            del files[self.namespace.modules[self.module].key]
-        others = {key: digest for key, digest in files.items() if digest != _EMPTY}
-        whole = json.dumps([self.own_digest, others], sort_keys=True).encode()
-        return (hashlib.sha256(whole).hexdigest() if others else self.own_digest)[:16]
+            own = files.pop(self.namespace.modules[self.module].key)
+        return joined_digest(own, {key: sha for key, sha in files.items() if sha != _EMPTY})
+
+    def conditions(self) -> dict[str, str]:
+        """The variables, packages and tests for files that it has met so far."""
+        if self.namespace:
+            return self.namespace.data.met()
+        return self._library_conditions
+
+    @cached_property
+    def _library_conditions(self) -> dict[str, str]:
+        (conditions := Conditions()).note_import(self.module.partition(".")[0])
+        return conditions.found
 
     def released_digest(self) -> str:
         """What named its runs in release 0.1.0: the file that defines it, and nothing else."""
@@ -78,10 +103,15 @@ class Code:
         script = Path(getattr(sys.modules.get("__main__"), "__file__", ""))
         if module == "__main__" and script.is_file():
             return file_digest(script)[:16]
-        if self.namespace and not self.is_named_by_file:
-            file = self.namespace.modules.get(module.partition(".")[2])
-            return (file.digest if file else self.own_digest)[:16]
-        return self.own_digest[:16]
+        own = self.module if self.is_named_by_file else module.partition(".")[2]
+        file = self.namespace.modules.get(own) if self.namespace else None
+        return (hashlib.sha256(file.source).hexdigest() if file else self.own_digest)[:16]
+
+
+def joined_digest(own: str, others: dict[str, str]) -> str:
+    """One digest for both, which is the first alone where there are no others."""
+    whole = json.dumps([own, others], sort_keys=True).encode()
+    return (hashlib.sha256(whole).hexdigest() if others else own)[:16]
 
 
 def _member(module: ModuleType, name: str, place: object) -> Any:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from outrange.core.errors import InputError
-from outrange.core.sources.data import MARK
+from outrange.core.sources.conditions import MARK
 from outrange.core.sources.libraries import FOUNDATIONS, is_library
 
 named_libraries: set[str] = set()

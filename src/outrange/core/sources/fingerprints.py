@@ -5,17 +5,20 @@ A pickle's digest would not do: it changes with line numbers, addresses and the 
 
 import hashlib
 import itertools
+import os
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from operator import attrgetter
 from pathlib import Path, PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
 
+from outrange.core.credentials import in_environment, left_out, without_known
 from outrange.core.errors import InputError
 from outrange.core.sources import bytecode
 from outrange.core.sources.libraries import is_library
@@ -27,6 +30,7 @@ Memoized = type(cache(len))
 _DERIVED = (
     *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__"),
     *("__static_attributes__", "__signature__", "__pydantic_", "_abc_", "_backward_cls"),
+    *("__annotate", "__annotations_cache__", "__classdictcell__"),
 )
 _HEAP_TYPE = 1 << 9
 
@@ -51,15 +55,27 @@ def is_on_disk(module: ModuleType | None) -> bool:
 
 
 class Fingerprint:
-    """With `into_modules` false, what the user's modules define is known by its name alone."""
+    """The digest of a live object, and what it reaches.
 
-    def __init__(self, value: object, root: Path, into_modules: bool) -> None:
+    With `into_modules` false, what the user's modules define is known by its name alone. A `plain`
+    digest is that of release 0.2.0, which took in credentials and the whole environment.
+    """
+
+    def __init__(self, value: object, root: Path, into_modules: bool, plain: bool = False) -> None:
         self.functions: list[FunctionType] = []
         self.modules: dict[ModuleType, set[str]] = {}
         """The user's modules that it went into, with the attributes that it took."""
         self.texts: set[str] = set()
-        self.names_modules = False
-        self._root, self._into_modules = root, into_modules
+        self.packages: set[str] = set()
+        self.credentials: dict[str, str] = {}
+        """The texts that look like credentials, each with what a run stores in its place."""
+        self.named: list[tuple[str, object]] = []
+        """The values that only the user's code reaches by these names."""
+        self.visits: Counter[int] = Counter()
+        """By id, in how many ways each object is reached."""
+        self.names_modules = self.differs_from_plain = False
+        self.into_modules, self._plain = into_modules, plain
+        self._root = root
         self._hash = hashlib.sha256()
         self._seen: dict[int, tuple[int, object]] = {}
         self._numbers = itertools.count()
@@ -69,6 +85,9 @@ class Fingerprint:
     def _add(self, value: Any, attributes: Collection[str] | None = None) -> None:
         if isinstance(value, str | PurePath):
             self.texts.add(str(value))
+            if type(value) is str:
+                self._note("", value)
+                value = self.credentials.get(value, value)
             if is_local_path(value) and Path(value).is_relative_to(self._root):
                 value = Path(value).relative_to(self._root)
         if type(value) in (bytes, bytearray):
@@ -80,10 +99,12 @@ class Fingerprint:
         elif name := self._name(value):
             self._write(["named", name])
         elif id(value) in self._seen:
+            self.visits[id(value)] += 1
             self._write(["again", self._seen[id(value)][0]])
         else:
             if type(value) not in (tuple, frozenset, CodeType):  # equal ones may or may not be one
                 self._seen[id(value)] = next(self._numbers), value
+                self.visits[id(value)] += 1
             self._write(["begin", type(value).__name__])
             for part in self._parts(value, attributes):
                 self._add(part)
@@ -91,14 +112,33 @@ class Fingerprint:
             if isinstance(value, ModuleType):  # the next function takes other attributes
                 del self._seen[id(value)]
 
+    @cached_property
+    def _of_environment(self) -> dict[str, str]:
+        return in_environment()
+
+    def _note(self, name: object, value: Any) -> None:
+        """Notes a text, or those in a list, as credentials if they look so under this name."""
+        if self._plain or type(name) is not str:
+            return
+        for text in value if type(value) in (list, tuple) else [value]:
+            if type(text) is str and text not in self.credentials:
+                stored = without_known(text, self._of_environment)
+                if (stored := left_out(name, stored)) != text:
+                    self.credentials[text], self.differs_from_plain = stored, True
+
     def _write(self, value: object) -> None:
         self._hash.update(ascii(value).encode() + b"\n")
 
     def _name(self, value: Any) -> str | None:
         home = home_of(value)
+        if value is os.environ and not self._plain:
+            self.differs_from_plain = True
+            return "os:environ"  # it counts by the variables that are read
+        if (home and is_library(home)) or isinstance(value, BuiltinFunctionType):
+            self.packages.add(str(home.__name__ if home else value.__module__).partition(".")[0])
         if isinstance(value, type) and not value.__flags__ & _HEAP_TYPE:
             return value.__qualname__
-        if home and not self._into_modules and is_on_disk(home):
+        if home and not self.into_modules and is_on_disk(home):
             self.names_modules = True
         elif home is None or not is_library(home):
             return None
@@ -110,7 +150,9 @@ class Fingerprint:
         if type(value) in (list, tuple):
             yield from value
         elif type(value) is dict:
-            yield from list(value.items())
+            for key, item in (items := list(value.items())):
+                self._note(key, item)
+            yield from items
         elif type(value) in (set, frozenset):
             yield from sorted(value, key=lambda item: Fingerprint(item, self._root, False).digest)
         elif isinstance(value, ModuleType):
@@ -118,8 +160,12 @@ class Fingerprint:
             taken = sorted(set(names) if attributes is None else set(attributes) & set(vars(value)))
             self.modules.setdefault(value, set()).update(taken)
             self._add_named({name: vars(value)[name] for name in taken}, attributes)
+            self.named += [(name, vars(value)[name]) for name in taken if attributes is not None]
         elif isinstance(value, type):
             own = {k: v for k, v in sorted(vars(value).items()) if not k.startswith(_DERIVED)}
+            self._note_defaults(value, own)
+            # outrange itself reads some of a class's dictionaries.
+            self.named += [(name, item) for name, item in own.items() if type(item) is not dict]
             yield from (value.__name__, type(value), value.__bases__)
             yield getattr(value, "model_fields", None)
             self._add_named(own, None)
@@ -127,6 +173,11 @@ class Fingerprint:
             yield value.__wrapped__
         elif isinstance(value, FunctionType):
             yield from self._function_parts(value)
+        elif (
+            isinstance(value, CodeType) and "__firstlineno__" in value.co_names and not self._plain
+        ):
+            self.differs_from_plain = True
+            yield from bytecode.without_line_number(value)
         elif isinstance(value, CodeType):
             yield from (value.co_code, value.co_exceptiontable, value.co_consts, value.co_names)
             yield from (value.co_varnames, value.co_argcount, value.co_kwonlyargcount)
@@ -135,11 +186,30 @@ class Fingerprint:
         elif isinstance(value, cached_property):
             yield value.func
         else:
+            self._note_fields(value)
             yield from _reduced(value)
 
+    def _note_defaults(self, kind: type, own: dict[str, Any]) -> None:
+        for name, item in own.items():
+            self._note(name, item)
+        for name, field in (getattr(kind, "model_fields", None) or {}).items():
+            self._note(name, getattr(field, "default", None))
+
+    def _note_fields(self, value: Any) -> None:
+        """A pickle holds these without the names that they go by."""
+        for name in getattr(type(value), "__match_args__", ()):  # named tuples and dataclasses
+            self._note(name, getattr(value, name, None))
+        for key, item in value.items() if isinstance(value, dict) else ():
+            self._note(key, item)
+
     def _function_parts(self, function: FunctionType) -> Iterator[Any]:
-        yield from (function.__defaults__, function.__kwdefaults__, vars(function))
         code = function.__code__
+        arguments = reversed(code.co_varnames[: code.co_argcount])
+        for name, default in zip(arguments, reversed(function.__defaults__ or ()), strict=False):
+            self._note(name, default)
+        for name, constant in bytecode.named_constants(code):
+            self._note(name, constant)
+        yield from (function.__defaults__, function.__kwdefaults__, vars(function))
         attributes = {name for part in bytecode.nested(code) for name in part.co_names}
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         values = {name: cell.cell_contents for name, cell in cells if cell != CellType()}
@@ -152,12 +222,14 @@ class Fingerprint:
                 )
             names = (name for name in bytecode.global_names(code) if name in function.__globals__)
             values |= {name: function.__globals__[name] for name in names if name != "__name__"}
+            self.named += values.items()
         yield code if is_users_function(function) else code.co_qualname
         self._add_named(values, attributes)
 
     def _add_named(self, values: dict[str, Any], attributes: Collection[str] | None) -> None:
         for name, value in values.items():
             self._write(name)
+            self._note(name, value)
             try:
                 self._add(value, attributes)
             except InputError:

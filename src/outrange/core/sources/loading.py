@@ -95,14 +95,14 @@ def read_code(reference: str) -> Code:
             kept.append(code := _new_code(reference))
             code.value  # noqa: B018  (it loads)
             if code.namespace:
-                once(code.namespace, code.namespace.digests)
+                once(code.namespace, code.namespace.reached)
         return kept[-1]
 
 
 def _has_read_more(namespace: Namespace | None) -> bool:
     memory = _memory.get() or {}
     return (
-        namespace in memory and namespace is not None and memory[namespace] != namespace.digests()
+        namespace in memory and namespace is not None and memory[namespace] != namespace.reached()
     )
 
 

@@ -19,9 +19,11 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, ClassVar
 
+from outrange.core.credentials import restored, source_without_credentials
 from outrange.core.errors import InputError
 from outrange.core.sources import bytecode
-from outrange.core.sources.data import MARK, DataFiles, watch_reads
+from outrange.core.sources.conditions import MARK, watch_conditions
+from outrange.core.sources.data import DataFiles, file_digest, watch_reads
 from outrange.core.sources.faults import faults_on_import
 from outrange.core.sources.libraries import file_of, find_own, import_root, is_installed
 from outrange.core.sources.spelling import hidden, leaves
@@ -39,9 +41,18 @@ class ModuleFile:
     folders: tuple[str, ...] | None = None
     """Where a package's modules are."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker finds the credentials anew, and so knows to keep them out of tracebacks."""
+        return {key: value for key, value in vars(self).items() if key not in ("shared", "digest")}
+
+    @cached_property
+    def shared(self) -> bytes:
+        """Its source as a run stores it."""
+        return source_without_credentials(self.source) if self.key.endswith(".py") else self.source
+
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.source).hexdigest()
+        return hashlib.sha256(self.shared).hexdigest()
 
     def compiled(self) -> CodeType:
         return compile(self.source, self.path, "exec", dont_inherit=True)
@@ -67,6 +78,16 @@ class Namespace:
         """Of every file, by its key."""
         return self.data.digests | {module.key: module.digest for module in self.modules.values()}
 
+    def reached(self) -> dict[str, str]:
+        """Its files and its conditions."""
+        return self.digests() | self.data.met()
+
+    def plain_digests(self) -> dict[str, str]:
+        """The digests of its files as release 0.2.0 took them, credentials and all."""
+        paths = self.data.paths | self.data.passed_on
+        sources = {m.key: hashlib.sha256(m.source).hexdigest() for m in self.modules.values()}
+        return {key: file_digest(path) for key, path in paths.items() if path.is_file()} | sources
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self.data, self.modules, self.places, self.package, self._added_folders)
 
@@ -74,6 +95,7 @@ class Namespace:
     def builtins(self) -> dict[str, Any]:
         """Asking for them makes the namespace importable."""
         watch_reads()
+        watch_conditions()
         importlib.invalidate_caches()
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(0, _Finder)
@@ -134,6 +156,8 @@ class Namespace:
         else:
             spec = find_own(name, [str(self.root), *self._added_folders])
         if not spec:
+            if not parent:
+                self.data.conditions.note_import(name)
             return None
         if self.data.is_stored:
             raise ModuleNotFoundError(f"the run holds no module {name!r}", name=name)
@@ -188,11 +212,12 @@ class Namespace:
         return module
 
     def relocated(self, constant: Any) -> Any:
-        """A path that the source spells out leads to the run's copy of that file."""
+        """In a stored run, a path leads to the run's copy, and a credential is put back."""
+        self.data.conditions.note_text(constant)
         if isinstance(constant, str) and self.data.is_stored and constant.startswith("/"):
             place = self.places.get(hidden(constant), constant)
             return place + "/" if constant.endswith("/") and place != constant else place
-        return constant
+        return restored(constant) if isinstance(constant, str) and self.data.is_stored else constant
 
 
 def _received(*fields: Any) -> Namespace:

@@ -69,17 +69,34 @@ def _copied(value: Any, root: Path, reached: Fingerprint) -> Code:
         for part in bytecode.nested(function.__code__):
             namespace.scan(part, function.__globals__.get("__package__"))
     namespace.scan_modules()
-    for text in sorted(reached.texts):
-        namespace.data.note_named(text, root)
+    for package in reached.packages:
+        namespace.data.conditions.note_import(package)
     try:
-        snapshot = take_snapshot(value, namespace, reached)
+        whole, stored = (take_snapshot(value, namespace, reached, s) for s in (False, True))
     except Exception as error:
         raise InputError(
             f"it cannot be stored with a run: {first_line(error)}. "
             "Put it in a file, and name it as my_file.py:Name."
         ) from error
-    name = shown(value).strip("<>")
-    return Code(name, namespace=namespace, snapshot=snapshot, own_digest=reached.digest)
+    for text in sorted(reached.texts):
+        before = set(namespace.data.paths)
+        namespace.data.note_named(text, root)
+        if text not in stored.texts:
+            namespace.data.unneeded |= namespace.data.paths.keys() - before
+    plain = (
+        Fingerprint(value, root, reached.into_modules, plain=True)
+        if reached.differs_from_plain
+        else reached
+    )
+    return Code(
+        shown(value).strip("<>"),
+        namespace=namespace,
+        snapshot=whole.content,
+        stored_snapshot=stored,
+        credentials=reached.credentials,
+        own_digest=reached.digest,
+        plain_own_digest=plain.digest,
+    )
 
 
 def _folder_of(value: Any) -> Path:

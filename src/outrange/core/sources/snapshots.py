@@ -1,22 +1,27 @@
 """A class or a function that has no file to be loaded from, as bytes.
 
-This is cloudpickle, with three changes. The copy is a new object that belongs to a namespace, so
+This is cloudpickle, with some changes. The copy is a new object that belongs to a namespace, so
 running it leaves the user's own as it was. The user's modules come from that namespace. And the
-bytes hold no path of this machine, since a run stores them.
+bytes hold no path of this machine and no environment. Those that a run stores also lack credentials
+and unused fields.
 """
 
 import io
+import os
 import pickle
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from outrange.core.credentials import left_out, restored
+from outrange.core.sources.fields import used_fields
 from outrange.core.sources.fingerprints import (
     Fingerprint,
     Memoized,
@@ -29,21 +34,36 @@ from outrange.core.sources.namespaces import Namespace
 from outrange.core.sources.spelling import hidden, is_local_path
 
 
-def take_snapshot(value: object, namespace: Namespace, reached: Fingerprint) -> bytes:
+@dataclass
+class Snapshot:
+    content: bytes = field(repr=False)
+    texts: set[str] = field(default_factory=set, repr=False)
+    """The texts and paths that it holds."""
+
+
+def take_snapshot(
+    value: object, namespace: Namespace, reached: Fingerprint, to_store: bool
+) -> Snapshot:
     """What `reached` went into is copied, and the user's other modules are named."""
     with ExitStack() as registered, io.BytesIO() as file:
         for module in reached.modules:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 registered.callback(cloudpickle.unregister_pickle_by_value, module)
-        _Pickler(file, namespace, reached).dump(value)
-        return file.getvalue()
+        (pickler := _Pickler(file, namespace, reached, to_store)).dump(value)
+        return Snapshot(file.getvalue(), pickler.texts)
 
 
 def restore_snapshot(snapshot: bytes, namespace: Namespace) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, saved: Any) -> Any:
-            match saved.split("\n"):
+            match saved.split("\n") if isinstance(saved, str) else saved:
+                case ["fields", fields]:
+                    return fields
+                case ["credential", bytes(text)]:
+                    return restored(str(text, errors="surrogatepass"))
+                case ["environment"]:
+                    return os.environ
                 case ["import", module, name]:
                     loaded = namespace.load(module)
                     return attrgetter(name)(loaded) if name else loaded
@@ -57,11 +77,25 @@ def restore_snapshot(snapshot: bytes, namespace: Namespace) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, namespace: Namespace, reached: Fingerprint) -> None:
+    def __init__(
+        self, file: io.BytesIO, namespace: Namespace, reached: Fingerprint, to_store: bool
+    ) -> None:
         super().__init__(file)
-        self.namespace, self.reached = namespace, reached
+        self.namespace, self.reached, self.to_store = namespace, reached, to_store
+        self.fields = used_fields(reached) if to_store else {}
+        self.texts: set[str] = set()
 
-    def persistent_id(self, value: Any) -> str | None:
+    def persistent_id(self, value: Any) -> str | tuple[str, Any] | None:
+        if value is os.environ:
+            return "environment"
+        if id(value) in self.fields:
+            return "fields", self.fields[id(value)]
+        if self.to_store and type(value) is str:
+            stored = self.reached.credentials.get(value) or left_out("", value)
+            if stored != value:
+                return "credential", stored.encode(errors="surrogatepass")
+        if isinstance(value, str | PurePath):
+            self.texts.add(str(value))
         if value is self.namespace:
             return "builtins"
         if is_local_path(value) and "\n" not in str(value):

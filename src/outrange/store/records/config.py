@@ -23,12 +23,20 @@ class CodeConfig(Part):
     files: dict[Key, str] = {}
     """The SHA-256 of each module and data file. An installed library has none."""
     modules: dict[str, Key] = {}
+    conditions: dict[str, str] | None = None
+    """The variables, packages and tests for files that it met. Release 0.2.0 wrote none."""
     late: list[Key] = []
-    """Files that were first read in training or testing, too late to enter the run's name."""
+    """Files and conditions first met in training or testing, too late to enter the run's name."""
+    left_out: list[Key] = []
+    """The files that are private, or that loading does not need. The run has no copies of them."""
     places: dict[str, str] = {}
     """For the absolute paths that it uses, in their hidden spelling, the key of each."""
     python: str | None = None
     """The version that made its pickle, if it has one."""
+
+    @property
+    def naming_conditions(self) -> dict[str, str]:
+        return {key: how for key, how in (self.conditions or {}).items() if key not in self.late}
 
 
 class RunConfig(Record):

@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator
 
+from outrange.core.credentials import scrubbed
 from outrange.core.privacy import shareable
 from outrange.store.records.base import Part, Record
 
@@ -71,5 +72,5 @@ class FitRecord(Record):
 
 
 class Failure(Record):
-    cause: Annotated[str, AfterValidator(shareable)]
-    traceback: Annotated[str, AfterValidator(shareable)]
+    cause: Annotated[str, AfterValidator(scrubbed), AfterValidator(shareable)]
+    traceback: Annotated[str, AfterValidator(scrubbed), AfterValidator(shareable)]

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from outrange.core.credentials import without_credentials
 from outrange.core.options import Derived, Options
 from outrange.core.registry import name_of
 from outrange.core.sources.code import is_code
@@ -62,7 +63,7 @@ class Speller:
             self._spell(value)
 
     def __call__(self, value: Any) -> Any:
-        return map_leaves(self._spell, value)
+        return map_leaves(self._spell, without_credentials(value))
 
     def _spell(self, value: Any) -> Any:
         value = name_of(value, self._base) if is_code(value) else value
@@ -87,7 +88,7 @@ class Speller:
 def variant_of(entry: Table, part: Component, settings: Options | None) -> Variant:
     values, defaults = {}, {}
     for table in filter(None, [part.options, settings]):
-        for key, value in table.model_dump(mode="json").items():
+        for key, value in without_credentials(table.model_dump(mode="json")).items():
             field = type(table).model_fields[key]
             if Derived in field.metadata and key not in entry:
                 continue
