@@ -64,10 +64,10 @@ class FitRecord(Record):
     """Those that its starting weights were trained on, with `init_from`."""
     seconds: float = 0.0
     val_loss: float | None = None
-    built_in: str = ""
+    built_in: Annotated[str, AfterValidator(shareable)] = ""
     """What the model's design gives it for free."""
     curriculum: list[Stage] = []
-    notes: dict[str, str] = {}
+    notes: dict[str, Annotated[str, AfterValidator(shareable)]] = {}
     """What about its training qualifies its verdict, by subject."""
 
 
