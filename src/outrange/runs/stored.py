@@ -42,7 +42,7 @@ def stored_setup(folder: RunFolder, trust_code: bool = False) -> Setup:
             setup.task.restore(config.task_state)
         if config.folders_digest and config.folders_digest != setup.folders_digest:
             raise InputError("its model's folder has changed since. Run its study again.")
-    folder.check_revision(config.model, model.kind.revision)
+    folder.check_revision(config.model, model.revision)
     return setup
 
 
