@@ -222,7 +222,7 @@ def _mark(x: Tensor, is_first: Tensor) -> Tensor:
     width = x.shape[1]
     direction = (1 - 2 * (torch.arange(width, device=x.device) % 2)).to(x.dtype) / width**0.5
     lengths: Tensor = torch.linalg.vector_norm(x, dim=1) * is_first
-    return x + lengths[:, None] * direction
+    return torch.addcmul(x, lengths[:, None], direction)
 
 
 def _positions(options: AttentionStackOptions) -> positions.Positions:
