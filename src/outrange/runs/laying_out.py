@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 from outrange.core.errors import InputError
+from outrange.core.files import link_file
 from outrange.core.sources.conditions import FILE, PACKAGE, PRESENT, Conditions
 from outrange.core.sources.data import (
     MAX_COPIED_BYTES,
@@ -103,7 +104,7 @@ def link_data(namespace: Namespace, working_folder: Path) -> None:
     ]:
         if (namespace.root / key).exists() and not (link := working_folder / path).exists():
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(namespace.root / key)
+            link_file(namespace.root / key, link)
 
 
 def _original(config: CodeConfig, key: str, copy: Path) -> Path:
@@ -119,7 +120,7 @@ def _original(config: CodeConfig, key: str, copy: Path) -> Path:
 def _place(source: Path, target: Path, digest: str) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if source.stat().st_size > MAX_COPIED_BYTES:
-        target.symlink_to(source)
+        link_file(source, target)
     else:
         shutil.copyfile(source, target)
     if len(digest) < SHORTEST_DIGEST or not has_digest(target, digest):
