@@ -4,8 +4,10 @@ from dataclasses import replace
 from typing import get_args
 
 import pytest
+from shortcuts import cheapen, skip_page
 
-from helpers import small_setup
+import outrange
+from helpers import small_setup, small_study
 from outrange.models import MODELS
 from outrange.models.fanformer import Fanformer
 from outrange.models.frames.attention_stack import Position
@@ -63,3 +65,16 @@ def test_a_revision_does_not_hide_that_of_its_base(monkeypatch):
     name = small_setup("fanformer").run_name(0)
     monkeypatch.setattr(Transformer, "revision", 2)
     assert small_setup("fanformer").run_name(0) != name
+
+
+@pytest.mark.parametrize("model", [{"name": "mamba"}, {"name": "transformer", "mixer": "mamba"}])
+def test_weights_are_not_loaded_into_a_mixer_that_has_changed(tmp_path, monkeypatch, model):
+    cheapen(monkeypatch)
+    skip_page(monkeypatch)
+    study = small_study(models=[model | {"width": 8, "layers": 1}], train={"steps": 1})
+    (old,) = outrange.run_study(study, tmp_path).runs
+    monkeypatch.setattr(MIXERS.load("mamba"), "revision", 2)
+    with pytest.raises(outrange.InputError, match="which has changed since"):
+        outrange.load(old)
+    (new,) = outrange.run_study(study, tmp_path).runs
+    assert outrange.predict(new, "12+34=").target == "46"
