@@ -1,6 +1,5 @@
 """Stores what a run was made from: its settings, and copies of the user's code and data."""
 
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -63,13 +62,10 @@ def set_aside_if_outdated(setup: Setup, folder: RunFolder) -> str | None:
         setup.code and (config := folder.config()) and (changed := _changed(setup, config.code))
     ):
         return None
-    aside = folder.path.with_name(f"{folder.path.name}-outdated-{uuid.uuid4().hex[:8]}")
     with folder.locked():
         if folder.config() != config:  # another command was quicker
             return None
-        aside.mkdir()
-        for path in folder.path.glob("[!.]*"):
-            path.rename(aside / path.name)
+        aside = folder.set_aside()
     return f"{changed} has changed, so it is trained again. The old run is kept as {aside.name}"
 
 
