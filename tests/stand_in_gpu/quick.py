@@ -1,6 +1,8 @@
 """The real `cuda` branches, on the stand-in. run.py runs this file."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
@@ -14,7 +16,7 @@ import outrange
 from outrange.engine.checks import check_untrained
 from outrange.studies import plan
 from outrange.studies.spec.study_file import load_study
-from outrange.studies.workers import jobs, process
+from outrange.studies.workers import patches, process
 
 LAYERS = Path(__file__).with_name("layers.py")
 SMALL = {"name": "transformer", "width": 16, "layers": 1, "heads": 2, "ffn_width": 16}
@@ -24,6 +26,7 @@ SMALL = {"name": "transformer", "width": 16, "layers": 1, "heads": 2, "ffn_width
 def fresh(monkeypatch):
     cheapen(monkeypatch)
     skip_page(monkeypatch)
+    monkeypatch.setattr(patches, "_PACKAGES", ())  # a forked worker has every patch
     monkeypatch.setattr(torch.cuda, "noted", set(), raising=False)
     yield
     GPU.has_bf16, GPU.has_asserted = True, False
@@ -65,9 +68,9 @@ def test_an_assert_fails_only_its_own_run(tmp_path, monkeypatch):
     """The first is in this process, and the second in the worker that takes over from it."""
     # Forking saves seconds of imports. It must precede any backward pass, so this test is first.
     import_module("torch._dynamo")
-    workers = [ForkedWorker(0, 1), ForkedWorker(0, 1)]
+    with redirect_stdout(sys.__stdout__):  # a worker closes the file that pytest captures in
+        workers = [ForkedWorker(0, 1), ForkedWorker(0, 1)]
     monkeypatch.setattr(process, "launch", lambda slot, threads: workers.pop())
-    monkeypatch.setattr(jobs, "first_patch", lambda: None)
     again = own("Asserting") | {"label": "again", "ffn_width": 8}
     report = outrange.run_study(study_of(own("Asserting"), again, SMALL), tmp_path)
     assert ["device-side assert" in failure for failure in report.failures] == [True, True]
@@ -116,7 +119,8 @@ def test_a_profile_has_a_way_for_a_layer_that_needs_bf16(cli, monkeypatch, tmp_p
     assert (code, "It computes in bf16" in output) == (0, True)
 
 
-def test_after_an_assert_a_run_that_cannot_go_to_a_worker_says_why(tmp_path):
+def test_after_an_assert_a_run_that_cannot_go_to_a_worker_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr("cloudpickle.dumps", lambda job: 1 / 0)
     report = outrange.run_study(study_of(own("Asserting"), SMALL), tmp_path)
-    _, second = report.failures  # `cheapen` has patched outrange
+    _, second = report.failures
     assert "an earlier fault on the GPU" in second
