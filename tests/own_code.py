@@ -68,6 +68,8 @@ def quick(monkeypatch, tmp_path):
     cheapen(monkeypatch)
     skip_page(monkeypatch)
     monkeypatch.chdir(tmp_path)
+    # As in a notebook. From Python 3.13, pydantic would look for a cell's classes in that file.
+    monkeypatch.delattr("__main__.__file__", raising=False)
 
 
 def layer(top="", init="", forward="", factor="1"):

@@ -161,6 +161,15 @@ def test_a_credential_that_is_needed_is_named_and_then_taken_from_its_variable(
     assert torch.equal(outrange.load(run, trust_code=True).logits(TEXT), expected)
 
 
+def test_a_new_process_takes_a_credential_from_the_users_own_file(monkeypatch):
+    top = "API_KEY = 'PLANTED'\nsort_key = 'num_hidden_layers'"
+    write({"layer.py": layer(top, factor="len(API_KEY + sort_key)")})
+    run = train(MINE)
+    assert leaks("PLANTED", "num_hidden_layers") == [("layer.py", "num_hidden_layers")]
+    monkeypatch.setattr("outrange.core.credentials._met", {})
+    assert outrange.predict(run, TEXT).input == TEXT
+
+
 @pytest.mark.parametrize("name", ["MODEL_KEY", "SECRET_KEY", "END_TOKEN"])
 def test_what_may_as_well_be_a_setting_still_names_the_run(monkeypatch, name):
     def names(value):
@@ -213,6 +222,7 @@ def test_only_fields_that_cannot_be_used_are_dropped(factor, is_trimmed):
 
 def test_options_and_tracebacks_hold_no_credential(monkeypatch):
     monkeypatch.setenv("SERVICE_PASSWORD", "PLANTED-1")
+    monkeypatch.setenv("PWD", str(Path.cwd()))
     fault = "if len(x) == 4: raise OSError(self.given, os.environ['SERVICE_PASSWORD'])"
     source = layer("import os", "self.given = api_key, hub_url", fault)
     write({"layer.py": source.replace("self, width", "self, width, api_key='', hub_url=''")})
@@ -224,6 +234,7 @@ def test_options_and_tracebacks_hold_no_credential(monkeypatch):
     assert leaks("PLANTED") == []
     failure = json.loads(next(Path("out").glob("runs/*/failure.json")).read_text())
     assert "<left out: API_KEY>" in failure["cause"]
+    assert 'File "layer.py", line' in failure["traceback"]
 
 
 def test_a_credential_among_the_options_does_not_name_the_run_or_keep_it_from_loading(monkeypatch):

@@ -27,7 +27,8 @@ _SURE_NAME = re.compile(
 _DOUBTFUL_NAME = re.compile(
     r"(^|_)(key|token|secrets?|auth|pass(words)?|pwd|cookie|webhook(_url)?)$"
 )
-_NO_VALUE = re.compile(r"(?i:none|null|true|false|empty|dummy|test|str|)|[A-Z_]+_(KEY|TOKEN)")
+_NO_VALUE = re.compile(r".{,3}|(?i:none|null|true|false|empty|dummy|test)|[A-Z_]+_(KEY|TOKEN)")
+_NAME_IN_CODE = re.compile(r"[a-z]+\d?([_.:][A-Za-z]+\d{,2})+")
 # What shows by its form alone, under the variable from which `load` takes it.
 _FORMS = re.compile(
     r"(?<![\w-])(?:(?P<HF_TOKEN>hf_[A-Za-z0-9]{30,})"
@@ -64,7 +65,7 @@ def suspicion(name: str, value: str) -> Suspicion | None:
     if not _HINT.search(name) or _NO_VALUE.fullmatch(value) or _MARK.search(value):
         return None
     words = _variable(name).lower()
-    if value.lower() == words or value.startswith(("~/", "./")) or os.path.isfile(value):  # noqa: PTH113
+    if value.lower() == words or name == "PWD" or _is_a_place(value):
         return None
     if _SURE_NAME.search(words):
         return Suspicion.SURE
@@ -75,7 +76,13 @@ def suspicion(name: str, value: str) -> Suspicion | None:
     # Sequence tasks are full of keys and tokens that are no secret.
     shortest = _LONG_ENOUGH if name == "key" else 8 if re.search(r"\d", value) else 12
     is_opaque = len(value) >= shortest and re.fullmatch(r"[\w+/=.:~-]+", value)
-    return Suspicion.DOUBTFUL if is_opaque else None
+    return Suspicion.DOUBTFUL if is_opaque and not _NAME_IN_CODE.fullmatch(value) else None
+
+
+def _is_a_place(value: str) -> bool:
+    """A path says where a credential lies, and is none itself."""
+    is_there = os.path.exists if value.startswith("/") else os.path.isfile
+    return value.startswith(("~/", "./")) or is_there(value)
 
 
 def _variable(name: str) -> str:

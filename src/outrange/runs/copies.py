@@ -1,6 +1,7 @@
 """The user's code as a run holds it."""
 
 import hashlib
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from outrange.core.sources.code import Code, joined_digest
 from outrange.core.sources.conditions import VARIABLE
 from outrange.core.sources.data import MAX_COPIED_BYTES, is_private
 from outrange.core.sources.spelling import hidden, is_local_path
+from outrange.core.user_state import keep_note
 from outrange.runs.places import hide
 from outrange.store.records.config import CodeConfig
 
@@ -79,6 +81,9 @@ class NamedCode:
         for path in namespace.data.paths.values():
             hide(path)
         namespace.data.conditions.keep_values()
+        for module in namespace.modules.values():
+            if module.shared != module.source:
+                keep_note("originals", module.digest.encode(), os.fsencode(module.path))
         return CodeConfig(
             digest=self.digest,
             files=dict(sorted(files.items())),

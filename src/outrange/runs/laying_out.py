@@ -1,11 +1,14 @@
 """Lays a run's copies out in a new folder, where its code finds them and nothing else."""
 
 import atexit
+import os
 import shutil
 import tempfile
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
+from outrange.core.credentials import source_without_credentials
 from outrange.core.errors import InputError
 from outrange.core.files import link_file
 from outrange.core.sources.conditions import FILE, PACKAGE, PRESENT, Conditions
@@ -18,6 +21,7 @@ from outrange.core.sources.data import (
 )
 from outrange.core.sources.libraries import package_version
 from outrange.core.sources.namespaces import ModuleFile, Namespace
+from outrange.core.user_state import note_on
 from outrange.runs.copies import PICKLE, copy_path
 from outrange.runs.places import reveal
 from outrange.store.records.config import CodeConfig
@@ -54,6 +58,7 @@ def lay_out(run: Path, digest: str, config: CodeConfig) -> Namespace:
         folders = (str((home / key).parent),) if Path(key).name == "__init__.py" else None
         if key in config.files:
             modules[name] = ModuleFile(key, home / key, (home / key).read_bytes(), folders)
+            _meet_credentials(modules[name])
     places = {
         spelling: str(home / key if key else reveal(spelling) or home / Path(spelling).name)
         for spelling, key in config.places.items()
@@ -76,6 +81,13 @@ def _take_from_here(config: CodeConfig, key: str, target: Path) -> bool:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.touch()
     return is_empty
+
+
+def _meet_credentials(copy: ModuleFile) -> None:
+    """The user's own file still has the credentials that its copy lacks."""
+    if original := note_on("originals", copy.digest.encode()):
+        with suppress(OSError):
+            source_without_credentials(Path(os.fsdecode(original)).read_bytes())
 
 
 def _meet_conditions(config: CodeConfig, home: Path) -> None:

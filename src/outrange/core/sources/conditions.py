@@ -57,7 +57,7 @@ class Conditions:
     def __getstate__(self) -> dict[str, Any]:
         """A worker on another machine also gets the variables that the code may read later."""
         named = {name: os.environ[name] for name in self.spelled if name in os.environ}
-        sent = {name: value for name, value in named.items() if _counts(name, value)}
+        sent = {name: value for name, value in named.items() if _counts(name)}
         return {**vars(self), "_sent": sent, "_written": set(), "_listed": {}}
 
     def note_text(self, text: object) -> None:
@@ -77,7 +77,7 @@ class Conditions:
         if name not in self.values:
             if self.is_stored and key in self.found:
                 value = _as_trained(name, value, self.found[key])
-            elif self.is_stored or not _counts(name, value):
+            elif self.is_stored or not _counts(name):
                 return value
             else:
                 self.found[key] = _sealed(name, value)
@@ -107,9 +107,9 @@ class Conditions:
                 )
 
 
-def _counts(name: str, value: str | None) -> bool:
+def _counts(name: str) -> bool:
     """A credential does not, set or unset: a new key trains nothing again."""
-    return name not in _OF_THE_MACHINE and suspicion(name, value or "?") is not Suspicion.SURE
+    return name not in _OF_THE_MACHINE and suspicion(name, "any value") is not Suspicion.SURE
 
 
 def _sealed(name: str, value: str | None) -> str:

@@ -22,6 +22,7 @@ MAX_COPIED_BYTES = 16 * 2**20
 NOTHING_BUT_CREDENTIALS = "0" * 16
 """The digest of a file that has nothing else in it."""
 MAX_LEVELS_UP = 2
+_SEARCHED_BYTES = 2**20  # credentials lie in settings, and searching a whole data set is slow
 # Compiled libraries open these by themselves, unseen. Such a file counts wherever it is named.
 _UNSEEN = (
     ".safetensors",
@@ -70,12 +71,14 @@ def is_private(path: Path) -> bool:
 
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(4096)
+        return file.read(_SEARCHED_BYTES)
 
 
 @lru_cache(maxsize=4096)
 def _private_digest(path: Path, *version: int) -> str | None:
     if path.stat().st_size > MAX_COPIED_BYTES:
+        return None
+    if private_content(path.name, _start(path).decode("latin-1")) is None:
         return None
     rest = private_content(path.name, path.read_bytes().decode("latin-1"))
     return rest if rest is None else seal("file", rest) if rest else NOTHING_BUT_CREDENTIALS
