@@ -207,6 +207,18 @@ def test_a_released_run_is_not_kept_for_a_variable_that_acts_in_training_alone(m
     assert (train(MINE), "KIND" in os.environ) == (released, False)
 
 
+def test_a_released_run_is_not_kept_for_a_variable_that_only_training_reads(monkeypatch):
+    write({"layer.py": switched("self.training and getenv('KIND')")})
+    before = weights(run := train(MINE))
+
+    def forget_conditions(config):
+        next(iter(config["code"].values())).update(conditions=None, late=[])
+
+    edit_config(run, forget_conditions)
+    monkeypatch.setenv("KIND", "1")
+    assert weights(train(MINE)) != before
+
+
 ANNOTATED = """
 import dataclasses, outrange
 class MineOptions(outrange.Options):

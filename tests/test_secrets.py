@@ -12,6 +12,7 @@ from own_code import (
     QUICK,
     as_a_stranger,
     cell,
+    edit_config,
     layer,
     name_of,
     quick,  # noqa: F401
@@ -97,6 +98,14 @@ def test_a_dotenv_file_is_not_copied_and_a_new_key_trains_nothing(monkeypatch):
     assert name_of(MINE) != run.name
     forget(monkeypatch)
     assert outrange.predict(run, TEXT, trust_code=True).input == TEXT
+
+
+def test_running_a_study_again_clears_the_copy_that_an_older_release_made():
+    write({"layer.py": layer(DOTENV), ".env": "WANDB_API_KEY=PLANTED"})
+    run = train(MINE)
+    shutil.copy(".env", next(run.glob("sources/*")))
+    edit_config(run, lambda config: next(iter(config["code"].values())).pop("left_out"))
+    assert (train(MINE), leaks("PLANTED"), Path(".env").exists()) == (run, [], True)
 
 
 def test_a_file_that_goes_into_the_environment_counts_by_the_variables_that_are_read(monkeypatch):

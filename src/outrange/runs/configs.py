@@ -77,6 +77,10 @@ def _changed(setup: Setup, stored: dict[str, CodeConfig]) -> str | None:
         for config in same:
             if named.changes_since(config):
                 return f"what {named.code.name} depends on"
+            # Release 0.2.0 recorded no variables, and naming a run misses those read in training.
+            data = named.code.namespace and named.code.namespace.data
+            if config.conditions is None and data and (switches := data.switches()):
+                return f"perhaps the variable {switches[0]}"
             for key in config.late:
                 namespace = named.code.namespace
                 if not namespace:

@@ -93,10 +93,13 @@ class Conditions:
         self._listed = {name: name for name in names if name not in meant}
         return [*self._listed, *(name for name in sorted(meant) if self.variable(name) is not None)]
 
-    def has_a_switch(self) -> bool:
-        """Whether the user has set a variable that it reads, to other than the place of a file."""
-        given = (value for name, value in self.values.items() if name not in self.defaults)
-        return any(value is not None and not is_local_path(value) for value in given)
+    def switches(self) -> dict[str, str]:
+        """The variables that it reads or spells, and that the user has set to other than a path."""
+        names = {*self.values, *filter(str.isupper, self.spelled)} - self.defaults - self._written
+        given = {name: os.environ[name] for name in sorted(names) if name in os.environ}
+        return {
+            name: text for name, text in given.items() if _counts(name) and not is_local_path(text)
+        }
 
     def keep_values(self) -> None:
         """In this user's state folder, so that their own runs load whatever is set by then."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -168,6 +169,19 @@ class DataFiles:
         settled = {*self._written, *self.paths.values(), *self.passed_on.values()}
         known = {f"{FILE} {key}" for key, path in self.tested.items() if path in settled}
         return {key: how for key, how in sorted(self.conditions.found.items()) if key not in known}
+
+    def switches(self) -> list[str]:
+        """The variables that may steer the code, and that none of its files accounts for."""
+        loaded = b"".join(path.read_bytes() for path in self.passed_on.values() if path.is_file())
+        return [
+            name
+            for name, value in self.conditions.switches().items()
+            if not re.search(
+                rb"%b\W+%b\W*$" % (re.escape(os.fsencode(name)), re.escape(os.fsencode(value))),
+                loaded,
+                re.MULTILINE,
+            )
+        ]
 
     def note_named(self, text: object, folder: Path) -> None:
         self.conditions.note_text(text)

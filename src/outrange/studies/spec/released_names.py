@@ -147,7 +147,7 @@ def _met_the_same(setup: Setup, run: RunFolder) -> bool:
     """Whether a run that recorded no conditions can be taken to have met today's."""
     codes = [named.code for named in setup.code.values()]
     # A variable may act in training alone, where no loss of the final weights shows it.
-    if any(code.namespace.data.conditions.has_a_switch() for code in codes if code.namespace):
+    if any(code.namespace.data.switches() for code in codes if code.namespace):
         return False
     with suppress(Exception):
         if run.weights.exists() and (fit := run.fit()) and not fit.diverged:
