@@ -13,7 +13,7 @@ from statistics import fmean
 import pandas as pd
 
 import outrange
-from outrange.scoring.intervals import t_interval
+from outrange.verdicts.intervals import t_interval
 
 METRIC = "first_cycle_accuracy"
 PAIR = ["p1", "p2"]

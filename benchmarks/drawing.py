@@ -15,8 +15,8 @@ from statistics import median
 
 import torch
 
-from outrange.engine.devices.code_paths import choose_path
-from outrange.engine.devices.hardware import running_on
+from outrange.engine.code_paths import choose_path
+from outrange.engine.hardware import running_on
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.engine.steps import take_step

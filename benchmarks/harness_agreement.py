@@ -14,8 +14,8 @@ import lm_eval
 from lm_eval.tasks import TaskManager
 
 import outrange
-from outrange.core.assignments import parse_assignments
 from outrange.exports.harness import METRICS
+from outrange.readers.toml import parse_assignments
 from outrange.runs.setups import Component, Setup
 
 

@@ -11,7 +11,7 @@ import tempfile
 import time
 
 import outrange
-from outrange.engine.devices.hardware import choose_code_path, running_on
+from outrange.engine.hardware import choose_code_path, running_on
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.optimizers import new_optimizer
 from outrange.engine.steps import take_step

@@ -6,7 +6,7 @@ python benchmarks/without_bf16.py paper thesis decoding
 import sys
 
 import outrange
-from outrange.engine.devices import hardware
+from outrange.engine import hardware
 
 if __name__ == "__main__":
     hardware.cpu_has_bf16 = lambda: False

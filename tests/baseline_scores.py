@@ -1,5 +1,5 @@
 from outrange import Prediction
-from outrange.scoring.splits import score_all
+from outrange.verdicts.splits import score_all
 
 
 def score_baselines(task, examples):

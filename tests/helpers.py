@@ -6,12 +6,11 @@ from pathlib import Path
 
 import torch
 
-from outrange.engine.loop import train_together
+from outrange.engine.loop import TrainingRun, train_together
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
-from outrange.engine.training_run import TrainingRun
 from outrange.runs.setups import Component, Setup
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 
 USER_CODE = Path(__file__).with_name("user_code.py")
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 
 from helpers import SMALL_TRANSFORMER, objective_of, small_setup, small_study
 from outrange import run_study
-from outrange.engine.loop import train_together
+from outrange.engine.loop import TrainingRun, train_together
 from outrange.engine.objectives.stacked import can_batch
-from outrange.engine.training_run import TrainingRun
 from outrange.models.transformer import Transformer
 from outrange.store.folders import StudyFolder
 from outrange.studies.workers import batches

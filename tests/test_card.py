@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outrange.scoring.verdicts import majority
 from outrange.studies.atlas.card import TaskCard
 from outrange.studies.atlas.sentences import sentences
 from outrange.studies.atlas.standing import standing
 from outrange.studies.atlas.stored import Atlas, Origin, Result, SeedResult
+from outrange.verdicts.thresholds import majority
 
 G, P, M, N = "generalizes", "partial", "memorized", "did-not-fit"
 

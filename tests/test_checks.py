@@ -13,8 +13,8 @@ import outrange
 from helpers import CPU, SMALL_MODELS, small_setup
 from outrange import InputError
 from outrange.engine.checks import check_trained, check_untrained
-from outrange.engine.lazy_layers import fill_lazy_layers
 from outrange.engine.settings import TrainSettings
+from outrange.runs.setups import fill_lazy_layers
 from outrange.tasks.base import TokenTask
 
 WIDTH = 8

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import outrange
-from outrange.scoring.paper_scores import paper_result
-from outrange.scoring.splits import best_baseline, score_all
 from outrange.tasks import SUITES
 from outrange.tasks.checks import check_task
+from outrange.verdicts.source_scores import paper_result
+from outrange.verdicts.splits import best_baseline, score_all
 
 every_task = pytest.mark.parametrize("name", SOLVERS)
 BLANKS = dict.fromkeys(SOLVERS, lambda n: 1) | {

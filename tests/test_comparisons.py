@@ -18,14 +18,14 @@ from outrange.report.figures import profiles
 from outrange.report.figures.curves import draw_curves
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.trends import draw_trends
-from outrange.report.results import load_results
-from outrange.report.summary.groups import summarize_group
 from outrange.store.folders import StudyFolder
 from outrange.studies import costs
 from outrange.studies.plan import check_study
 from outrange.studies.recording import study_record
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import Study
+from outrange.verdicts.groups import summarize_group
+from outrange.verdicts.results import load_results
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 PUBLISHED = {

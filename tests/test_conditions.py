@@ -112,7 +112,7 @@ def test_a_worker_on_another_machine_gets_the_studys_variables(monkeypatch):
     sent = pickle.dumps(setup_of(MINE))
     monkeypatch.delenv("KIND")
     monkeypatch.delenv("LATE")
-    monkeypatch.setattr("outrange.core.sources.namespaces._Finder.namespaces", {})
+    monkeypatch.setattr("outrange.usercode.namespaces._Finder.namespaces", {})
     for name in [name for name in sys.modules if name.startswith("_outrange_user_")]:
         monkeypatch.delitem(sys.modules, name)
     mixer = pickle.loads(sent).new_model(0).blocks[0].mixer.layer

@@ -13,7 +13,7 @@ import outrange
 from helpers import USER_CODE
 from outrange import InputError, make_task
 from outrange.engine.data import training_examples
-from outrange.scoring.splits import best_baseline
+from outrange.verdicts.splits import best_baseline
 
 PLAIN_RULES = {
     "add": lambda a, b, t, cycle: a(t) + b(t),

@@ -11,8 +11,8 @@ from helpers import small_setup
 from outrange.models.layout import Layout
 from outrange.models.ops.attention import ATTENTION, Inputs, on_cpu
 from outrange.models.ops.cpu.newest import attend_newest
-from outrange.models.parts.gelu import Gelu
-from outrange.models.positions.schemes import Rope
+from outrange.models.ops.elementwise import Gelu
+from outrange.models.positions import Rope
 
 CPU = torch.device("cpu")
 

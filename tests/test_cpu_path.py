@@ -15,11 +15,11 @@ import torch
 
 import outrange
 from helpers import CPU, SMALL_MODELS, small_study
-from outrange.engine.devices.hardware import running_on
-from outrange.engine.devices.memory import keep_freed_memory
+from outrange.engine.hardware import running_on
+from outrange.engine.memory import keep_freed_memory
 from outrange.models.ops import backends
 from outrange.models.ops.cpu.launching import kernel
-from outrange.models.parts.gelu import Gelu
+from outrange.models.ops.elementwise import Gelu
 
 MB = 1 << 20
 on_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc")

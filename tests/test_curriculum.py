@@ -12,12 +12,11 @@ from helpers import SMALL_TRANSFORMER, objective_of, small_setup, small_study, w
 from outrange.core.errors import InputError
 from outrange.engine.curriculum import Curriculum
 from outrange.engine.data import examples_trained_on, training_examples
-from outrange.engine.loop import train_together
+from outrange.engine.loop import TrainingRun, train_together
 from outrange.engine.settings import TrainSettings
-from outrange.engine.training_run import TrainingRun
 from outrange.runs.overlap import Tally, seen_in_training
 from outrange.store.folders import RunFolder
-from outrange.store.records.training import FitRecord
+from outrange.store.records import FitRecord
 from outrange.tasks import make_task
 
 TASK = {"train_lengths": [2, 7], "test_lengths": [[9, 9]], "train_examples": "fresh"}

@@ -9,8 +9,8 @@ from commands import TRANSFORMER, results_of, run_apart, write_model, write_stud
 from rich.console import Console
 
 from helpers import small_setup
-from outrange.engine.devices import limits
-from outrange.engine.devices.code_paths import choose_path
+from outrange.engine import limits
+from outrange.engine.code_paths import choose_path
 from outrange.runs import progress
 from outrange.runs.progress import Reporter, StepNews
 from outrange.studies.workers import default, jobs, local

@@ -7,10 +7,9 @@ import torch
 import torch.nn.functional as F
 
 from helpers import CPU, objective_of, small_setup
-from outrange.engine.devices import determinism
-from outrange.engine.devices.hardware import running_on
-from outrange.engine.loop import train_together
-from outrange.engine.training_run import TrainingRun
+from outrange.engine import hardware as determinism
+from outrange.engine.hardware import running_on
+from outrange.engine.loop import TrainingRun, train_together
 
 OFF, WARNS, RAISES = range(3)
 

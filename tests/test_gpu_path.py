@@ -14,8 +14,8 @@ import torch.nn.functional as F
 
 from helpers import CPU, SMALL_STUDY_TOML, small_setup
 from outrange import InputError
-from outrange.engine.devices.code_paths import choose_path
-from outrange.engine.devices.hardware import choose_device, without_tf32
+from outrange.engine.code_paths import choose_path
+from outrange.engine.hardware import choose_device, without_tf32
 from outrange.models.context import Context
 from outrange.models.layout import Layout
 from outrange.models.mixers.linear import LinearMixer

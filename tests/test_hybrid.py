@@ -11,11 +11,11 @@ import outrange
 from helpers import objective_of, shaken, small_setup
 from outrange.engine.steps import accumulate_gradients
 from outrange.forecast.hybrid import SHIPPED, load_hybrid
-from outrange.models.numeric.hybrid import EncoderLayer, HybridOptions
-from outrange.scoring.splits import score_all
+from outrange.models.hybrid import EncoderLayer, HybridOptions
 from outrange.store.folders import RunFolder
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import load_study
+from outrange.verdicts.splits import score_all
 
 SMALL = {"width": 8, "layers": 1, "heads": 2, "ffn_width": 8, "dropout": 0.0}
 TASK = outrange.make_task("numeric")

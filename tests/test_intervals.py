@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
-from outrange.scoring.intervals import (
+from outrange.verdicts.intervals import (
     DIFFERENCE_OF_SHARES,
     ERROR_SIZE,
     SHARE,

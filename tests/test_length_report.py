@@ -20,9 +20,9 @@ from outrange.report.figures.maps import draw_maps
 from outrange.report.figures.programs import draw_programs
 from outrange.report.figures.scheme import Scheme
 from outrange.report.page.samples import sample_of
-from outrange.report.results import load_results
-from outrange.report.summary.cohorts import cohorts_of
-from outrange.report.summary.groups import summarize_group
+from outrange.verdicts.cohorts import cohorts_of
+from outrange.verdicts.groups import summarize_group
+from outrange.verdicts.results import load_results
 
 LABEL = "=<script>$x^ $"
 LENGTHS = {"train_lengths": [2, 3], "test_lengths": [[1, 1], [6, 7]], "train_examples": 64}

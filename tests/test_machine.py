@@ -16,8 +16,8 @@ from outrange.models.machine.fields import Fields
 from outrange.models.machine.heads import _left_standing
 from outrange.report.figures.pointers import draw_pointers
 from outrange.report.figures.scheme import Scheme
-from outrange.report.results import load_results
 from outrange.studies.plan import check_study
+from outrange.verdicts.results import load_results
 
 SHORT = {"train_lengths": [1, 12], "test_lengths": [[13, 20]]}
 

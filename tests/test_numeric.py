@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import outrange
-from outrange.scoring.splits import score_all
 from outrange.tasks.numeric.families import FAMILIES
 from outrange.tasks.numeric.file import parse_line, write_sequences
+from outrange.verdicts.splits import score_all
 
 TASK = outrange.make_task("numeric")
 SPLITS = ("train", "val", "id", "hollow", "extrapolation")

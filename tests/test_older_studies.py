@@ -4,7 +4,7 @@ import pytest
 
 from helpers import small_study
 from outrange.store.folders import StudyFolder
-from outrange.store.records.study import StudyRecord
+from outrange.store.study_record import StudyRecord
 from outrange.studies.plan import check_study
 from outrange.studies.recording import study_record
 

@@ -18,9 +18,9 @@ from outrange.models.layout import Layout, stretch
 from outrange.models.mixers.attention import Attention
 from outrange.models.ops.attention import ATTENTION, Inputs
 from outrange.models.ops.backends import kernel_obstacles
+from outrange.models.ops.elementwise import drop
 from outrange.models.ops.wkv import WKV
-from outrange.models.parts.dropout import drop
-from outrange.models.positions.score_biases import Forgetting
+from outrange.models.positions import Forgetting
 
 CPU = torch.device("cpu")
 LENGTHS = st.lists(st.integers(1, 40), min_size=1, max_size=30).map(np.array)

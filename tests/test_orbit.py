@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import outrange
 from helpers import CPU, SMALL_ORBIT, objective_of, small_setup, small_study
 from outrange import TokenBatch
-from outrange.engine.devices.hardware import autocast
+from outrange.engine.hardware import autocast
 from outrange.engine.steps import accumulate_gradients
 from outrange.models.ops.chains import Chain, prune
 

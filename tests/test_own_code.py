@@ -7,7 +7,7 @@ import pytest
 import outrange
 from helpers import EXAMPLES, small_study, weights_of
 from outrange import InputError
-from outrange.core.sources import load_reference
+from outrange.usercode import load_reference
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 FEW_STEPS = {"seeds": [0], "train.steps": 2, "train.batch_size": 4, "eval.examples": 4}

@@ -12,7 +12,7 @@ from shortcuts import cheapen, skip_page
 
 import outrange
 from helpers import weights_of
-from outrange.models.parts.gelu import Gelu
+from outrange.models.ops.elementwise import Gelu
 from outrange.studies.workers import default, local, patches
 
 

@@ -14,10 +14,9 @@ import outrange
 from helpers import SMALL_TRANSFORMER, objective_of, shaken, small_setup, small_study
 from outrange.core.errors import InputError
 from outrange.engine.checks import check_untrained
-from outrange.engine.loop import train_together
+from outrange.engine.loop import TrainingRun, train_together
 from outrange.engine.objectives.decoding import decode
 from outrange.engine.position_ids import check_split_fits
-from outrange.engine.training_run import TrainingRun
 from outrange.tasks import make_task
 
 LENGTHS = {"train_lengths": [2, 4], "test_lengths": [[6, 7]], "train_examples": "fresh"}

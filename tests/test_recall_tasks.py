@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import outrange
 from outrange import InputError
 from outrange.core.randomness import derive_rng
-from outrange.scoring.splits import best_baseline, score_all
 from outrange.tasks import task_class
 from outrange.tasks.checks import check_task
+from outrange.verdicts.splits import best_baseline, score_all
 
 # Each solver asserts the input's form, and gives the labels by their places.
 

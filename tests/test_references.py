@@ -13,14 +13,14 @@ from transformers.models.llama import modeling_llama
 from transformers.models.t5.modeling_t5 import T5Attention
 
 from helpers import EXAMPLES, shaken, small_setup
-from outrange.core.sources import load_reference
+from outrange.models import positions as score_biases
 from outrange.models.context import Context
 from outrange.models.layout import Layout
 from outrange.models.mixers.attention import Attention
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN
-from outrange.models.parts.kan import KanLayer, spline_basis
-from outrange.models.positions import score_biases
-from outrange.models.positions.schemes import Rope
+from outrange.models.positions import Rope
+from outrange.models.tfkan import KanLayer, spline_basis
+from outrange.usercode import load_reference
 
 
 @pytest.fixture(autouse=True)

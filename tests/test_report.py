@@ -15,11 +15,11 @@ from outrange.report.figures.losses import draw_losses
 from outrange.report.figures.models import draw_models
 from outrange.report.figures.scheme import Scheme
 from outrange.report.page.samples import mark_wrong
-from outrange.report.results import load_results
 from outrange.report.selection import select
-from outrange.report.summary.records import Summary
 from outrange.report.tables.latex import latex_table
 from outrange.report.tables.tidy import results_frame
+from outrange.verdicts.results import load_results
+from outrange.verdicts.summary import Summary
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -14,9 +14,9 @@ from shortcuts import few_examples, unrendered
 import outrange
 from helpers import small_study
 from outrange.report.ownership import check_report_replaceable
-from outrange.report.results import load_results
 from outrange.store.ownership import DIGESTS, OwnFiles
-from outrange.store.records.study import StudyRecord
+from outrange.store.study_record import StudyRecord
+from outrange.verdicts.results import load_results
 
 DOCUMENTS = ["report.html", "summary.json", "results.csv", "results.tex"]
 LOSS = "figures/1-copy-loss.png"

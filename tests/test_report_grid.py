@@ -12,7 +12,7 @@ from helpers import SMALL_TRANSFORMER, small_study
 from outrange.report.choice import choose
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.states import draw_states
-from outrange.report.results import load_results
+from outrange.verdicts.results import load_results
 
 LENGTHS = {"train_lengths": [2, 4], "train_examples": 64}
 

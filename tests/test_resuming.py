@@ -8,7 +8,7 @@ from commands import cheapen, skip_page
 import outrange
 from helpers import USER_CODE, small_setup, small_study, weights_of
 from outrange.core.options import AddedLater
-from outrange.engine import training_run
+from outrange.engine import loop as training_run
 from outrange.models.transformer import Transformer
 
 

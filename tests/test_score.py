@@ -113,6 +113,6 @@ def test_the_wrong_rule_is_refused_at_its_line(tmp_path):
 
 
 def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("outrange.scoring.prediction_files.MAX_BYTES", 10)
+    monkeypatch.setattr("outrange.readers.predictions.MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         score(tmp_path, CLEAN)

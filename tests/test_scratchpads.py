@@ -13,13 +13,12 @@ from torch import nn
 import outrange
 from helpers import CPU, SMALL_TRANSFORMER, small_study
 from outrange.core.errors import InputError
-from outrange.core.prompts import Prompter
-from outrange.core.replies import score_reply
+from outrange.core.prompts import Prompter, score_reply
+from outrange.engine.loop import TrainingRun
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
-from outrange.engine.training_run import TrainingRun
-from outrange.scoring.splits import score_all
 from outrange.tasks import make_task
+from outrange.verdicts.splits import score_all
 
 LENGTHS = {"train_lengths": [3, 6], "test_lengths": [[8, 9]], "train_examples": "fresh"}
 PARITY = {**LENGTHS, "scratchpad": True}

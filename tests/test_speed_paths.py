@@ -8,13 +8,11 @@ import torch
 from stand_in_kernels import FLASH, masked_attention, stand_in_kernels  # noqa: F401
 
 from helpers import CPU, objective_of, shaken, small_setup
-from outrange.engine import loop
-from outrange.engine.devices import code_paths, memory
-from outrange.engine.devices.hardware import has_kernels
-from outrange.engine.loop import Steps
+from outrange.engine import code_paths, loop, memory
+from outrange.engine.hardware import has_kernels
+from outrange.engine.loop import Steps, TrainingRun
 from outrange.engine.objectives.stacked import StackedNextToken
 from outrange.engine.steps import accumulate_gradients
-from outrange.engine.training_run import TrainingRun
 
 PLAIN = CPU.model_copy(update={"tuned": False})
 MANY_LENGTHS = {"task_name": "copy", "task": {"train_lengths": [1, 12], "test_lengths": [[13, 14]]}}

@@ -11,7 +11,7 @@ from helpers import SMALL_TRANSFORMER, USER_CODE, small_setup, small_study
 from outrange.models.state_size import measure_state
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.states import draw_states
-from outrange.report.results import load_results
+from outrange.verdicts.results import load_results
 
 LAYERS = Path(__file__).with_name("user_layers.py")
 

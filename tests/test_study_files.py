@@ -4,8 +4,7 @@ import pytest
 
 import outrange
 from helpers import SMALL_STUDY_TOML, SMALL_TRANSFORMER, USER_CODE, small_study
-from outrange.core.assignments import parse_assignments
-from outrange.core.toml import parse_toml
+from outrange.readers.toml import parse_assignments, parse_toml
 from outrange.studies.plan import check_study
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from outrange import InputError
-from outrange.core.tables import read_rows
+from outrange.readers.tables import read_rows
 
 ROWS = [{"input": "007", "target": "NA"}, {"input": 'a, "b"\n\n```\nc', "target": "1.50"}]
 FRAME = pd.DataFrame(ROWS)

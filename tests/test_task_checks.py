@@ -15,8 +15,8 @@ import outrange
 from helpers import EXAMPLES, USER_CODE
 from outrange import InputError, Prediction, make_task
 from outrange.runs.overlap import Tally, seen_in_training
-from outrange.scoring.splits import score_all
-from outrange.store.records.training import FitRecord
+from outrange.store.records import FitRecord
+from outrange.verdicts.splits import score_all
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from shortcuts import few_examples
 import outrange
 from outrange import InputError, Prediction, make_task
 from outrange.core.prompts import Prompter
-from outrange.scoring.splits import diagnose, score_all
+from outrange.verdicts.splits import diagnose, score_all
 
 WORKED = [
     (forms.RunningParity, "1 0 1", "1 1 0", "1 0 1", [0, 1, 2]),

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from helpers import CPU, objective_of, small_setup, train
 from outrange import TokenBatch
-from outrange.engine.devices import hardware
-from outrange.engine.objectives.passes import plan_passes
+from outrange.engine import hardware
+from outrange.engine.objectives.base import plan_passes
 from outrange.engine.settings import TrainSettings
 from outrange.engine.steps import accumulate_gradients
 

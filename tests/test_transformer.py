@@ -3,11 +3,11 @@ import math
 import torch
 from torch import nn
 
+from outrange.models import positions
+from outrange.models.blocks import Block, CausalConvolution, FeedForward
 from outrange.models.context import Context
 from outrange.models.layout import Layout
 from outrange.models.mixers.attention import Attention
-from outrange.models.parts.blocks import Block, CausalConvolution, FeedForward
-from outrange.models.positions import schemes as positions
 
 
 def turn_by_hand(vector, t, pairs):

@@ -8,11 +8,11 @@ import pytest
 import outrange
 from outrange import Prediction, Thresholds
 from outrange.core.formatting import percent
-from outrange.scoring.evidence import Criteria, Evidence, evidence_from_rows
-from outrange.scoring.judging import judge
-from outrange.scoring.splits import score_all
-from outrange.scoring.verdicts import majority
 from outrange.tasks import make_task
+from outrange.verdicts.evidence import Criteria, Evidence, evidence_from_rows
+from outrange.verdicts.judging import judge
+from outrange.verdicts.splits import score_all
+from outrange.verdicts.thresholds import majority
 
 PERIODS = Criteria("score", ("hollow", "extrapolation"), apart=("far",))
 

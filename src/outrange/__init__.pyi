@@ -17,8 +17,8 @@ from .models.base import Regressor as Regressor
 from .models.base import TokenModel as TokenModel
 from .models.batch import NumberBatch as NumberBatch
 from .models.batch import TokenBatch as TokenBatch
-from .models.numeric.forecaster import Forecaster as Forecaster
-from .models.numeric.forecaster import WindowBatch as WindowBatch
+from .models.forecaster import Forecaster as Forecaster
+from .models.forecaster import WindowBatch as WindowBatch
 from .rasp.catalog import CatalogEntry as CatalogEntry
 from .rasp.catalog import program_catalog as program_catalog
 from .rasp.catalog import select_programs as select_programs
@@ -39,9 +39,6 @@ from .runs.trained import Answer as Answer
 from .runs.trained import TrainedRun as TrainedRun
 from .runs.trained import load as load
 from .runs.trained import predict as predict
-from .scoring.external import ScoredFile as ScoredFile
-from .scoring.external import score as score
-from .scoring.verdicts import Thresholds as Thresholds
 from .studies.atlas.card import Card as Card
 from .studies.atlas.profiling import profile as profile
 from .studies.catalog import Listed as Listed
@@ -61,5 +58,8 @@ from .tasks.base import TokenTask as TokenTask
 from .tasks.length import LengthOptions as LengthOptions
 from .tasks.length import LengthTask as LengthTask
 from .tasks.numeric.file import write_sequences as write_sequences
+from .verdicts.external import ScoredFile as ScoredFile
+from .verdicts.external import score as score
+from .verdicts.thresholds import Thresholds as Thresholds
 
 __version__: str

@@ -9,7 +9,7 @@ from shortcuts import few_examples
 
 import outrange
 from helpers import EXAMPLES, small_setup
-from outrange.engine.devices.code_paths import choose_path
+from outrange.engine.code_paths import choose_path
 from outrange.models import MODELS
 from outrange.models.ops import backends
 

@@ -13,13 +13,13 @@ from torch.nn.utils.rnn import pad_sequence
 from outrange.bench.timing import Work
 from outrange.core.errors import import_extra
 from outrange.core.examples import Example
-from outrange.engine.devices.hardware import autocast
+from outrange.engine.hardware import autocast
 from outrange.engine.settings import TrainSettings
 from outrange.models.context import Context
 from outrange.models.layout import Layout
-from outrange.models.positions.schemes import InputRotary
+from outrange.models.positions import InputRotary
 from outrange.models.rwkv import Rwkv
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 
 IGNORED = -100
 

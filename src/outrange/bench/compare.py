@@ -17,10 +17,10 @@ from outrange.bench.recurrence import RECURRENCE_CASES, RecurrenceCase
 from outrange.bench.timing import Spread, matrix_rate, seconds_of
 from outrange.core.errors import InputError, unknown
 from outrange.engine.data import training_examples
-from outrange.engine.devices.hardware import choose_device, describe_environment, running_on
+from outrange.engine.hardware import choose_device, describe_environment, running_on
 from outrange.engine.loop import Notify
 from outrange.runs.progress import Reporter
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 
 MAX_REPEATS = 100
 TURN_SECONDS = 2.0

@@ -12,16 +12,15 @@ from outrange.bench import baselines, recurrence
 from outrange.bench.cases import CASES, Case
 from outrange.bench.timing import Work, seconds_of
 from outrange.core.examples import Example
+from outrange.engine.code_paths import choose_path
 from outrange.engine.data import training_examples
-from outrange.engine.devices.code_paths import choose_path
-from outrange.engine.devices.hardware import autocast, running_on
-from outrange.engine.loop import Notify, Steps
+from outrange.engine.hardware import autocast, running_on
+from outrange.engine.loop import Notify, Steps, TrainingRun
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.objectives.decoding import decode
 from outrange.engine.objectives.stacked import runs_that_fit
-from outrange.engine.training_run import TrainingRun
 from outrange.runs.setups import Setup
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 
 SEEDS = 32
 

@@ -11,7 +11,7 @@ from outrange.cli import printing
 from outrange.cli.arguments import Device, Json
 from outrange.cli.streams import results_alone
 from outrange.core import formatting
-from outrange.report.text import printable
+from outrange.core.escaping import printable
 
 if TYPE_CHECKING:
     from outrange import Answer
@@ -33,7 +33,7 @@ def predict(
 
 
 def _print_answer(answer: "Answer") -> None:
-    from outrange.scoring.families import ERROR
+    from outrange.verdicts.family_skill import ERROR
 
     lines = {
         "input": f"{answer.input}  (split: {answer.split or 'none'})",

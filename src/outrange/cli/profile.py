@@ -10,8 +10,8 @@ import outrange
 from outrange.cli.arguments import Device, Json, Workers
 from outrange.cli.streams import results_alone
 from outrange.cli.tables import print_table
-from outrange.core.assignments import parse_assignments
-from outrange.report.text import printable
+from outrange.core.escaping import printable
+from outrange.readers.toml import parse_assignments
 
 
 def profile(

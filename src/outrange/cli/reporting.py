@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from outrange.cli.tables import print_table
+from outrange.core.escaping import printable
 from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
-from outrange.report.text import printable
 
 if TYPE_CHECKING:
     from outrange import Report
-    from outrange.report.summary.records import FamilySplit, GroupSummary, Pooled, Summary
+    from outrange.verdicts.summary import FamilySplit, GroupSummary, Pooled, Summary
 
 MAX_ROWS = 40
 _BRACKETS = "in %, with the best trivial baseline in brackets"
@@ -18,7 +18,7 @@ _BRACKETS = "in %, with the best trivial baseline in brackets"
 
 def print_report(report: "Report", as_json: bool) -> None:
     from outrange.report.selection import has_overview
-    from outrange.report.summary.records import by_task
+    from outrange.verdicts.summary import by_task
 
     summary = report.summary
     for failure in report.failures:
@@ -51,14 +51,14 @@ def _say(line: str, gap: bool = False) -> None:
 
 
 def _print_notes(groups: Sequence["GroupSummary"]) -> None:
-    from outrange.report.summary.notes import merged_notes
+    from outrange.verdicts.notes import merged_notes
 
     for note in merged_notes(groups):
         _say(f"Note: {note}")
 
 
 def _print_paper_scores(groups: Sequence["GroupSummary"]) -> None:
-    from outrange.report.summary.paper_scores import paper_tables
+    from outrange.verdicts.paper_scores import paper_tables
 
     for heading, (header, rows) in paper_tables(groups).items():
         _say(f"{heading}, in %", gap=True)
@@ -73,8 +73,8 @@ def _counted(verdicts: Mapping[str, int]) -> str:
 
 def _print_overview(summary: "Summary", tasks: int) -> None:
     from outrange.report.selection import MAX_MODELS, MAX_WITH_TABLES
-    from outrange.report.summary.unlike_tasks import shared_splits, with_outside
     from outrange.report.wording import explain_causes, explain_cost
+    from outrange.verdicts.unlike_tasks import shared_splits, with_outside
 
     groups, cohorts, splits = summary.groups, summary.across_tasks, shared_splits(summary.groups)
     headlines = dict.fromkeys(metric_name(group.headline) for group in groups)
@@ -97,7 +97,7 @@ def _print_overview(summary: "Summary", tasks: int) -> None:
 
 
 def _print_rest(models: int, groups: Sequence["GroupSummary"]) -> None:
-    from outrange.report.summary.records import count_verdicts
+    from outrange.verdicts.summary import count_verdicts
 
     if models > MAX_ROWS:
         counts = _counted(count_verdicts(groups))
@@ -105,8 +105,8 @@ def _print_rest(models: int, groups: Sequence["GroupSummary"]) -> None:
 
 
 def _print_task(groups: Sequence["GroupSummary"]) -> None:
-    from outrange.report.summary.records import splits_of
     from outrange.report.wording import explain_causes, explain_reach
+    from outrange.verdicts.summary import splits_of
 
     splits, shown = splits_of(groups), groups[:MAX_ROWS]
     _say(f"{groups[0].task}: {metric_name(groups[0].headline)} {_BRACKETS}", gap=True)
@@ -132,7 +132,7 @@ def _print_task(groups: Sequence["GroupSummary"]) -> None:
 
 def _print_families(group: "GroupSummary") -> None:
     """Of the first model alone: the page has every one."""
-    from outrange.scoring.families import ERROR, least_error
+    from outrange.verdicts.family_skill import ERROR, least_error
 
     def cell(split: "FamilySplit | None") -> str:
         if split is None:

@@ -9,8 +9,8 @@ import outrange
 from outrange.cli import printing, reporting
 from outrange.cli.arguments import Device, Json, Workers
 from outrange.cli.streams import results_alone
-from outrange.core.assignments import parse_assignments
 from outrange.core.errors import InputError
+from outrange.readers.toml import parse_assignments
 from outrange.studies.workers.shards import Shard
 
 

@@ -8,7 +8,7 @@ import typer
 import outrange
 from outrange.cli.arguments import TaskName, TaskOptions
 from outrange.cli.streams import results_alone
-from outrange.core.assignments import parse_assignments
+from outrange.readers.toml import parse_assignments
 
 
 def sample(

@@ -12,8 +12,8 @@ from outrange.cli.arguments import Json, TaskName, TaskOptions
 from outrange.cli.streams import results_alone
 from outrange.cli.tables import print_table
 from outrange.core import formatting
-from outrange.core.assignments import parse_assignments
 from outrange.core.formatting import count, percent
+from outrange.readers.toml import parse_assignments
 
 if TYPE_CHECKING:
     from outrange import ScoredFile

@@ -10,8 +10,8 @@ import outrange
 from outrange.cli import printing
 from outrange.cli.arguments import Json
 from outrange.cli.tables import print_table
+from outrange.core.escaping import printable
 from outrange.core.formatting import duration, percent
-from outrange.report.text import printable
 
 MAX_ROWS = 40
 _URGENCY = ("training", "testing", "failed", "stopped", "diverged", "waiting", "done")

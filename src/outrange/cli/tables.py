@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from outrange.report.text import without_controls
+from outrange.core.escaping import without_controls
 
 _TONES = {"generalizes": "green", "partial": "yellow", "unstable": "yellow", "memorized": "red"}
 

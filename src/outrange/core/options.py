@@ -16,8 +16,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from outrange.core.errors import InputError, shorten, unknown
-from outrange.core.registry import name_of
-from outrange.core.sources.spelling import is_reference, leaves
+from outrange.core.references import is_reference, leaves
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Natural = Annotated[int, Field(ge=0, strict=True)]
@@ -26,6 +25,10 @@ Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 class NotInRunName:
     """Marks an option that cannot change the weights, such as a test range."""
+
+
+class NamesCode:
+    """Marks an option whose value may be a reference to the user's own code."""
 
 
 class Derived:
@@ -37,15 +40,6 @@ class AddedLater:
     """Marks an option added after a release: at `old_value`, stored runs keep their names."""
 
     old_value: object
-
-
-def _name(component: object, info: ValidationInfo) -> str:
-    return name_of(component, info.context or Path.cwd())
-
-
-_NAMED = BeforeValidator(_name)
-NameOrReference = Annotated[str, _NAMED]
-"""A built-in's name, or the user's own code, which then names the run. An object becomes text."""
 
 
 def _absolute(path: object, info: ValidationInfo) -> object:
@@ -130,7 +124,7 @@ def revision_of(kind: Any, parts: Iterable[type] = ()) -> int:
 
 
 def _names_code(annotation: object) -> bool:
-    return annotation is _NAMED or any(map(_names_code, get_args(annotation)))
+    return annotation is NamesCode or any(map(_names_code, get_args(annotation)))
 
 
 def _explain(error: ErrorDetails, options: type[Options]) -> str:

@@ -17,7 +17,7 @@ from outrange.core.files import write_file
 from outrange.engine.layer_state import Changes, apply_changes
 from outrange.store.checksums import is_intact, with_checksum
 from outrange.store.curves import CurvePoint
-from outrange.store.records.training import Stage
+from outrange.store.records import Stage
 
 # Ends the name of a complex tensor, which is stored as pairs of real numbers.
 _COMPLEX = ":complex"

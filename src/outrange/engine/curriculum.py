@@ -10,9 +10,9 @@ from typing import Any
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Example
-from outrange.engine.curriculum_settings import CurriculumSettings
 from outrange.engine.data import length_in, training_examples, validation_examples
-from outrange.store.records.training import Stage
+from outrange.engine.settings import CurriculumSettings
+from outrange.store.records import Stage
 from outrange.tasks.base import BLOCK, Task
 
 # Only the longest count, or the short ones that it has mastered would carry it past the threshold.

@@ -6,7 +6,7 @@ from typing import Any
 
 from outrange.core.examples import Example
 from outrange.core.randomness import derive_rng
-from outrange.store.records.training import FitRecord, Stage
+from outrange.store.records import FitRecord, Stage
 from outrange.tasks.base import BLOCK, Task
 
 # Fixed, so that test settings cannot change which trial wins.

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.engine.settings import Beta, TrainSettings
+from outrange.models.blocks import Matrices
+from outrange.models.embeddings import TokenEmbedding
 from outrange.models.mixers.linear import Decay
-from outrange.models.parts.embeddings import TokenEmbedding
-from outrange.models.parts.matrices import Matrices
 
 MUON_MOMENTUM = 0.95
 # A matrix with a shorter side has too few directions for Muon to even out.

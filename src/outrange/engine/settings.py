@@ -12,13 +12,46 @@ from outrange.core.options import (
     Count,
     Natural,
     NotInRunName,
+    Options,
     PathOption,
     Share,
 )
-from outrange.core.sources.data import file_digest
-from outrange.engine.curriculum_settings import CurriculumSettings
 from outrange.store.folders import RunFolder
+from outrange.usercode.data import file_digest
 
+# MERGED: The keys of [train] that set a length curriculum.
+_USED_BY = {
+    "curriculum_start": ("steps", "accuracy"),
+    "curriculum_growth": ("steps", "accuracy"),
+    "curriculum_every": ("steps", "accuracy"),
+    "curriculum_threshold": ("accuracy",),
+}
+
+
+class CurriculumSettings(Options):
+    curriculum: Annotated[Literal["none", "steps", "accuracy"], AddedLater("none")] = "none"
+    """Begin with short examples, and raise the limit on their length: none, steps for a fixed
+    schedule, or accuracy to wait until `val` reaches curriculum_threshold."""
+    curriculum_start: Annotated[Natural, AddedLater(0)] = 0
+    """The first limit; 0 for the shortest trained length."""
+    curriculum_growth: Annotated[Count, AddedLater(1)] = 1
+    """How much the limit rises each time."""
+    curriculum_every: Annotated[Count, AddedLater(50)] = 50
+    """The steps from one rise to the next, or from one check of `val` to the next."""
+    curriculum_threshold: Annotated[Share, AddedLater(0.9)] = 0.9
+    """The headline that the longest `val` examples within the limit must reach."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unused_keys(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """So that in a grid over `curriculum`, each run is named by what decides it."""
+        if "curriculum" not in values and (key := next(filter(values.get, _USED_BY), None)):
+            raise ValueError(f'{key} needs a curriculum. Set curriculum = "steps" or "accuracy".')
+        unused = [key for key, kinds in _USED_BY.items() if values.get("curriculum") not in kinds]
+        return {key: value for key, value in values.items() if key not in unused}
+
+
+# MERGED: The [train] table of a study.
 # Raise it when the same settings give other weights: old runs are then not reused.
 REVISION = 1
 

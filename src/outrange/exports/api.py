@@ -11,12 +11,12 @@ from outrange.core.errors import InputError, located, unknown
 from outrange.core.examples import Example
 from outrange.core.files import check_writable
 from outrange.core.prompts import Prompter, PromptOptions
-from outrange.core.sources import shown
 from outrange.exports.harness import harness_files
 from outrange.exports.tables import TABLES
 from outrange.exports.writing import write_files
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
+from outrange.usercode import shown
 
 FORMATS = (*TABLES, "lm-eval")
 TEST_EXAMPLES, FRESH_EXAMPLES = 1000, 50_000

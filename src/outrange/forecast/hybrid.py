@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from outrange.core.errors import InputError, located
 from outrange.core.options import revision_of
 from outrange.engine.checkpoints import load_weights
-from outrange.engine.objectives.rollout import roll_out
-from outrange.models.numeric.hybrid import WINDOW, Hybrid, HybridOptions
+from outrange.engine.objectives.forecasting import roll_out
+from outrange.models.hybrid import WINDOW, Hybrid, HybridOptions
 from outrange.store.folders import RunFolder
-from outrange.store.records.config import RunConfig
+from outrange.store.records import RunConfig
 from outrange.tasks import make_task
 
 SHIPPED = Path(__file__).parent / "data" / "hybrid"

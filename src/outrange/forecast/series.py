@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from outrange.core.escaping import printable
 from outrange.forecast.numerals import Number
-from outrange.report.text import printable
 
 if TYPE_CHECKING:
     from outrange.forecast.timeline import Timeline  # it loads pandas

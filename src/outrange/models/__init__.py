@@ -1,7 +1,7 @@
 """Networks. A new model is one file and one line here; torch is imported with the first one."""
 
-from outrange.core.registry import Entry, Registry
 from outrange.models.mixers import MIXERS
+from outrange.usercode.registry import Entry, Registry
 
 _NETWORKS = (
     Entry(
@@ -39,7 +39,7 @@ _NETWORKS = (
     ),
     Entry(
         "hybrid",
-        "outrange.models.numeric.hybrid:Hybrid",
+        "outrange.models.hybrid:Hybrid",
         "Number forecaster that blends a difference, a ratio and a value by a gate",
     ),
     Entry(

@@ -13,9 +13,9 @@ from torch import Tensor
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count
 from outrange.models.batch import TokenBatch
+from outrange.models.blocks import run_blocks
 from outrange.models.context import Context
 from outrange.models.frames.attention_stack import Position
-from outrange.models.parts.blocks import run_blocks
 from outrange.models.transformer import Transformer, TransformerOptions
 
 BY_PROMPT = "It is told how long the prompt is, and loops once for each of its tokens."

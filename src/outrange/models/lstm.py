@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count
+from outrange.models.blocks import FlatBlock
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.mixers.lstm import LstmMixer, start_lstm
 from outrange.models.mixers.recurrent import RecurrentOptions, recur
-from outrange.models.parts.blocks import FlatBlock
 
 
 class LstmOptions(RecurrentOptions, StackOptions):

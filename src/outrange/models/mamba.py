@@ -6,10 +6,10 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from outrange.core.examples import Vocabulary
+from outrange.models.blocks import FlatBlock
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.mixers.mamba import MambaMixer, MambaMixerOptions
-from outrange.models.parts.blocks import FlatBlock
 
 NORM_EPSILON = 1e-5
 

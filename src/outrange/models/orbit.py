@@ -16,13 +16,12 @@ from outrange.core.examples import Vocabulary
 from outrange.core.options import Count, Natural, NotInRunName, Options, Share
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
+from outrange.models.blocks import Block, FeedForward, PromptConvolution, run_blocks
 from outrange.models.context import Cache, Context
 from outrange.models.layout import Layout
 from outrange.models.mixers.attention import Attention, check_heads
 from outrange.models.ops.chains import FLOOR, Chain, prune
-from outrange.models.parts.blocks import Block, FeedForward, run_blocks
-from outrange.models.parts.prompt import PromptConvolution
-from outrange.models.positions.schemes import Rope
+from outrange.models.positions import Rope
 
 # Wide enough that most clocks start out nearly deterministic, so that some have short cycles.
 CLOCK_LOGIT_SCALE = 8.0

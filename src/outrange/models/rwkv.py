@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from outrange.core.examples import Vocabulary
 from outrange.core.options import Count
+from outrange.models.blocks import Block
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.mixers.rwkv import TimeMix, TimeMixOptions, orthogonal, token_shifts
-from outrange.models.parts.blocks import Block
 
 
 class RwkvOptions(TimeMixOptions, StackOptions):

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from outrange.models.parts.embeddings import TokenEmbedding
+from outrange.models.embeddings import TokenEmbedding
 from outrange.models.transformer import Transformer
 
 ModelT = TypeVar("ModelT", bound=nn.Module)

@@ -1,11 +1,4 @@
-"""A causal token model after TFKAN: attention, then spline (KAN) layers in place of the FFN.
-
-The published TFKAN is a forecaster that sees its whole window, and the causal version that Liu
-et al. ran was never released. Both constructions here are ours:
-
-    A  Two KAN layers on each token: a KAN-Transformer, which is likely what they ran.
-    B  TFKAN's frequency and time branches, on the window of states that ends at each token.
-"""
+"""A causal token model after TFKAN: attention, then spline (KAN) layers in place of the FFN."""
 
 from typing import Any, Literal, Self
 
@@ -18,8 +11,48 @@ from outrange.core.errors import InputError
 from outrange.core.options import Count
 from outrange.models.context import Context
 from outrange.models.frames.attention_stack import AttentionStack, AttentionStackOptions
-from outrange.models.parts.kan import KanLayer
 
+
+# MERGED: A Kolmogorov–Arnold layer: every edge has its own B-spline, on a fixed grid over [−1, 1].
+# MERGED:
+# MERGED: Features come first here, as features × anything. A short last dimension would not vectori
+def spline_basis(x: Tensor, intervals: int, degree: int) -> Tensor:
+    """Each B-spline of degree 1 or 3 at x, in a new first dimension of intervals + degree."""
+    centers = torch.arange(intervals + degree, device=x.device) - (intervals + degree - 1) / 2
+    distance = (x * (intervals / 2) - centers.view(-1, *[1] * x.ndim)).abs()  # in grid steps
+    if degree == 1:
+        return (1 - distance).relu_()
+    cubic: Tensor = (2 - distance).relu_() ** 3 - 4 * (1 - distance).relu_() ** 3
+    return cubic / 6
+
+
+class KanLayer(nn.Module):
+    """The grid never moves: refitting it to a batch would mix later tokens into earlier outputs."""
+
+    def __init__(self, inputs: int, outputs: int, intervals: int, degree: int) -> None:
+        super().__init__()
+        self.intervals, self.degree = intervals, degree
+        self.base = nn.Parameter(torch.empty(outputs, inputs).uniform_(-1, 1) / inputs**0.5)
+        self.scale = nn.Parameter(torch.empty(outputs, 1, inputs).uniform_(-1, 1) / inputs**0.5)
+        # Each spline starts as the least-squares fit to a little noise at the knots.
+        at_knots = spline_basis(torch.linspace(-1, 1, intervals + 1), intervals, degree)
+        noise = torch.empty(outputs, intervals + 1, inputs).uniform_(-0.05, 0.05) / intervals
+        self.coefficients = nn.Parameter((torch.linalg.pinv(at_knots.T) @ noise).contiguous())
+
+    def forward(self, x: Tensor) -> Tensor:
+        flat = x.flatten(1).contiguous()
+        basis = spline_basis(flat, self.intervals, self.degree).flatten(0, 1)
+        splines = (self.scale * self.coefficients).flatten(1) @ basis
+        return torch.addmm(splines, self.base, F.silu(flat)).view(-1, *x.shape[1:])
+
+
+# MERGED: A causal token model after TFKAN: attention, then spline (KAN) layers in place of the FFN.
+# MERGED:
+# MERGED: The published TFKAN is a forecaster that sees its whole window, and the causal version tha
+# MERGED: et al. ran was never released. Both constructions here are ours:
+# MERGED:
+# MERGED:     A  Two KAN layers on each token: a KAN-Transformer, which is likely what they ran.
+# MERGED:     B  TFKAN's frequency and time branches, on the window of states that ends at each toke
 SHRINKAGE = 0.001
 _OF_B_ALONE = {"window": 4, "time_width": 2}
 

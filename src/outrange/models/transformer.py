@@ -12,6 +12,7 @@ from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import AddedLater
 from outrange.models.batch import TokenBatch
+from outrange.models.blocks import FeedForward
 from outrange.models.context import Distinct
 from outrange.models.frames.attention_stack import (
     INSIDE_ATTENTION,
@@ -19,9 +20,8 @@ from outrange.models.frames.attention_stack import (
     AttentionStackOptions,
 )
 from outrange.models.mixers.attention import Attention
-from outrange.models.parts.blocks import FeedForward
-from outrange.models.parts.gelu import Gelu
-from outrange.models.positions.schemes import Learned
+from outrange.models.ops.elementwise import Gelu
+from outrange.models.positions import Learned
 
 DEVIATION = 0.02  # of every weight at the start, in GPT-2 and OPT
 # Narrower, copying the projections of repeated inputs costs as much as computing them.

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from outrange.core.errors import InputError
+from outrange.core.escaping import without_controls
 from outrange.core.files import check_writable
 from outrange.report.choice import Choice
 from outrange.report.figures.gallery import draw_task
@@ -22,18 +23,17 @@ from outrange.report.ownership import (
     write_report,
 )
 from outrange.report.page.render import Section, notebook_table, render_page
-from outrange.report.results import Results, load_results, study_folders
 from outrange.report.selection import has_overview, labels_for, select
-from outrange.report.summary.cautions import warnings_for
-from outrange.report.summary.cohorts import cohorts_of
-from outrange.report.summary.differences import differences
-from outrange.report.summary.groups import summarize_group
-from outrange.report.summary.records import Summary, by_task, count_verdicts, read_summary
 from outrange.report.tables.latex import results_tex
 from outrange.report.tables.tidy import results_csv
-from outrange.report.text import without_controls
 from outrange.store.ownership import OwnFiles
-from outrange.store.records.study import shareable_values
+from outrange.store.study_record import shareable_values
+from outrange.verdicts.cautions import warnings_for
+from outrange.verdicts.cohorts import cohorts_of
+from outrange.verdicts.differences import differences
+from outrange.verdicts.groups import summarize_group
+from outrange.verdicts.results import Results, load_results, study_folders
+from outrange.verdicts.summary import Summary, by_task, count_verdicts, read_summary
 
 MAX_IN_REPR = 4
 

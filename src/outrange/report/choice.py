@@ -6,11 +6,11 @@ from os import PathLike
 from typing import Any, TypeVar
 
 from outrange.core.errors import InputError, unknown
-from outrange.report.results import StoredGroup, load_results
+from outrange.core.escaping import printable
 from outrange.report.selection import labels_for, task_named
-from outrange.report.summary.groups import summarize_group
-from outrange.report.summary.records import GroupSummary, splits_of
-from outrange.report.text import printable
+from outrange.verdicts.groups import summarize_group
+from outrange.verdicts.results import StoredGroup, load_results
+from outrange.verdicts.summary import GroupSummary, splits_of
 
 Names = Sequence[str | int] | Mapping[Any, str]
 """What to show, in this order. A mapping also gives each the name to show."""

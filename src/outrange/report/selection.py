@@ -4,17 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from outrange.core.errors import InputError, shorten
-from outrange.report.results import StoredGroup
-from outrange.report.summary.records import GroupSummary, by_task
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.summary import MAX_GROUPS, MAX_MODELS, GroupSummary, by_task, has_overview
 
-MAX_WITHOUT_OVERVIEW = 4
 MAX_WITH_TABLES = 20
 """With more tasks than this, only the featured ones have a section."""
 FEATURED_TASKS = 3
-MAX_MODELS = 9
-"""A task with no more models than this, which fill one sheet, always shows each of them."""
-MAX_GROUPS = 27
-"""With more in the featured tasks together, the other tasks show only featured models."""
 FEATURED_MODELS = 6
 MAX_RUNS = 300
 """With more, in several tasks, the report is lean."""
@@ -36,10 +31,6 @@ class Selection:
     """Whether the tasks get only the figures that add to the overview and the tables."""
     lean: bool
     """Whether they get one figure of all their models, and one of a few."""
-
-
-def has_overview(tasks: int) -> bool:
-    return tasks > MAX_WITHOUT_OVERVIEW
 
 
 def select(groups: Sequence[GroupSummary], asked: Sequence[str] = ()) -> Selection:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from outrange.core.formatting import count, duration, metric_name, percent, seed_count, series
-from outrange.report.summary.records import GroupSummary
-from outrange.scoring.splits import Scores
+from outrange.verdicts.splits import Scores
+from outrange.verdicts.summary import GroupSummary
 
 MEANINGS = {
     "generalizes": "learned the rule: it keeps its skill outside the training range",

@@ -15,16 +15,16 @@ from outrange.core.errors import InputError, located
 from outrange.core.examples import Prediction, Vocabulary
 from outrange.core.options import Options, revision_of
 from outrange.core.randomness import derive_rng
-from outrange.core.registry import name_of
-from outrange.core.sources.code import Code, is_code
-from outrange.core.sources.loading import once, pinned, read_code, reading_once
-from outrange.core.sources.spelling import is_local_path, is_reference, leaves, map_leaves, shown
+from outrange.core.references import is_local_path, is_reference, leaves, map_leaves, shown
 from outrange.models import MODELS
 from outrange.models.base import Model, TokenModel
 from outrange.runs.copies import NamedCode
 from outrange.runs.places import hide
-from outrange.store.records.config import ComponentConfig
+from outrange.store.records import ComponentConfig
 from outrange.tasks import task_class
+from outrange.usercode.code import Code, is_code
+from outrange.usercode.loading import once, pinned, read_code, reading_once
+from outrange.usercode.registry import name_of
 
 TRIED_EXAMPLES = 8
 

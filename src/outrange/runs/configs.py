@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from outrange.core.files import write_file
-from outrange.core.sources.conditions import FILE, PACKAGE, VARIABLE
-from outrange.core.sources.data import file_digest
-from outrange.core.sources.namespaces import Namespace
 from outrange.runs.copies import copy_path
 from outrange.runs.places import reveal
 from outrange.runs.setups import Setup
 from outrange.runs.trust import vouch_for
 from outrange.store.folders import RunFolder
-from outrange.store.records.config import CodeConfig
+from outrange.store.records import CodeConfig
+from outrange.usercode.conditions import FILE, PACKAGE, VARIABLE
+from outrange.usercode.data import file_digest
+from outrange.usercode.namespaces import Namespace
 
 
 def config_is_stored(setup: Setup, seed: int, folder: RunFolder) -> bool:

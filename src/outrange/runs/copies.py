@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from outrange.core.sources.code import Code, joined_digest
-from outrange.core.sources.conditions import VARIABLE
-from outrange.core.sources.data import MAX_COPIED_BYTES, is_private
-from outrange.core.sources.spelling import hidden, is_local_path
+from outrange.core.references import hidden, is_local_path
 from outrange.core.user_state import keep_note
 from outrange.runs.places import hide
-from outrange.store.records.config import CodeConfig
+from outrange.store.records import CodeConfig
+from outrange.usercode.code import Code, joined_digest
+from outrange.usercode.conditions import VARIABLE
+from outrange.usercode.data import MAX_COPIED_BYTES, is_private
 
 PICKLE = ".pickle"
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

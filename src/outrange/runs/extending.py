@@ -12,7 +12,7 @@ from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.checksums import is_intact
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records.base import DamagedError
+from outrange.store.records import DamagedError
 
 
 def go_on_from_shorter(

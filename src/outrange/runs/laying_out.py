@@ -11,20 +11,20 @@ from pathlib import Path
 from outrange.core.credentials import source_without_credentials
 from outrange.core.errors import InputError
 from outrange.core.files import link_file
-from outrange.core.sources.conditions import FILE, PACKAGE, PRESENT, Conditions
-from outrange.core.sources.data import (
+from outrange.core.user_state import note_on
+from outrange.runs.copies import PICKLE, copy_path
+from outrange.runs.places import reveal
+from outrange.store.records import CodeConfig
+from outrange.usercode.conditions import FILE, PACKAGE, PRESENT, Conditions
+from outrange.usercode.data import (
     MAX_COPIED_BYTES,
     MAX_LEVELS_UP,
     NOTHING_BUT_CREDENTIALS,
     DataFiles,
     has_digest,
 )
-from outrange.core.sources.libraries import package_version
-from outrange.core.sources.namespaces import ModuleFile, Namespace
-from outrange.core.user_state import note_on
-from outrange.runs.copies import PICKLE, copy_path
-from outrange.runs.places import reveal
-from outrange.store.records.config import CodeConfig
+from outrange.usercode.libraries import package_version
+from outrange.usercode.namespaces import ModuleFile, Namespace
 
 RUN_AGAIN = "Run its study again, which stores what it needs and trains only what has changed."
 SHORTEST_DIGEST = 16

@@ -11,7 +11,7 @@ import torch
 
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.data import validation_examples
-from outrange.engine.devices.hardware import available_devices, running_on
+from outrange.engine.hardware import available_devices, running_on
 from outrange.engine.layer_state import LayerState
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.optimizers import has_marks
@@ -20,7 +20,7 @@ from outrange.models.base import Model
 from outrange.runs.setups import Setup
 from outrange.runs.testing import mean_loss, predict_examples
 from outrange.store.folders import RunFolder
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 
 LOST_STATE = "it was stored without the state that its layer keeps"
 _CPU = CodePath(device="cpu", precision="fp32", threads=1)

@@ -9,8 +9,8 @@ from typing import Any
 from outrange.core.examples import Example
 from outrange.engine.data import examples_trained_on, training_examples
 from outrange.models.base import Model, Predictor
-from outrange.runs.starting import Ancestor
-from outrange.store.records.training import FitRecord
+from outrange.runs.init_from import Ancestor
+from outrange.store.records import FitRecord
 from outrange.tasks.base import BLOCK, Task
 
 

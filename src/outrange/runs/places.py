@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from outrange.core.sources.spelling import hidden
+from outrange.core.references import hidden
 from outrange.core.user_state import keep_note, note_on
 
 

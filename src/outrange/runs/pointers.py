@@ -9,7 +9,7 @@ from outrange.core.examples import Example, Vocabulary
 from outrange.models.base import Model, TokenModel
 from outrange.models.batch import TokenBatch
 from outrange.runs.heads import MAX_TOKENS
-from outrange.store.records.testing import Reading
+from outrange.store.records import Reading
 
 # Past these, the figure's cells and labels are too small to read.
 MAX_PROMPT, MAX_STEPS = 24, 30

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
+from outrange.core.escaping import printable
 from outrange.core.formatting import duration
-from outrange.report.text import printable
 
 if TYPE_CHECKING:  # a Dask worker imports this file, and has no use for torch
     from outrange.engine.checkpoints import History

@@ -7,24 +7,36 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from outrange.core.errors import located
 from outrange.core.options import Options
 from outrange.core.randomness import derive_seed
-from outrange.core.sources.spelling import is_local_path, leaves
+from outrange.core.references import is_local_path, leaves
 from outrange.engine import settings
-from outrange.engine.lazy_layers import fill_lazy_layers
+from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, Predictor
 from outrange.runs.components import Component as Component
 from outrange.runs.components import without_paths
 from outrange.runs.copies import NamedCode
 from outrange.store.folders import fingerprint
-from outrange.store.records.config import RunConfig
-from outrange.store.records.hub import HubVersion
+from outrange.store.records import CodePath, HubVersion, RunConfig
 from outrange.tasks.base import Task
 
 
+# MERGED: Gives torch's lazy layers their shapes, which they learn only from a first input.
+@torch.no_grad()
+def fill_lazy_layers(model: Model[Any], task: Task[Any], settings: TrainSettings) -> None:
+    """Until then their weights cannot be counted, moved or loaded. The model is on the CPU."""
+    if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
+        path = CodePath(device="cpu", precision="fp32", threads=1)
+        examples = task.trial_examples(1)
+        model.eval()(make_objective(model, task, settings, path).collate(examples).batch)
+        model.train()
+
+
+# MERGED: A task, a model and their training, fully resolved; and the names of their runs.
 @dataclass(frozen=True)
 class Setup:
     """Everything but the seed that decides a run's weights."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from outrange.engine.devices.code_paths import is_small
+from outrange.engine.code_paths import is_small
 from outrange.models.base import Model, count_parameters
 from outrange.models.frames.stack import StackOptions
 from outrange.runs.setups import Setup

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import torch
 
 from outrange.core.errors import InputError
-from outrange.core.sources.loading import once
 from outrange.engine.checks.weights import shake
 from outrange.models.base import TokenModel
 from outrange.models.frames.attention_stack import AttentionStackOptions
+from outrange.runs.init_from import starting_run
 from outrange.runs.setups import Setup
-from outrange.runs.starting import starting_run
 from outrange.store.folders import RunFolder, fingerprint
+from outrange.usercode.loading import once
 
 # Logits that differ by less than this share of the largest are equal but for rounding.
 ROUNDING = 1e-5

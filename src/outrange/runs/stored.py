@@ -9,12 +9,7 @@ from typing import Any
 from outrange.core.credentials import restored_option
 from outrange.core.errors import InputError, located
 from outrange.core.privacy import shareable
-from outrange.core.sources.code import Code
-from outrange.core.sources.conditions import FILE
-from outrange.core.sources.libraries import FOUNDATIONS, file_of, find_own
-from outrange.core.sources.loading import pinned, read_code
-from outrange.core.sources.namespaces import Namespace
-from outrange.core.sources.spelling import HIDDEN_PATH, is_reference, leaves, map_leaves
+from outrange.core.references import HIDDEN_PATH, is_reference, leaves, map_leaves
 from outrange.engine.settings import TrainSettings
 from outrange.runs.components import Component, component_class
 from outrange.runs.copies import PICKLE, PYTHON, NamedCode
@@ -23,7 +18,12 @@ from outrange.runs.places import reveal
 from outrange.runs.setups import Setup
 from outrange.runs.trust import is_trusted
 from outrange.store.folders import RunFolder
-from outrange.store.records.config import CodeConfig, ComponentConfig, RunConfig
+from outrange.store.records import CodeConfig, ComponentConfig, RunConfig
+from outrange.usercode.code import Code
+from outrange.usercode.conditions import FILE
+from outrange.usercode.libraries import FOUNDATIONS, file_of, find_own
+from outrange.usercode.loading import pinned, read_code
+from outrange.usercode.namespaces import Namespace
 
 _COPY = re.compile(r"sources/([0-9a-f]{16})/(.+):(\w+)")
 FILES_LISTED = 20

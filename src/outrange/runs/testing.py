@@ -12,20 +12,19 @@ import torch
 from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_seed
 from outrange.engine.checks import check_trained
-from outrange.engine.devices.hardware import autocast
+from outrange.engine.hardware import autocast
 from outrange.engine.objectives.base import make_objective
 from outrange.models.base import Model, Predictor
 from outrange.models.precision import guard_precision
 from outrange.runs.heads import record_attention
+from outrange.runs.init_from import Ancestor
 from outrange.runs.overlap import SeenInTraining, Tally, seen_in_training
 from outrange.runs.pointers import record_reading
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
-from outrange.runs.starting import Ancestor
-from outrange.scoring.splits import average, cause_shares, diagnose, score_all
-from outrange.store.records.testing import FamilyRecord, SplitRecord
-from outrange.store.records.training import CodePath, FitRecord
+from outrange.store.records import CodePath, FamilyRecord, FitRecord, SplitRecord
 from outrange.tasks.base import Task
+from outrange.verdicts.splits import average, cause_shares, diagnose, score_all
 
 
 def draw_tests(run: Run) -> Tally:

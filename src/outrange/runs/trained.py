@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrange.core.errors import InputError, located
-from outrange.core.sources import faults_as_input_errors
 from outrange.engine.checkpoints import load_weights
-from outrange.engine.devices.code_paths import choose_path
-from outrange.engine.devices.hardware import choose_device, without_tf32
+from outrange.engine.code_paths import choose_path
+from outrange.engine.hardware import choose_device, without_tf32
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.position_ids import check_fits, reads_ids
 from outrange.models.base import Model, TokenModel
@@ -24,9 +23,10 @@ from outrange.runs.setups import Setup
 from outrange.runs.stored import naming_missing_paths, stored_setup
 from outrange.runs.testing import predict_examples
 from outrange.store.folders import RunFolder
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 from outrange.tasks.base import Task
 from outrange.tasks.example_checks import blaming
+from outrange.usercode import faults_as_input_errors
 
 TOO_LONG = "the input is too long for this model"
 

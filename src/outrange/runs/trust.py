@@ -3,7 +3,7 @@
 import json
 
 from outrange.core.user_state import is_remembered, remember
-from outrange.store.records.config import RunConfig
+from outrange.store.records import RunConfig
 
 
 def vouch_for(config: RunConfig) -> None:

@@ -1,5 +1,6 @@
-"""Where each file of a study and of a run lies."""
+"""Where each file of a study and of a run lies, and the locks on their folders."""
 
+import errno
 import hashlib
 import json
 import uuid
@@ -10,21 +11,65 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 from pyarrow import types
 from pyarrow.parquet import ParquetFile
 
 from outrange.core.errors import InputError
-from outrange.core.files import check_writable, write_file
+from outrange.core.files import check_writable, explaining_full_disk, write_file
 from outrange.store.attention import HeadAttention, HeadScores
 from outrange.store.curves import CurvePoint, read_curves, write_curves
-from outrange.store.locks import locked
-from outrange.store.records.config import ComponentConfig, RunConfig
-from outrange.store.records.hub import HubVersion
-from outrange.store.records.study import StudyRecord, shareable_values
-from outrange.store.records.testing import SplitRecord
-from outrange.store.records.training import Environment, Failure, FitRecord, Progress
+from outrange.store.records import (
+    ComponentConfig,
+    Environment,
+    Failure,
+    FitRecord,
+    HubVersion,
+    Progress,
+    RunConfig,
+    SplitRecord,
+)
+from outrange.store.study_record import StudyRecord, shareable_values
 
+# MERGED: The system's lock on a folder. It ends with its process, so none is ever stale.
+LOCK = ".lock"
+
+
+@contextmanager
+def locked(folder: Path, wait: bool, name: str = LOCK) -> Iterator[None]:
+    """Without `wait`, it raises filelock's Timeout if another process has the folder."""
+    # The fallback is a marker file, which would outlive a kill and stop the run for good.
+    lock = FileLock(folder / name, fallback_to_soft=False, preserve_lock_file=True)
+    with explaining_full_disk(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=wait)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise InputError(
+                f"the file system of {folder} has no locks. Choose a folder on another with "
+                "--out, or have it mounted with locks (on Lustre, the option flock)."
+            ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_held(folder: Path) -> bool:
+    """Whether some process is at work there. It makes no file."""
+    if not (folder / LOCK).exists():
+        return False
+    try:
+        with locked(folder, wait=False):
+            return False
+    except OSError as error:  # in a folder that cannot be written, nothing can be told
+        return isinstance(error, Timeout)
+
+
+# MERGED: Where each file of a study and of a run lies.
 RUNS_LISTED = 20
 NAME_LENGTH = 16
 _ANY_NAME = "[0-9a-f]" * NAME_LENGTH

@@ -9,8 +9,8 @@ from pathlib import Path
 from outrange.core.errors import InputError
 from outrange.core.files import write_file
 from outrange.core.own_files import is_read_only
-from outrange.store.locks import locked
-from outrange.store.records.base import Record
+from outrange.store.folders import locked
+from outrange.store.records import Record
 
 DIGESTS, LOCK = ".report-digests.json", ".report.lock"
 

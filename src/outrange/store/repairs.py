@@ -7,8 +7,7 @@ from zipfile import is_zipfile
 from outrange.core.errors import InputError
 from outrange.store.checksums import is_intact
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records.base import DamagedError
-from outrange.store.records.testing import SplitRecord
+from outrange.store.records import DamagedError, SplitRecord
 
 _TRAINING = ("fit.json", "weights.safetensors")
 _TEST = (".json", ".parquet", ".attention.npz")

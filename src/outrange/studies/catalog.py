@@ -10,11 +10,11 @@ from typing import Any
 
 from outrange.core.errors import InputError, unknown
 from outrange.core.options import Options
-from outrange.core.sources import is_reference, load_reference
 from outrange.models import MODELS, MODELS_OF_MIXERS
 from outrange.models.mixers import MIXERS
 from outrange.studies.spec.study_file import built_in_studies, read_toml
 from outrange.tasks import SUITES, TASKS
+from outrange.usercode import is_reference, load_reference
 
 _REGISTRIES = {"tasks": TASKS, "models": MODELS, "mixers": MIXERS}
 

@@ -7,10 +7,9 @@ from itertools import cycle, islice
 from statistics import fmean
 
 from outrange.core.examples import Example
-from outrange.engine.devices.code_paths import choose_path
-from outrange.engine.devices.hardware import running_on
-from outrange.engine.objectives.base import make_objective
-from outrange.engine.objectives.passes import MAX_TOKENS
+from outrange.engine.code_paths import choose_path
+from outrange.engine.hardware import running_on
+from outrange.engine.objectives.base import MAX_TOKENS, make_objective
 from outrange.engine.optimizers import new_optimizer
 from outrange.engine.steps import take_step
 from outrange.runs.setups import Setup

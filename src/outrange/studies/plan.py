@@ -12,21 +12,18 @@ from typing import Any
 from torch.nn.parameter import is_lazy
 
 from outrange.core.errors import InputError, located
-from outrange.core.sources import faults_as_input_errors
-from outrange.core.sources.loading import reading_once
 from outrange.engine.checks import check_suited, check_untrained
 from outrange.engine.curriculum import check_curriculum
-from outrange.engine.devices.hardware import choose_device
+from outrange.engine.hardware import choose_device
 from outrange.engine.position_ids import check_split_fits
 from outrange.models.base import Model
 from outrange.report.ownership import check_report_replaceable
+from outrange.runs.init_from import check_start
 from outrange.runs.progress import Reporter
 from outrange.runs.setups import Setup
 from outrange.runs.sizes import outline
-from outrange.runs.starting import check_start
-from outrange.scoring.verdicts import Thresholds
 from outrange.store.folders import StudyFolder
-from outrange.store.records.study import Published
+from outrange.store.study_record import Published
 from outrange.studies.costs import Costs
 from outrange.studies.spec.groups import Group, expand
 from outrange.studies.spec.published import published_by_task
@@ -34,6 +31,9 @@ from outrange.studies.spec.released_names import keep_released_names
 from outrange.studies.spec.study import Study
 from outrange.studies.spec.study_file import StudySource, load_study
 from outrange.tasks.checks import check_task
+from outrange.usercode import faults_as_input_errors
+from outrange.usercode.loading import reading_once
+from outrange.verdicts.thresholds import Thresholds
 
 
 @dataclass(frozen=True)

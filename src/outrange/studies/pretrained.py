@@ -14,7 +14,6 @@ import torch
 from safetensors import safe_open
 
 from outrange.core.errors import InputError, located
-from outrange.core.sources import faults_as_input_errors
 from outrange.models.base import Predictor
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.pretrained.checkpoints import COMMIT, digest_of, fetch_rows, is_changeable
@@ -24,10 +23,10 @@ from outrange.runs.run import Run
 from outrange.runs.setups import Setup
 from outrange.store.checksums import is_intact
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records.base import DamagedError
-from outrange.store.records.hub import HubOption, HubVersion
+from outrange.store.records import DamagedError, HubOption, HubVersion
 from outrange.studies.plan import CheckedStudy
 from outrange.studies.spec.groups import Group, Trial
+from outrange.usercode import faults_as_input_errors
 
 ANSWERS_COMPARED = 32
 """Of each test, for a run that has no hub.json."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from outrange.store.folders import StudyFolder
-from outrange.store.records.study import GroupEntry, RunEntry, StudyRecord, TaskEntry, TrialEntry
+from outrange.store.study_record import GroupEntry, RunEntry, StudyRecord, TaskEntry, TrialEntry
 from outrange.studies.plan import CheckedStudy
 from outrange.studies.spec.groups import Group
 

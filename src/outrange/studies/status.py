@@ -6,9 +6,8 @@ from os import PathLike
 from pathlib import Path
 
 from outrange.core.errors import InputError
-from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.locks import is_held
-from outrange.store.records.study import GroupEntry
+from outrange.store.folders import RunFolder, StudyFolder, is_held
+from outrange.store.study_record import GroupEntry
 
 
 @dataclass(frozen=True)

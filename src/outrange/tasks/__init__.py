@@ -7,11 +7,11 @@ from typing import Any
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example
-from outrange.core.registry import Registry
-from outrange.core.sources import faults_as_input_errors, shown
 from outrange.tasks import file, formal, length, numeric, periodic, recall
 from outrange.tasks.base import Task
 from outrange.tasks.checks import check_task
+from outrange.usercode import faults_as_input_errors, shown
+from outrange.usercode.registry import Registry
 
 SUITES = {
     "periodic": periodic.ENTRIES,

@@ -10,7 +10,7 @@ import numpy as np
 
 from outrange.core.errors import InputError, located, shorten
 from outrange.core.examples import Example, Vocabulary, split_tokens
-from outrange.core.sources import describe_fault
+from outrange.usercode import describe_fault
 
 _COLUMNS = frozenset({"input", "target", "pred", "generated", "loss", "scratchpad"})
 

@@ -1,6 +1,6 @@
 """How a suite's folder lists its tasks, without importing any of them."""
 
-from outrange.core.registry import Entry
+from outrange.usercode.registry import Entry
 
 
 def entries(package: str, *rows: tuple[str, str, str]) -> tuple[Entry, ...]:

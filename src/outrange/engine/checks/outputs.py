@@ -11,7 +11,7 @@ from outrange.engine.checks import tokens
 from outrange.engine.checks.cost import Cost
 from outrange.engine.checks.samples import Sample, resized
 from outrange.engine.checks.trial import Trial, needed_by
-from outrange.engine.objectives.passes import MAX_TOKENS
+from outrange.engine.objectives.base import MAX_TOKENS
 from outrange.models.base import TokenModel
 
 # In the seconds of cost.py: what each kind of comparison may take at the greatest length.

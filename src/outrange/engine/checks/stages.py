@@ -10,21 +10,21 @@ from torch import Tensor
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example
-from outrange.core.sources import describe_fault
 from outrange.engine.checks.outputs import check_outputs
 from outrange.engine.checks.position_ids import check_position_ids
 from outrange.engine.checks.samples import Sample, choose, draw, size
 from outrange.engine.checks.trial import Trial, needed_by
 from outrange.engine.checks.weights import check_gradients, check_none_added, shake
-from outrange.engine.devices.hardware import choose_code_path, has_bf16, running_on
+from outrange.engine.hardware import choose_code_path, has_bf16, running_on
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.optimizers import check_marks
 from outrange.engine.position_ids import check_fits
 from outrange.engine.settings import TrainSettings
 from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, TokenModel
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 from outrange.tasks.base import Task, TokenTask
+from outrange.usercode import describe_fault
 
 
 def check_suited(

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Example
-from outrange.core.sources import describe_fault
 from outrange.engine.checks.cost import Cost, Meter
 from outrange.engine.checks.rounding import Pair, differing
 from outrange.engine.checks.samples import Sample, size
@@ -17,6 +16,7 @@ from outrange.engine.layer_state import LayerState
 from outrange.engine.objectives.base import Objective
 from outrange.models.auxiliary import output_of
 from outrange.models.base import count_parameters
+from outrange.usercode import describe_fault
 
 # Tensors of other shapes are summed in another order. Equal shapes give equal bits, as a rule.
 ROUNDING = {"fp32": 1e-4, "bf16": 3e-2}

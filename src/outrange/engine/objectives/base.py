@@ -1,4 +1,4 @@
-"""An objective owns collation, loss and prediction, so that the loop knows none of them."""
+"""An objective owns batching, the loss and prediction, so that the loop knows none of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from outrange.core.examples import Example, Prediction
-from outrange.core.sources import load_reference
-from outrange.engine.devices import memory
-from outrange.engine.devices.hardware import autocast, has_kernels
-from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes, tokens_per_pass
+from outrange.engine import memory
+from outrange.engine.hardware import autocast, has_kernels
 from outrange.engine.settings import TrainSettings
 from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, count_parameters
@@ -25,9 +23,40 @@ from outrange.models.batch import NumberBatch
 from outrange.models.layout import to_device
 from outrange.models.ops.backends import cpu_kernels
 from outrange.models.precision import guard_precision
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 from outrange.tasks.base import Task
+from outrange.usercode import load_reference
 
+# MERGED: Splits examples into forward passes that fit in memory and hold little padding.
+MAX_TOKENS = 16_384
+MAX_LOGITS = 2**25  # 128 MiB in fp32, of which a pass holds a few copies
+# A model that cannot skip padding starts a new pass where examples fall under half the length.
+MIN_SHARE_OF_LONGEST = 0.5
+
+
+def tokens_per_pass(symbols: int) -> int:
+    """How many tokens a pass may hold, if each gets a logit for so many symbols."""
+    return min(MAX_TOKENS, MAX_LOGITS // max(symbols, 1))
+
+
+def plan_passes(
+    examples: Sequence[Example], packed: bool, max_tokens: int = MAX_TOKENS
+) -> list[list[int]]:
+    """The examples' numbers, pass by pass, longest first."""
+    lengths = [example.length for example in examples]
+    passes: list[list[int]] = []
+    tokens = longest = 0
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        tokens += lengths[row] if packed else longest
+        too_short = not packed and lengths[row] < MIN_SHARE_OF_LONGEST * longest
+        if not passes or too_short or tokens > max_tokens:
+            passes.append([])
+            tokens = longest = lengths[row]
+        passes[-1].append(row)
+    return passes
+
+
+# MERGED: An objective owns collation, loss and prediction, so that the loop knows none of them.
 BYTES_PER_LOGIT = 8  # the logit and its log-probability, in fp32
 
 

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from outrange.core.examples import Example
-from outrange.engine.objectives.passes import MAX_TOKENS, plan_passes
+from outrange.engine.objectives.base import MAX_TOKENS, plan_passes
 from outrange.engine.position_ids import extend
 from outrange.models.auxiliary import output_of
 from outrange.models.base import TokenModel

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,14 +13,49 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrange.core.examples import Example, Prediction
-from outrange.engine.objectives.base import Objective, Pass
+from outrange.core.errors import InputError
+from outrange.core.examples import Example, Prediction, split_tokens
+from outrange.engine.objectives.base import Objective, Pass, tokens_per_pass
 from outrange.engine.objectives.decoding import decode
-from outrange.engine.objectives.passes import tokens_per_pass
-from outrange.engine.objectives.scratchpads import Room, final_answer
+from outrange.engine.position_ids import check_fits
+from outrange.models.base import Model
 from outrange.models.batch import TokenBatch
 from outrange.models.layout import offsets_of, to_device
+from outrange.tasks.base import Task
 
+
+# MERGED: Answers that follow the model's own scratchpad. The true one would give the answer away.
+class Room:
+    """Lets a model write to the length of its split's longest example: its steps may be longer."""
+
+    def __init__(self, model: Model[Any], task: Task[Any]) -> None:
+        self.model, self.task, self._longest = model, task, cache(task.longest)
+
+    def around(self, example: Example) -> Example:
+        if split := self.task.split_of(example):
+            spare = max(self._longest(split) - example.length, 0)
+            longer = replace(example, answer=np.pad(example.answer, (0, spare)))
+            with suppress(InputError):  # a split that was not tested may be past the model's reach
+                check_fits(self.model, self.task, [longer])
+                return longer
+        return example
+
+
+def scratchpad_notes(task: Task[Any]) -> dict[str, str]:
+    note = "It was shown scratchpads, and is scored on the answer that follows its own steps."
+    return {"scratchpad": note} if task.vocabulary.scratchpad_mark else {}
+
+
+def final_answer(task: Task[Any], example: Example, written: str, loss: float | None) -> Prediction:
+    """`written` is all that the model generated. Without the mark, it has given no answer."""
+    vocabulary = task.vocabulary
+    scratchpad, answer = vocabulary.split_scratchpad(written) or (written, "")
+    size = len(example.answer) - example.scratchpad_size
+    answer = vocabulary.separator.join(split_tokens(answer, vocabulary.separator)[:size])
+    return Prediction(answer, answer, loss, scratchpad=scratchpad)
+
+
+# MERGED: The objective of token tasks: a label at each of some places, whatever the example's form.
 # A CPU prepares a bf16 kernel for each number of rows that it meets, so it is shown few.
 CPU_BF16_ROWS = 128
 

@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from outrange.core.errors import shorten
-from outrange.core.tables import RULED_LINE, SEPARATORS, split_line, split_rows, trimmed
 from outrange.forecast.numerals import Number, is_missing, is_number, parse_cells
 from outrange.forecast.reading.dates import is_date
 from outrange.forecast.reading.lists import Line
+from outrange.readers.tables import RULED_LINE, SEPARATORS, split_line, split_rows, trimmed
 
 Item = TypeVar("Item")
 _SPREADSHEET_ERROR = r"#(?:N/A|DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from outrange.core.errors import InputError, shorten
-from outrange.core.tables import JSON, Numeral
 from outrange.forecast.limits import MAX_VALUES, check_length
 from outrange.forecast.numerals import Number, is_number, parse_cells
 from outrange.forecast.series import Series
+from outrange.readers.tables import JSON, Numeral
 
 # As in 1,000,2,000 or 1 000 2 000; not 099,100 or 998,999,000, whose values are padded alike.
 _ROUND_THOUSANDS = re.compile(r"(?=(.*[, ])?-?\d{1,2}[, ]\d{3}\b).*\d[, ]0\d\d\b")

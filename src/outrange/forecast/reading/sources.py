@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 
 from outrange.core.errors import InputError, located, shorten
-from outrange.core.tables import table_text
-from outrange.core.text_files import read_bytes, read_stream
 from outrange.forecast.limits import MAX_BYTES, MAX_VALUES, check_length
 from outrange.forecast.numerals import Number, format_number, parse_number
 from outrange.forecast.reading.hints import Hints
 from outrange.forecast.reading.lists import Line, read_list
 from outrange.forecast.series import Series
+from outrange.readers.tables import table_text
+from outrange.readers.text import read_bytes, read_stream
 
 _TYPED = "the numbers"
 _FILE_NAME = re.compile(r"[^,;]*([/\\].*[A-Za-z].*|\.[A-Za-z]{2}\w*)|[^\d,; ][^,; ]*[A-Za-z]\w*")

@@ -11,7 +11,10 @@ from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
-from outrange.core.options import AddedLater, Count, Derived, NameOrReference, Natural
+from outrange.core.options import AddedLater, Count, Derived, Natural
+from outrange.models import positions
+from outrange.models import positions as score_biases
+from outrange.models.blocks import Block, PromptConvolution
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.layout import Layout
@@ -19,10 +22,7 @@ from outrange.models.mixers.arguments import Arguments
 from outrange.models.mixers.attention import check_heads
 from outrange.models.mixers.base import Mixer
 from outrange.models.mixers.building import MixerChoice, Slot, pattern_of
-from outrange.models.parts.blocks import Block
-from outrange.models.parts.prompt import PromptConvolution
-from outrange.models.positions import schemes as positions
-from outrange.models.positions import score_biases
+from outrange.usercode.registry import NameOrReference
 
 Position = Literal[
     "none", "learned", "sinusoidal", "input-rotary", "rope", "alibi", "t5", "fire", "forgetting"

@@ -12,10 +12,10 @@ from outrange.core.examples import Vocabulary
 from outrange.core.options import Count, Options
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
+from outrange.models.blocks import run_blocks
 from outrange.models.context import Cache, Context, Distinct
+from outrange.models.embeddings import EmbeddingName, TokenEmbedding, identify
 from outrange.models.layout import Layout
-from outrange.models.parts.blocks import run_blocks
-from outrange.models.parts.embeddings import EmbeddingName, TokenEmbedding, identify
 
 MAX_PARAMETERS = 2_000_000_000
 

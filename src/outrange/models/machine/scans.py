@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from outrange.models.blocks import Matrices
 from outrange.models.context import Context
 from outrange.models.machine.brackets import Brackets, find_openers
 from outrange.models.ops.stack_scan import Scan, stack_scan
-from outrange.models.parts.matrices import Matrices
 
 
 class Temper(NamedTuple):

@@ -1,6 +1,6 @@
 """Layers that mix along time. A new one is one file, with a `Mixer` in it, and one line here."""
 
-from outrange.core.registry import Entry, Registry
+from outrange.usercode.registry import Entry, Registry
 
 
 def _entry(name: str, kind: str, description: str) -> Entry:

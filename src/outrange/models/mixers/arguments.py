@@ -8,7 +8,7 @@ from inspect import Parameter
 from typing import Any, Literal
 
 from outrange.core.errors import InputError, unknown
-from outrange.core.sources import shown
+from outrange.usercode import shown
 
 Role = Literal["width", "heads", "layer_index"]
 Arguments = dict[Role, str]

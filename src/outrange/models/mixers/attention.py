@@ -7,7 +7,7 @@ from outrange.core.options import Options
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.attention import ATTENTION, Inputs, kernel_obstacle
-from outrange.models.positions.score_biases import ScoreBias
+from outrange.models.positions import ScoreBias
 
 
 class Attention(Mixer):

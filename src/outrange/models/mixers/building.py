@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
-from outrange.core.sources import shown
 from outrange.models.mixers import MIXERS
 from outrange.models.mixers.arguments import Arguments, find_arguments
 from outrange.models.mixers.base import Mixer
 from outrange.models.mixers.plain import PlainMixer
-from outrange.models.positions.score_biases import ScoreBias
+from outrange.models.positions import ScoreBias
+from outrange.usercode import shown
 
 TableT = TypeVar("TableT", bound=Mapping[Any, Any])
 

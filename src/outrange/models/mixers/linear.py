@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from outrange.core.options import Count, Natural, Options
+from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.chunked import CHUNKED, Steps, kernel_obstacle, widened
-from outrange.models.parts.blocks import CausalConvolution
 
 DEVIATION = 0.02  # of every projection at the start, as in flash-linear-attention
 NORM_EPSILON = 1e-5

@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from outrange.core.options import Count, Options
+from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.linear import (
     MAX_HEAD_WIDTH,
@@ -20,7 +21,6 @@ from outrange.models.mixers.linear import (
     projection,
 )
 from outrange.models.ops.chunked import Steps
-from outrange.models.parts.blocks import CausalConvolution
 
 
 class Mamba2Options(Options):

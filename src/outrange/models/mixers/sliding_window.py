@@ -4,7 +4,7 @@ from pydantic import Field
 
 from outrange.core.options import Count, Options
 from outrange.models.mixers.attention import Attention
-from outrange.models.positions.score_biases import ScoreBias
+from outrange.models.positions import ScoreBias
 
 
 class SlidingWindowOptions(Options):

@@ -12,7 +12,7 @@ from torch.nn.attention.varlen import varlen_attn
 
 from outrange.models.layout import Layout
 from outrange.models.ops.backends import Operation
-from outrange.models.parts.dropout import drop
+from outrange.models.ops.elementwise import drop
 
 BAND = 128
 

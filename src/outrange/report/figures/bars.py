@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import MANY, Figure, fade, wrap
-from outrange.report.summary.records import GroupSummary, splits_of
+from outrange.verdicts.summary import GroupSummary, splits_of
 
 
 def draw_bars(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:

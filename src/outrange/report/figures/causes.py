@@ -7,7 +7,7 @@ from matplotlib.patches import Patch
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, wrap
-from outrange.scoring.splits import Scores
+from outrange.verdicts.splits import Scores
 
 _RIGHT = "#EFEFEF"
 MIN_LABELED = 6  # percent; a thinner bar has no room for its number

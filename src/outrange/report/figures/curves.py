@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from outrange.core.formatting import percent
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import SHADE, Figure, wrap
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 MAX_POINTS = 1000
 

@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, baseline_handle, wrap
-from outrange.report.summary.cohorts import Cohort, pool
-from outrange.report.summary.records import outside_means, splits_of
+from outrange.verdicts.cohorts import Cohort, pool
+from outrange.verdicts.summary import outside_means, splits_of
 
 METRICS = ("exact_match", "oracle_exact_match")
 _KINDS = {

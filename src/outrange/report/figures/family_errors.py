@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from outrange.report.figures.family_panels import BASELINE_STYLES, add_legend, family_panels
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, wrap
-from outrange.report.results import StoredGroup
-from outrange.report.summary.records import GroupSummary, families_of, splits_of
-from outrange.scoring.families import ERROR
+from outrange.verdicts.family_skill import ERROR
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.summary import GroupSummary, families_of, splits_of
 
 # Less error than this, as an exact baseline has, is drawn here.
 LEAST_DRAWN = 1e-8

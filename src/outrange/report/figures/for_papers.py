@@ -14,9 +14,9 @@ from outrange.report.figures.overview import OVERVIEW_STEM, overview_sheets
 from outrange.report.figures.pictures import Sheet, named
 from outrange.report.figures.scheme import SHEET, Scheme
 from outrange.report.figures.style import Figure, styled
-from outrange.report.results import StoredGroup
-from outrange.report.summary.cohorts import cohorts_of
-from outrange.report.summary.records import GroupSummary, by_task
+from outrange.verdicts.cohorts import cohorts_of
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.summary import GroupSummary, by_task
 
 MAX_GROUPS = 400
 

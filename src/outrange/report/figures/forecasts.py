@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from outrange.report.figures.family_panels import add_legend, family_panels
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import SHADE, Figure
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 SHOWN_OF_WINDOW = 10
 

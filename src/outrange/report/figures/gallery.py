@@ -24,9 +24,9 @@ from outrange.report.figures.scheme import SHEET, Scheme
 from outrange.report.figures.states import draw_states
 from outrange.report.figures.style import Figure
 from outrange.report.figures.trends import draw_trends
-from outrange.report.results import StoredGroup
 from outrange.report.selection import Selection
-from outrange.report.summary.records import GroupSummary
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.summary import GroupSummary
 
 _IN_TABLES = ("scores", "causes", "loss")
 

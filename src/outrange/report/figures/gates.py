@@ -7,7 +7,7 @@ from matplotlib.patches import Patch
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, wrap
-from outrange.report.summary.records import GroupSummary, families_of
+from outrange.verdicts.summary import GroupSummary, families_of
 
 
 def draw_gates(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from matplotlib.patches import Patch, Rectangle
 
 from outrange.report.figures.style import Figure, wrap
-from outrange.report.summary.records import GroupSummary
 from outrange.report.verdict_marks import MARKS
+from outrange.verdicts.summary import GroupSummary
 
 
 def draw_grid(groups: Sequence[GroupSummary]) -> Figure:

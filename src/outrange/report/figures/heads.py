@@ -7,8 +7,8 @@ from matplotlib import colormaps
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, baseline_handle, wrap
-from outrange.report.results import StoredGroup, StoredRun
 from outrange.store.attention import HeadScores
+from outrange.verdicts.results import StoredGroup, StoredRun
 
 SCORES = {"induction": "induction score", "aligned": "aligned attention"}
 MAX_HEADS_WITH_NUMBERS = 8

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, panels, wrap
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 _OUTLINES = {"id": "training range", "hollow": "hollow (held out)"}
 MAX_SIDE_WITH_NUMBERS = 10

@@ -14,7 +14,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from outrange.report.figures.scheme import Look, Scheme
 from outrange.report.figures.style import MANY, SHADE, Figure, baseline_handle, wrap
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 COLUMNS, POINTS_A_SPLIT = 4, 10
 LOG_FROM = 5

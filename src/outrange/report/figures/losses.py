@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import MANY, Figure, panels, wrap
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 
 def draw_losses(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:

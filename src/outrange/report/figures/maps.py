@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from outrange.report.figures.heads import SCORES, head_scores, top_head
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, wrap
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 MAX_NAMED_CHARACTERS = 32
 

@@ -6,8 +6,8 @@ from matplotlib.lines import Line2D
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, baseline_handle, panels, wrap
-from outrange.report.summary.records import GroupSummary, splits_of
 from outrange.report.verdict_marks import MARKS
+from outrange.verdicts.summary import GroupSummary, splits_of
 
 _MARKERS = {"generalizes": "o", "partial": "s", "memorized": "v", "unstable": "D"}
 

@@ -11,9 +11,9 @@ from outrange.report.figures.pictures import Picture, Sheet, render_sheets
 from outrange.report.figures.programs import draw_programs
 from outrange.report.figures.scheme import SHEET, Scheme
 from outrange.report.selection import MAX_WITH_TABLES
-from outrange.report.summary.cohorts import Cohort
-from outrange.report.summary.unlike_tasks import OUTSIDE
-from outrange.scoring.splits import Scores
+from outrange.verdicts.cohorts import Cohort
+from outrange.verdicts.splits import Scores
+from outrange.verdicts.unlike_tasks import OUTSIDE
 
 OVERVIEW_STEM = "0-overview"
 

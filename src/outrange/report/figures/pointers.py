@@ -8,8 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, wrap
-from outrange.report.results import StoredGroup
-from outrange.store.records.testing import Reading
+from outrange.store.records import Reading
+from outrange.verdicts.results import StoredGroup
 
 COLUMNS = 4
 MAX_HEADS = 16

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import MANY, SHADE, Figure, fade, wrap
-from outrange.report.results import StoredGroup
+from outrange.verdicts.results import StoredGroup
 
 # More would be too thin to read, and become lines.
 MAX_BARS = 80

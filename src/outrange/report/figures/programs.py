@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure
-from outrange.report.summary.programs import Program
+from outrange.verdicts.programs import Program
 
 _KINDS = "passes the controls", "fails a control"
 _ENTROPY = "entropy (bits)"

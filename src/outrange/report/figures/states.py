@@ -6,8 +6,8 @@ from matplotlib.ticker import NullFormatter
 
 from outrange.report.figures.scheme import Scheme
 from outrange.report.figures.style import Figure, baseline_handle, panels, wrap
-from outrange.report.results import StoredGroup
-from outrange.report.summary.records import GroupSummary, splits_of
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.summary import GroupSummary, splits_of
 
 
 def draw_states(

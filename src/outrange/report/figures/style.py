@@ -11,7 +11,7 @@ import matplotlib.figure
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from outrange.report.text import printable
+from outrange.core.escaping import printable
 
 DPI = 200
 _STYLE: Any = {

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from outrange.report.figures.scheme import SHEET, Scheme
 from outrange.report.figures.style import Figure, baseline_handle, wrap
-from outrange.report.results import StoredGroup
-from outrange.report.summary.records import GroupSummary, splits_of
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.summary import GroupSummary, splits_of
 
 MAX_TICKS = 30  # in all panels together
 

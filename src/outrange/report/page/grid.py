@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from outrange.report.summary.notes import groups_by_note, merged_notes, qualified
-from outrange.report.summary.records import GroupSummary
+from outrange.verdicts.notes import groups_by_note, merged_notes, qualified
+from outrange.verdicts.summary import GroupSummary
 
 MAX_COLUMNS, MAX_COLUMNS_IN_WORDS = 24, 4
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from outrange.report.results import StoredGroup
-from outrange.report.summary.cohorts import cohorts_of, pool
-from outrange.report.summary.paper_scores import describes, without_paper_score
-from outrange.report.summary.records import GroupSummary
-from outrange.scoring.splits import Scores
-from outrange.store.records.study import Published
+from outrange.store.study_record import Published
+from outrange.verdicts.cohorts import cohorts_of, pool
+from outrange.verdicts.paper_scores import describes, without_paper_score
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.splits import Scores
+from outrange.verdicts.summary import GroupSummary
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,14 @@ from outrange.report.figures.pictures import Picture
 from outrange.report.page.grid import grid_of
 from outrange.report.page.published import citations
 from outrange.report.page.samples import samples_of
-from outrange.report.results import Results, StoredGroup
 from outrange.report.selection import MAX_MODELS, MAX_SEEDS, MAX_WITH_TABLES, has_overview
-from outrange.report.summary.notes import merged_notes
-from outrange.report.summary.paper_scores import paper_tables
-from outrange.report.summary.programs import Program
-from outrange.report.summary.records import (
+from outrange.report.verdict_marks import MARKS
+from outrange.verdicts.notes import merged_notes
+from outrange.verdicts.paper_scores import paper_tables
+from outrange.verdicts.programs import Program
+from outrange.verdicts.results import Results, StoredGroup
+from outrange.verdicts.splits import Scores, average
+from outrange.verdicts.summary import (
     GroupSummary,
     Summary,
     by_task,
@@ -28,9 +30,7 @@ from outrange.report.summary.records import (
     families_of,
     splits_of,
 )
-from outrange.report.summary.unlike_tasks import OUTSIDE, shared_splits, with_outside
-from outrange.report.verdict_marks import MARKS
-from outrange.scoring.splits import Scores, average
+from outrange.verdicts.unlike_tasks import OUTSIDE, shared_splits, with_outside
 
 
 @dataclass(frozen=True)

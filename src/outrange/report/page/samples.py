@@ -7,8 +7,8 @@ from typing import Any
 
 from outrange.core.errors import shorten
 from outrange.core.examples import split_tokens
-from outrange.report.results import StoredGroup
-from outrange.store.records.study import TaskEntry
+from outrange.store.study_record import TaskEntry
+from outrange.verdicts.results import StoredGroup
 
 PER_SPLIT = 2
 MAX_TOKENS, MAX_SCRATCHPAD = 72, 400

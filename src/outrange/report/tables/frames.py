@@ -7,7 +7,7 @@ from os import PathLike
 import pandas as pd
 
 from outrange.core.errors import InputError
-from outrange.report.results import Results, StoredGroup, StoredRun, load_results
+from outrange.verdicts.results import Results, StoredGroup, StoredRun, load_results
 
 
 def examples_frame(*folders: str | PathLike[str]) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from os import PathLike
 
 from outrange.core.formatting import count, duration, metric_heading, score, score_range, seed_count
 from outrange.report.choice import Choice, Metric, Names, choose
-from outrange.report.results import StoredGroup
 from outrange.report.selection import has_overview
-from outrange.report.summary.cohorts import cohorts_of, tasks_lacking_scores
-from outrange.report.summary.records import GroupSummary, by_task
 from outrange.report.tables.tabular import PACKAGES, Block, Row, table
-from outrange.scoring.splits import Scores
+from outrange.verdicts.cohorts import cohorts_of, tasks_lacking_scores
+from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.splits import Scores
+from outrange.verdicts.summary import GroupSummary, by_task
 
 
 def latex_table(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from outrange.report.text import for_latex
+from outrange.core.escaping import for_latex
 
 PACKAGES = r"\usepackage{array, booktabs, longtable}"
 MAX_ROWS_IN_FLOAT = 16

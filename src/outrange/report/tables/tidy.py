@@ -8,10 +8,10 @@ from os import PathLike
 
 import pandas as pd
 
-from outrange.report.results import load_results
-from outrange.report.summary.groups import summarize_group
-from outrange.report.summary.records import GroupSummary
-from outrange.report.text import for_spreadsheet
+from outrange.core.escaping import for_spreadsheet
+from outrange.verdicts.groups import summarize_group
+from outrange.verdicts.results import load_results
+from outrange.verdicts.summary import GroupSummary
 
 COLUMNS = (
     *("task", "model", "seed", "split", "metric", "value", "baseline"),

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
+from outrange.core.escaping import printable, without_controls
 from outrange.core.formatting import count, percent, some_of
 from outrange.report.page.render import template
-from outrange.report.text import printable, without_controls
-from outrange.store.records.base import Part
+from outrange.store.records import Part
 from outrange.studies.atlas.standing import Standing, level, standing
 from outrange.studies.atlas.stored import Atlas, Origin, Result
 

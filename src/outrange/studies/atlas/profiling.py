@@ -7,7 +7,6 @@ from typing import Any
 
 from outrange.core.formatting import plural, series
 from outrange.report.build import Report
-from outrange.report.summary.notes import groups_by_note, is_of_tuning, merged_notes
 from outrange.runs.progress import Reporter
 from outrange.store.ownership import OwnFiles
 from outrange.studies.atlas.card import Card, TaskCard, card_page
@@ -16,6 +15,7 @@ from outrange.studies.atlas.sentences import sentences
 from outrange.studies.atlas.standing import LEVELS
 from outrange.studies.atlas.stored import Atlas, Result, stored_atlas
 from outrange.studies.execution import default_folder, run_study
+from outrange.verdicts.notes import groups_by_note, is_of_tuning, merged_notes
 
 PAGE = "card.html"
 

@@ -7,10 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from outrange.core.errors import InputError, located, shorten, unknown
-from outrange.core.registry import name_of
-from outrange.core.sources import faults_as_input_errors, is_reference, shown
-from outrange.core.sources.code import is_code
-from outrange.core.sources.loading import reading_once
 from outrange.models.base import Model, count_parameters
 from outrange.models.mixers import MIXERS
 from outrange.studies.atlas.stored import STUDY
@@ -18,6 +14,10 @@ from outrange.studies.spec.groups import expand
 from outrange.studies.spec.matching import TOLERANCE
 from outrange.studies.spec.study import Study, Table
 from outrange.studies.spec.study_file import load_study
+from outrange.usercode import faults_as_input_errors, is_reference, shown
+from outrange.usercode.code import is_code
+from outrange.usercode.loading import reading_once
+from outrange.usercode.registry import name_of
 
 MAX_NAME = 200
 

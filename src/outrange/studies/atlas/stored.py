@@ -5,9 +5,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Self
 
-from outrange.report.summary.records import GroupSummary, SeedSummary
-from outrange.report.summary.unlike_tasks import counted_outside
-from outrange.store.records.base import Part, Record
+from outrange.store.records import Part, Record
+from outrange.verdicts.summary import GroupSummary, SeedSummary
+from outrange.verdicts.unlike_tasks import counted_outside
 
 STUDY = "atlas"
 FILE = Path(__file__).with_name("atlas.json")

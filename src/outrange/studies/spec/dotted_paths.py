@@ -7,12 +7,12 @@ from typing import Any
 
 from outrange.core.errors import InputError, located, unknown
 from outrange.core.options import Options
-from outrange.core.registry import name_of
-from outrange.core.sources.spelling import map_leaves, shown
-from outrange.core.toml import MAX_DEPTH
+from outrange.core.references import map_leaves, shown
 from outrange.models import MODELS
+from outrange.readers.toml import MAX_DEPTH
 from outrange.studies.spec.study import OWN_TABLE, Study, Table
 from outrange.tasks import TASKS
+from outrange.usercode.registry import name_of
 
 NOT_OPTIONS = {"tasks": ("name", "label", "eval"), "models": ("name", "label", "train", "only_for")}
 _REGISTRIES = {"tasks": TASKS, "models": MODELS}

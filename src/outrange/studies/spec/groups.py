@@ -10,14 +10,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from outrange.core.errors import InputError, located
 from outrange.core.options import Options
-from outrange.core.registry import name_of
-from outrange.core.sources import faults_as_input_errors, shown
-from outrange.core.sources.loading import reading_once
 from outrange.engine.curriculum import fitted_to
 from outrange.engine.settings import TrainSettings
 from outrange.runs.components import Component, model_class
-from outrange.runs.eval_settings import EvalSettings
-from outrange.runs.run import Run
+from outrange.runs.run import EvalSettings, Run
 from outrange.runs.setups import Setup
 from outrange.runs.start_marks import with_start_mark
 from outrange.store.folders import StudyFolder
@@ -34,6 +30,9 @@ from outrange.studies.spec.labels import (
 from outrange.studies.spec.matching import Matcher
 from outrange.studies.spec.pairing import pair_up
 from outrange.studies.spec.study import Study, Table
+from outrange.usercode import faults_as_input_errors, shown
+from outrange.usercode.loading import reading_once
+from outrange.usercode.registry import name_of
 
 MAX_RUNS = 100_000
 # Fixed, so that adding or reordering seeds repeats no trial.

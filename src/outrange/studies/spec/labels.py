@@ -11,13 +11,13 @@ from typing import Any
 
 from outrange.core.credentials import without_credentials
 from outrange.core.options import Derived, Options
-from outrange.core.registry import name_of
-from outrange.core.sources.code import is_code
-from outrange.core.sources.spelling import OBJECT, is_local_path, leaves, map_leaves, shown
+from outrange.core.references import OBJECT, is_local_path, leaves, map_leaves, shown
 from outrange.runs.components import Component
 from outrange.runs.setups import Setup
 from outrange.store.folders import fingerprint
 from outrange.studies.spec.study import Table
+from outrange.usercode.code import is_code
+from outrange.usercode.registry import name_of
 
 MEMBER = "member of its table"
 """The key of a task's own label, where one table stands for several tasks."""

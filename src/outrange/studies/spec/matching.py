@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import cache
 
 from outrange.core.errors import InputError, located
-from outrange.core.sources import shown
 from outrange.models.base import count_parameters
 from outrange.runs.setups import Setup
 from outrange.store.folders import fingerprint
+from outrange.usercode import shown
 
 TOLERANCE = 0.02
 MAX_ROUNDS = 20

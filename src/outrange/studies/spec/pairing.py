@@ -1,9 +1,9 @@
 """Which models run on which tasks: all on all, unless a model names its own in `only_for`."""
 
 from outrange.core.errors import InputError, located, unknown
-from outrange.core.sources import shown
 from outrange.studies.spec.labels import MEMBER
 from outrange.studies.spec.study import Study, Table
+from outrange.usercode import shown
 
 
 def pair_up(study: Study) -> list[tuple[int, int]]:

@@ -10,8 +10,7 @@ from outrange.core.examples import Prediction
 from outrange.core.metrics import is_share
 from outrange.core.options import Options
 from outrange.runs.components import Component
-from outrange.scoring.splits import score_all
-from outrange.store.records.study import Published
+from outrange.store.study_record import Published
 from outrange.studies.spec.dotted_paths import NOT_OPTIONS, flatten
 from outrange.studies.spec.groups import Group
 from outrange.studies.spec.study import Table
@@ -22,6 +21,7 @@ from outrange.studies.spec.study_file import (
     read_toml,
 )
 from outrange.tasks.base import Task
+from outrange.verdicts.splits import score_all
 
 
 class PublishedTable(Options):

@@ -13,7 +13,6 @@ from dataclasses import replace
 from functools import cache
 
 from outrange.core.errors import InputError
-from outrange.core.sources.conditions import PACKAGE
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.data import validation_examples
 from outrange.runs.copies import NamedCode
@@ -21,9 +20,9 @@ from outrange.runs.setups import Setup
 from outrange.runs.start_marks import starts_of, stored_mark
 from outrange.runs.testing import mean_loss, predict_examples
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records.config import CodeConfig
-from outrange.store.records.training import CodePath, FitRecord
+from outrange.store.records import CodeConfig, CodePath, FitRecord
 from outrange.studies.spec.groups import TUNING_SEED, Group, Trial
+from outrange.usercode.conditions import PACKAGE
 
 LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2}
 _RELEASED_DIGESTS: list[Callable[[NamedCode], str]] = [

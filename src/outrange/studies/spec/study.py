@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, StrictBool, ValidationInfo, field_validator
 
 from outrange.core.options import Count, Natural, Options
-from outrange.core.sources.code import is_code
+from outrange.usercode.code import is_code
 
 Table = dict[str, Any]
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from outrange.core.errors import InputError, located, unknown
-from outrange.core.sources.loading import reading_once
-from outrange.core.text_files import read_text
-from outrange.core.toml import MAX_DEPTH, TOO_DEEP, mend_for, parse_toml
+from outrange.readers.text import read_text
+from outrange.readers.toml import MAX_DEPTH, TOO_DEEP, mend_for, parse_toml
 from outrange.studies.spec.dotted_paths import assign, copied, flatten, without_axis
 from outrange.studies.spec.study import OWN_TABLE, Study, Table
+from outrange.usercode.loading import reading_once
 
 BUILT_IN = Path(__file__).parents[1] / "builtin"
 MAX_BYTES = 2**20

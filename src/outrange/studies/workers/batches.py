@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from outrange.engine.checkpoints import History
-from outrange.engine.devices.hardware import running_on
+from outrange.engine.hardware import running_on
 from outrange.engine.loop import train_together
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.objectives.stacked import can_batch, runs_that_fit
-from outrange.runs.finishing import code_path, path_so_far, prepare
-from outrange.runs.fitting import start_training, store_fit
+from outrange.runs.phases import code_path, path_so_far, prepare
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
+from outrange.runs.training import start_training, store_fit
 from outrange.store.folders import fingerprint
-from outrange.store.records.training import CodePath
+from outrange.store.records import CodePath
 
 GPU_RUNS_AT_ONCE = 32
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from outrange.engine.devices.limits import cores_at_hand, memory_at_hand
+from outrange.engine.limits import cores_at_hand, memory_at_hand
 from outrange.runs.progress import Reporter
 from outrange.runs.sizes import Sizes
 from outrange.studies.workers.jobs import Finisher, Job, Placement, finish_here

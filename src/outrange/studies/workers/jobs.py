@@ -14,16 +14,16 @@ import torch
 from filelock import Timeout
 
 from outrange.core.files import DiskFullError
-from outrange.core.sources import describe_fault
 from outrange.runs.configs import store_config
-from outrange.runs.finishing import finish_run
+from outrange.runs.phases import finish_run
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
-from outrange.store.records.training import Failure
+from outrange.store.records import Failure
 from outrange.studies.workers.batches import fit_together
 from outrange.studies.workers.outcomes import LESS_MEMORY, CannotTravelError, Outcome
 from outrange.studies.workers.patches import survey
 from outrange.studies.workers.process import WorkerProcess
+from outrange.usercode import describe_fault
 
 Job = list[Run]
 Finisher = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 
 import torch
 
-from outrange.engine.devices.limits import cores_at_hand
+from outrange.engine.limits import cores_at_hand
 from outrange.runs.progress import News, Reporter, StepNews
 from outrange.studies.workers.jobs import Finisher, Job, Placement, finish_here, pack
 from outrange.studies.workers.outcomes import CannotTravelError, Outcome, PatchedError

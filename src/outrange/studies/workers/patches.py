@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from outrange.core.sources.libraries import is_library
 from outrange.studies.workers.outcomes import PatchedError
+from outrange.usercode.libraries import is_library
 
 Survey = dict[str, dict[str, str]]
 """What each name stands for, by the module or class that holds it. A class is `module:name`."""

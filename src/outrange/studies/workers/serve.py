@@ -33,7 +33,7 @@ def serve(slot: int, threads: int) -> NoReturn:
     # Only now, so that the listener is already there during these seconds.
     import torch
 
-    from outrange.engine.devices.hardware import choose_device
+    from outrange.engine.hardware import choose_device
     from outrange.runs.progress import Reporter
     from outrange.studies.workers.jobs import finish_job, unpack
     from outrange.studies.workers.patches import check_unpatched

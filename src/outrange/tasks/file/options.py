@@ -11,10 +11,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from outrange.core.errors import InputError
 from outrange.core.options import Count, Derived, NotInRunName, PathOption
-from outrange.core.sources.data import file_digest
-from outrange.core.tables import RULED_LINE, read_rows
-from outrange.core.text_files import check_size, read_bytes
+from outrange.readers.tables import RULED_LINE, read_rows
+from outrange.readers.text import check_size, read_bytes
 from outrange.tasks.base import MAX_SAMPLE, TaskOptions
+from outrange.usercode.data import file_digest
 
 MAX_BYTES = 2**30
 READ_ANEW = "+2"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from outrange.core.errors import InputError, shorten
-from outrange.core.tables import read_rows
+from outrange.readers.tables import read_rows
 from outrange.tasks.base import MAX_SAMPLE
 from outrange.tasks.file.options import MAX_BYTES
 from outrange.tasks.file.spelling import CHARACTERS, WORDS, Spelling

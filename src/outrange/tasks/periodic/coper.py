@@ -18,11 +18,12 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from outrange.core.errors import InputError, shorten
 from outrange.core.examples import Example, Prediction, Vocabulary
-from outrange.core.options import NameOrReference, NotInRunName
-from outrange.core.sources import describe_fault
+from outrange.core.options import NotInRunName
 from outrange.tasks.base import FAR, IN_RANGE_SPLITS, TaskOptions, TokenTask, share_right
 from outrange.tasks.holdout import draw_held_apart
 from outrange.tasks.periodic.coper_rules import RULES, Digits
+from outrange.usercode import describe_fault
+from outrange.usercode.registry import NameOrReference
 
 DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 MAX_PERIOD = 256

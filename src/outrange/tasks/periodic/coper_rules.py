@@ -8,7 +8,7 @@ modulus. A user's own rule is one such function, named as `rule = "my_file.py:fu
 import numpy as np
 from numpy.typing import NDArray
 
-from outrange.core.registry import Entry, Registry
+from outrange.usercode.registry import Entry, Registry
 
 Digits = NDArray[np.int64]
 

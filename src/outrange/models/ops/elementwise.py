@@ -1,0 +1,41 @@
+"""Dropout and GELU, in forms that are quick on a CPU."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from outrange.models.ops.backends import fits_cpu_kernels
+
+# MERGED: Dropout with cheap random numbers. On a CPU, torch's own can take a fifth of a step.
+LEVELS = 1 << 16
+
+
+def drop(x: Tensor, share: float) -> Tensor:
+    """On a CPU each value takes 16 random bits, from a generator that torch's own one seeds."""
+    if not x.is_cpu or torch.compiler.is_compiling():
+        return F.dropout(x, share)
+    dropped = min(round(share * LEVELS), LEVELS - 1)
+    bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-x.numel() // 4))
+    noise = torch.from_numpy(bits.view(np.int16)[: x.numel()]).view(x.shape)
+    return x * noise.ge_(dropped - LEVELS // 2).to(x.dtype).mul_(LEVELS / (LEVELS - dropped))
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return drop(input, self.p) if self.training and self.p else input
+
+
+# MERGED: GELU, fused on a CPU.
+# For fewer values, calling the kernel costs more than it saves.
+MIN_VALUES = 8192
+
+
+class Gelu(nn.GELU):
+    def forward(self, input: Tensor) -> Tensor:
+        fits = fits_cpu_kernels(input) and input.dtype == torch.float32
+        if not fits or input.numel() < MIN_VALUES or input.numel() % 16:
+            return super().forward(input)
+        from outrange.models.ops.cpu.gelu import gelu
+
+        return gelu(input)

@@ -1,1 +1,0 @@
-"""Ways to tell a network where a token stands."""

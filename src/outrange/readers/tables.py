@@ -1,0 +1,311 @@
+"""The reader of users' tables: JSON Lines, JSON, CSV, TSV, workbooks, Parquet and SCAN's lines.
+
+A file may be compressed. Cells stay text, since a number would lose its leading zeros. Rows are
+parsed by csv, json and pyarrow, because pandas cannot say on which line a row stood.
+"""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from outrange.core.errors import InputError, first_line, located
+from outrange.readers.text import check_size, decode, read_bytes
+
+SEPARATORS = "\t;|,"
+MAX_TITLE_LINES = 1000
+_MARKUP_PER_BYTE = 8  # in a workbook, for each byte of its cells
+RULED_LINE = r"[|:+ ]*[-=]{3}[-=|:+ ]*$"
+_RULED_LINE = re.compile(RULED_LINE)
+_UNDERLINE = re.compile(r"[| ]*(:?[-=]{2,}:? *([|+] *|$))+$")
+_FEWEST_SWALLOWED = 4  # in prose, a few lines in a row may each hold a comma
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
+# The second kind of line has lost its beginning, and must not pass for a title.
+_JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*([\[\]{]|$))|(?=[^#].*\}\s*$).*":')
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,]|#.*|//.*)*+")
+
+
+class Numeral(str):
+    """A JSON number as it was written: a float would lose digits, and an int refuse many."""
+
+
+# Objects stay tuples of pairs, so that a repeated key is seen.
+JSON = json.JSONDecoder(
+    object_pairs_hook=tuple, parse_int=Numeral, parse_float=Numeral, parse_constant=Numeral
+)
+
+
+class Row(NamedTuple):
+    place: str
+    """Such as "line 7", for messages."""
+    cells: dict[str, Any]
+    """By the column's name in lower case: text, a list, or an object as a tuple of pairs."""
+
+
+_Records = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
+
+
+def read_rows(path: Path, columns: Collection[str], max_bytes: int) -> Iterator[Row]:
+    """Each row, without its null cells. A header is the first line that names two of `columns`."""
+    content = read_bytes(path, max_bytes)
+    if content.startswith(b"PAR1"):
+        records = _parquet_records(content, columns, max_bytes)
+    else:
+        records = _text_records(table_text(content, str(path), max_bytes), columns)
+    del content
+    with located(path):
+        for place, pairs in records:
+            cells: dict[str, Any] = {}
+            for key, value in pairs:
+                name = key.strip().lower()
+                if name in cells and name in columns:
+                    raise InputError(f"{place}: {name!r} is given twice. Remove one.")
+                if value is not None:
+                    cells[name] = value
+            yield Row(place, cells)
+
+
+def table_text(content: bytes, name: str, max_bytes: int) -> str:
+    """A workbook becomes CSV, with its sheets one below the other."""
+    if not content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return decode(content, name)
+    import pandas as pd  # slow to import
+    from python_calamine import CalamineError
+
+    try:
+        if zipfile.is_zipfile(file := io.BytesIO(content)):
+            size = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
+            check_size(size // _MARKUP_PER_BYTE, f"{name}, unpacked,", max_bytes)
+        sheets = pd.read_excel(
+            file, None, header=None, dtype=str, na_filter=False, engine="calamine"
+        )
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"{name} is no workbook ({first_line(error)}). Save it again.") from error
+    return "\n".join(sheet.to_csv(header=False, index=False) for sheet in sheets.values())
+
+
+def split_rows(lines: Sequence[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row from `lines[start]` on, with the number of its first line."""
+    csv.field_size_limit(2**31 - 1)  # the file's own limit is enough
+    ended = (line + "\n" for line in islice(lines, start, None))
+    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line}: {error}. Mend the quotes.") from error
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """Cells without their quotes, and without the empty ones at the end."""
+    try:
+        return trimmed(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+    except csv.Error as error:
+        raise InputError(f"{error}. Mend the line.") from error
+
+
+def trimmed(cells: Iterable[str]) -> list[str]:
+    bare = list(map(str.strip, cells))
+    while bare and not bare[-1]:
+        bare.pop()
+    return bare
+
+
+def _text_records(text: str, columns: Collection[str]) -> _Records:
+    """Whatever stands above the first object or the header is a title."""
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    fence = ""
+    for start, line in enumerate(lines[:MAX_TITLE_LINES]):
+        if not fence and (opening := _FENCE.match(line)):
+            fence = opening[1]
+            _blank_outside_fences(lines, start, fence)
+            continue
+        line = lines[start]
+        if line.lstrip().startswith("IN:") and " OUT:" in line:
+            return _scan_records(lines, start)
+        if _JSON_START.match(line):
+            return _json_records("\n".join(lines[start:]), start + 1, columns)
+        for separator in SEPARATORS:
+            names = {name.lower() for name in split_line(line[:100_000], separator)}
+            if len(names.intersection(columns)) > 1:
+                return _separated_records(lines, start, separator, columns)
+    return iter(())
+
+
+def _blank_outside_fences(lines: list[str], start: int, fence: str) -> None:
+    is_inside = False
+    for index in range(start, len(lines)):
+        is_fence = lines[index].lstrip().startswith(fence)
+        is_inside ^= is_fence
+        if is_fence or not is_inside:
+            lines[index] = ""
+
+
+def _scan_records(lines: Sequence[str], start: int) -> _Records:
+    for number, line in enumerate(islice(lines, start, None), start + 1):
+        if not (bare := line.strip()) or bare.startswith("#"):
+            continue
+        command, *actions = bare.removeprefix("IN:").split(" OUT:")
+        if len(actions) != 1 or not bare.startswith("IN:"):
+            raise InputError(f"line {number}: it is unlike the others. Write IN: ... OUT: ...")
+        yield f"line {number}", (("input", command.strip()), ("target", actions[0].strip()))
+
+
+def _separated_records(
+    lines: Sequence[str], start: int, separator: str, columns: Collection[str]
+) -> _Records:
+    rows = split_rows(lines, start, separator)
+    _, names = next(rows)
+    header = trimmed(names)
+    underline = _underline(lines, start) if separator == "|" else None
+    for line, cells in rows:
+        filled, first = trimmed(cells), lines[line - 1]
+        is_comment = len(filled) == 1 and first.startswith("#")
+        # A row can consist of dashes too, but then it has the header's cells.
+        is_ruled = _RULED_LINE.match(first) and (len(cells) != len(names) or first == underline)
+        if not filled or filled == header or is_comment or is_ruled:
+            continue
+        if '"' in first and (breaks := "".join(cells).count("\n")):
+            _check_span(lines[line - 1 : line + breaks], line, separator, header, columns)
+        if len(filled) > len(header):
+            raise InputError(
+                f"line {line}: it has more cells than the header. Name every column, "
+                "and put quotes around a cell that holds the separator."
+            )
+        yield f"line {line}", zip(header, map(str.strip, cells), strict=False)
+
+
+def _underline(lines: Sequence[str], start: int) -> str | None:
+    """The ruled line under the header of a table with bars, such as Markdown's."""
+    below = (n for n in range(start + 1, len(lines)) if lines[n].strip())
+    line = lines[number := next(below, start)]
+    if not _RULED_LINE.match(line):
+        return None
+    others = (lines[n] for n in below if lines[n] != line and "|" in lines[n])
+    if not any(re.fullmatch(r"[-=|:+ ]*", other) for other in others):
+        return line
+    if not _UNDERLINE.match(line):
+        return None
+    if "|" in line and not line.lstrip().startswith("|"):
+        raise InputError(
+            f"line {number + 1}: it may be a row, or only underline the header. "
+            "Put quotes around its cells, or remove it."
+        )
+    return line
+
+
+def _check_span(
+    span: Sequence[str], line: int, separator: str, header: Sequence[str], columns: Collection[str]
+) -> None:
+    """In text that was written without quoting, two stray quotes would join many rows into one."""
+
+    def is_row(text: str) -> bool:
+        cells = text.split(separator)
+        wanted = (c for name, c in zip(header, cells, strict=False) if name.lower() in columns)
+        return len(trimmed(cells)) <= len(header) and sum(bool(c.strip()) for c in wanted) > 1
+
+    if separator in "\t|":
+        are_rows = is_row(span[0]) and is_row(span[-1])
+    else:
+        are_rows = len(span) >= _FEWEST_SWALLOWED and all(map(is_row, filter(None, span)))
+    if are_rows:
+        raise InputError(
+            f"line {line}: a quoted cell runs on to line {line + len(span) - 1}, over lines that "
+            "look like rows. If the quotes are part of the text, put their cells in quotes and "
+            "double the inner ones. If it is one cell, save the table as JSON Lines."
+        )
+
+
+def _json_records(text: str, line: int, columns: Collection[str]) -> _Records:
+    """Values that follow each other, on any number of lines. Each is a row, or a whole table."""
+    start = 0
+    while True:
+        gap = _BETWEEN_OBJECTS.match(text, start)
+        begin = gap.end() if gap else start
+        if begin == len(text):
+            return
+        line += text.count("\n", start, begin)
+        try:
+            value, end = JSON.raw_decode(text, begin)
+        except json.JSONDecodeError as error:
+            is_spread = text[begin] == "[" or text[begin : begin + 2] == "{\n"
+            line += text.count("\n", begin, error.pos) if is_spread else 0
+            raise InputError(f"line {line}: not valid JSON ({error.msg}). Mend it.") from error
+        except RecursionError as error:
+            raise InputError(f"line {line}: it is nested too deeply. Flatten it.") from error
+        is_alone = not start and not text[end:].strip()
+        items = _items(value, columns) if is_alone or isinstance(value, list) else None
+        if items is None:
+            yield _pairs(f"line {line}", value)
+        else:
+            where = "" if is_alone else f"line {line}: "
+            yield from (_pairs(f"{where}item {n}", item) for n, item in enumerate(items, 1))
+        line += text.count("\n", begin, end)
+        start = end
+
+
+def _pairs(place: str, value: object) -> tuple[str, tuple[tuple[str, Any], ...]]:
+    if not isinstance(value, tuple):
+        raise InputError(f"{place}: it is not a JSON object. Give each row its columns' names.")
+    return place, value
+
+
+def _items(value: object, columns: Collection[str]) -> list[Any] | None:
+    """The rows of a whole table: an array, an array under one key, or an object of columns."""
+    if not isinstance(value, tuple):
+        return value if isinstance(value, list) else None
+    named = {key: part for key, part in value if key.strip().lower() in columns}
+    if len(named) < 2:
+        arrays = [p for _, p in value if isinstance(p, list) and p and isinstance(p[0], tuple)]
+        return arrays[0] if len(arrays) == 1 else None
+    if not all(isinstance(part, list | tuple) for part in named.values()):
+        return None
+    rows: dict[object, list[tuple[str, Any]]] = {}
+    for key, part in named.items():
+        for index, cell in enumerate(part) if isinstance(part, list) else part:
+            rows.setdefault(index, []).append((key, cell))
+    return list(map(tuple, rows.values()))
+
+
+def _parquet_records(content: bytes, columns: Collection[str], max_bytes: int) -> _Records:
+    from pyarrow import ArrowException, parquet  # slow to import; the other formats do without it
+
+    try:
+        file = parquet.ParquetFile(io.BytesIO(content))
+        about = file.metadata
+        size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
+        check_size(max(size, about.num_rows), "unpacked, it", max_bytes)
+        rows = (row for batch in file.iter_batches(4096) for row in batch.to_pylist())
+        for number, row in enumerate(rows, 1):
+            yield f"row {number}", _parquet_cells(row, number, columns)
+    except (ArrowException, OSError) as error:
+        raise InputError(f"not valid Parquet ({first_line(error)}). Save it again.") from error
+
+
+def _parquet_cells(
+    row: dict[str, Any], number: int, columns: Collection[str]
+) -> Iterator[tuple[str, Any]]:
+    for name, value in row.items():
+        try:
+            yield name, _as_in_json(value)
+        except UnicodeDecodeError as error:
+            if name.strip().lower() in columns:  # another column may hold an image
+                cause = f"row {number}: {name!r} holds bytes that are not UTF-8"
+                raise InputError(f"{cause}. Save the column as text.") from error
+
+
+def _as_in_json(value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, dict):
+        return tuple((key, _as_in_json(part)) for key, part in value.items())
+    return list(map(_as_in_json, value)) if isinstance(value, list) else Numeral(value)

@@ -1,1 +1,0 @@
-"""Stored runs to verdicts, means and intervals."""

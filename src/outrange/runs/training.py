@@ -1,0 +1,177 @@
+"""The training phase of a run: what it watches and stores on the way, and at the end."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from outrange.core.examples import Example
+from outrange.engine.checkpoints import History, load_weights, save_weights
+from outrange.engine.curriculum import curriculum_notes
+from outrange.engine.data import validation_examples
+from outrange.engine.hardware import describe_environment
+from outrange.engine.layer_state import state_kept
+from outrange.engine.loop import TrainingRun, train_together
+from outrange.engine.objectives.base import make_objective
+from outrange.engine.objectives.tokens import scratchpad_notes
+from outrange.engine.position_ids import id_notes
+from outrange.models.base import Model, Predictor, count_parameters
+from outrange.models.state_size import measure_state
+from outrange.runs.init_from import load_start, starting_run
+from outrange.runs.overlap import Tally
+from outrange.runs.progress import Reporter
+from outrange.runs.run import Run
+from outrange.runs.testing import mean_loss, predict_examples
+from outrange.store.folders import RunFolder
+from outrange.store.records import CodePath, FitRecord, Progress
+from outrange.tasks.base import Task
+
+# MERGED: Stores a run's curves and its progress while it trains, for whoever watches the folder.
+SECONDS_BETWEEN_WRITES = 2.0
+
+
+class LiveRecord:
+    def __init__(self, folder: RunFolder, steps: int, history: History, reporter: Reporter) -> None:
+        self.folder, self.steps, self.history, self.reporter = folder, steps, history, reporter
+        self._points = len(history.curves)
+        # A killed attempt may have logged points past its last checkpoint.
+        folder.save_curves(history.curves)
+        self._save_progress()
+
+    def update(self) -> None:
+        curves = self.history.curves
+        if new := curves[self._points :]:
+            self._points = len(curves)
+            self.folder.save_curves(curves)
+            self._save_progress()
+            self.reporter.note(
+                {
+                    "run": self.folder.path.name,
+                    "step": self.history.step,
+                    "steps": self.steps,
+                    "points": [[point.split, point.loss, point.headline] for point in new],
+                }
+            )
+        elif time.monotonic() - self._written >= SECONDS_BETWEEN_WRITES:
+            self._save_progress()
+
+    def _save_progress(self) -> None:
+        history, self._written = self.history, time.monotonic()
+        self.folder.save(Progress(step=history.step, steps=self.steps, seconds=history.seconds))
+
+
+# MERGED: The fit of a run: what it watches in training, and what it stores at the end.
+AUXILIARY_NOTE = (
+    "Its auxiliary loss was added to the task's loss in training. The curves show the task's alone."
+)
+# Enough for a model that is rebuilt without some of its state to answer otherwise.
+EXAMPLES_TO_COMPARE = 64
+
+
+def fit_alone(
+    run: Run, model: Model[Any], path: CodePath, reporter: Reporter, tally: Tally
+) -> FitRecord:
+    if run.setup.train is None:
+        run.folder.save(describe_environment(path))
+        model.load_pretrained()
+        shots = len(model.shots) if isinstance(model, Predictor) else 0
+        fit = FitRecord(
+            parameters=count_parameters(model),
+            examples_seen=shots,
+            built_in=model.built_in,
+            notes=_task_notes(model, run.setup.task),
+        )
+        run.folder.save(fit)
+        return fit
+    with reporter.training(run.label, run.setup.train.steps) as show:
+        training = start_training(run, model, path, reporter, show)
+        if tally.tests and not training.history.step:
+            # Without a curriculum, the first round of a fixed set shows all of it.
+            size = run.setup.task.size("train") if run.setup.train.curriculum == "none" else None
+            training.on_examples = partial(tally.watch, size or math.inf)
+        (training,) = train_together([training], reporter.about(run.label))
+    return store_fit(run, training, reporter)
+
+
+def _task_notes(model: Model[Any], task: Task[Any]) -> dict[str, str]:
+    return id_notes(model, task) | scratchpad_notes(task)
+
+
+def start_training(
+    run: Run,
+    model: Model[Any],
+    path: CodePath,
+    reporter: Reporter,
+    show: Callable[[History], None],
+) -> TrainingRun:
+    assert run.setup.train is not None
+    folder = run.folder
+    folder.save(describe_environment(path).model_copy(update={"follows_layers": True}))
+    model.load_pretrained()
+    objective = make_objective(model, run.setup.task, run.setup.train, path)
+    training = TrainingRun(
+        objective,
+        run.seed,
+        folder.checkpoint,
+        run.setup.task.watched(run.eval.counts(run.setup.task), run.seed),
+        run.eval.curve_points,
+        show,
+        folder.before_decay,
+        load_start=partial(load_start, run.setup, model),
+        notify=reporter.about(run.label),
+    )
+    training.recorder = LiveRecord(folder, run.setup.train.steps, training.history, reporter).update
+    return training
+
+
+def store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord:
+    objective, history, model = training.objective, training.history, training.objective.model
+    validation = validation_examples(objective.task, run.seed)
+    with state_kept(model):  # so that its first tests start from what is stored, as later ones do
+        loss = mean_loss(predict_examples(run.setup, model, objective.path, validation, False))
+    assert loss is not None
+    _store_weights(run, training, validation[:EXAMPLES_TO_COMPARE])
+    reporter.note(f"{run.label}: trained in {history.seconds:.0f} s, val loss {loss:.3f}")
+    earlier = [start.fit()] if (start := starting_run(run.setup)) else []
+    stages = [stage for stage in history.stages if stage.step < history.step]
+    notes = curriculum_notes(objective.task, stages) | _task_notes(model, objective.task)
+    if objective.has_auxiliary_loss:
+        notes["auxiliary loss"] = AUXILIARY_NOTE
+    with objective.precision(), state_kept(model):
+        state = measure_state(model, objective.task.longest("train") - 1)
+    fit = FitRecord(
+        diverged=not math.isfinite(loss + history.curves[-1].loss),
+        parameters=count_parameters(model),
+        state_size=state.size,
+        state_length=state.length,
+        steps=history.step,
+        examples_seen=history.step * objective.settings.batch_size,
+        examples_before=sum(fit.examples_seen + fit.examples_before for fit in earlier if fit),
+        seconds=history.seconds,
+        val_loss=loss,
+        built_in=model.built_in,
+        curriculum=stages,
+        notes=notes,
+    )
+    run.folder.save(fit)
+    run.folder.clear_progress()
+    return fit
+
+
+def _store_weights(run: Run, training: TrainingRun, examples: Sequence[Example]) -> None:
+    """State that cannot be stored is as a rule scratch. If it is not, loading will refuse."""
+    model, path = training.objective.model, training.objective.path
+    changes = training.layer_state.changes()
+    save_weights(run.folder.weights, model, replace(changes, lost=[]))
+    if not changes.lost:
+        return
+    rebuilt = run.setup.new_model(run.seed).to(path.device)
+    load_weights(run.folder.weights, rebuilt)
+    with state_kept(model):
+        ours, theirs = (
+            predict_examples(run.setup, one, path, examples, False) for one in (model, rebuilt)
+        )
+    if not math.isclose(mean_loss(ours) or 0, mean_loss(theirs) or 0, rel_tol=1e-6):
+        save_weights(run.folder.weights, model, changes)

@@ -1,1 +1,0 @@
-"""Metrics by split, baselines and verdicts."""

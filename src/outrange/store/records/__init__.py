@@ -1,1 +1,0 @@
-"""The JSON files of a study folder."""

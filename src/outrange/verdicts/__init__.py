@@ -1,0 +1,1 @@
+"""From stored evidence to scores, findings and verdicts. It needs no torch and draws nothing."""

@@ -1,0 +1,232 @@
+"""summary.json: each group's verdict, and the numbers behind it."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from outrange.core.errors import InputError
+from outrange.store.records import Part, Record
+from outrange.verdicts.intervals import Interval
+from outrange.verdicts.source_scores import PaperResult
+from outrange.verdicts.splits import Scores
+
+NEARLY_ALL = 0.95
+
+
+class FamilySeed(Part):
+    error: float
+    baseline: float
+    """The better baseline's error."""
+    skill: float | None
+
+
+class FamilySplit(Part):
+    """Means over the seeds that have scores."""
+
+    metrics: Scores
+    baselines: dict[str, Scores]
+    skill: float | None
+    """None where a baseline is exact."""
+    interval: Interval | None
+    overlaps: Scores
+    gate: Scores
+    seeds: dict[int, FamilySeed]
+
+    @property
+    def wins(self) -> int:
+        """How many seeds beat both baselines."""
+        return sum((seed.skill or 0) > 0 for seed in self.seeds.values())
+
+
+class FamilySummary(Part):
+    verdict: str | None
+    """None where a baseline is exact, or there is no outside split."""
+    verdict_count: int
+    splits: dict[str, FamilySplit]
+
+    @property
+    def repeats_training(self) -> bool:
+        shares = (split.overlaps.get("normalized_overlap", 0) for split in self.splits.values())
+        return min(shares) >= NEARLY_ALL
+
+
+class SeedSummary(Part):
+    seed: int
+    run: str
+    tests: dict[str, str] | None = None
+    """The names of the tests' files, by split."""
+    verdict: str
+    """Also `diverged`, `failed` or `unfinished`."""
+    far_verdict: str | None
+    holds_to: int | None = None
+    fails_at: int | None = None
+    notes: list[str] = []
+    failure: str | None
+    splits: dict[str, Scores]
+    baselines: dict[str, Scores]
+    """The best baseline's score, by split and metric."""
+    skill: dict[str, float | None]
+    parameters: int | None
+    state_size: int | None = None
+    state_length: int | None = None
+    examples_seen: int | None
+    train_seconds: float | None
+    test_seconds: float
+    causes: dict[str, Scores] = {}
+    """By split and cause: the share of all answers that are wrong by it."""
+
+
+class GroupSummary(Part):
+    task: str
+    model: str
+    verdict: str
+    verdict_count: int
+    """How many seeds have the commonest verdict."""
+    far_verdict: str | None
+    far_verdict_count: int
+    apart: list[str] = []
+    """The tested splits that `far_verdict` is of."""
+    holds_to: int | None = None
+    """From the training range upward, the greatest tested length that most seeds hold to."""
+    fails_at: int | None = None
+    """The next tested length, if they fail there."""
+    notes: list[str] = []
+    """What qualifies the verdict, or why there is none."""
+    seeds: list[int]
+    headline: str
+    splits: dict[str, Scores]
+    """Means over the seeds that have scores."""
+    intervals: dict[str, dict[str, Interval | None]]
+    baselines: dict[str, Scores]
+    uninformative: list[str]
+    """The tested splits that the verdict leaves out."""
+    overlap: dict[str, float]
+    unseen_tokens: dict[str, float]
+    parameters: int | None
+    state_size: int | None = None
+    """The numbers that it carries from one decoding step to the next, if it has a cache."""
+    state_length: int | None = None
+    """After how many tokens they were counted, if they grow."""
+    examples_seen: int | None
+    train_seconds: float | None
+    """The mean of one seed."""
+    built_in: str
+    """What the model's design gives it for free."""
+    thresholds: dict[str, float]
+    grid: dict[str, Any] = {}
+    """The model's values from [grid]."""
+    facts: dict[str, Any] = {}
+    causes: dict[str, Scores] = {}
+    outside_causes: Scores = {}
+    """The mean over the outside splits."""
+    main_cause: str | None = None
+    """The commonest outside the range; None if no answer there is wrong by a known cause."""
+    families: dict[str, FamilySummary] = {}
+    paper_score: PaperResult | None = None
+    """The figure that the task's source reports, where it has one of its own."""
+    runs: list[SeedSummary]
+
+    @property
+    def apart_verdict(self) -> str:
+        return f"{', '.join(self.apart)}: {self.far_verdict}" if self.far_verdict else ""
+
+    @property
+    def reach(self) -> str:
+        return "" if self.holds_to is None else f"holds to {self.holds_to:,}"
+
+    def family_split(self, family: str, split: str) -> FamilySplit | None:
+        return self.families[family].splits.get(split) if family in self.families else None
+
+
+class Pooled(Part):
+    """Means over tasks. The metric `headline` takes each task's own."""
+
+    tasks: int
+    verdicts: dict[str, int]
+    splits: dict[str, Scores]
+    baselines: dict[str, Scores]
+    causes: dict[str, Scores]
+    outside_causes: Scores
+
+
+class CohortSummary(Pooled):
+    model: str
+    variant: str
+    label: str
+    by_depth: dict[int, Pooled]
+
+
+class Difference(Part):
+    """A model's headline score less the reference's, paired by seed."""
+
+    task: str
+    model: str
+    reference: str
+    split: str
+    metric: str
+    seeds: int
+    mean: float
+    interval: Interval | None
+
+
+class Summary(Record):
+    name: str
+    groups: list[GroupSummary]
+    differences: list[Difference] = []
+    across_tasks: list[CohortSummary] = []
+    warnings: list[str]
+    figures: list[str]
+    detail: list[str] = []
+    """The tasks and models whose figures were asked for."""
+
+
+def read_summary(folder: Path) -> Summary | None:
+    """None if the folder has none that can be read."""
+    try:
+        return Summary.read(folder / "summary.json")
+    except InputError:
+        return None
+
+
+def outside_means(by_split: Mapping[str, Scores], apart: Collection[str]) -> Scores:
+    """Every outside split weighs the same. Those that are judged apart are left out."""
+    outside = [scores for split, scores in by_split.items() if split not in ("id", *apart)]
+    return average_shares(outside)
+
+
+def average_shares(shares: Sequence[Scores]) -> Scores:
+    """A cause that one of them lacks did not occur there."""
+    names = dict.fromkeys(name for each in shares for name in each)
+    return {name: fmean(each.get(name, 0.0) for each in shares) for name in names}
+
+
+def by_task(groups: Sequence[GroupSummary]) -> Mapping[str, list[GroupSummary]]:
+    tasks: dict[str, list[GroupSummary]] = {}
+    for group in groups:
+        tasks.setdefault(group.task, []).append(group)
+    return tasks
+
+
+def count_verdicts(groups: Sequence[GroupSummary]) -> dict[str, int]:
+    return dict(Counter(group.verdict for group in groups).most_common())
+
+
+def families_of(groups: Sequence[GroupSummary]) -> list[str]:
+    return list(dict.fromkeys(family for group in groups for family in group.families))
+
+
+def splits_of(groups: Sequence[GroupSummary]) -> list[str]:
+    return list(dict.fromkeys(split for group in groups for split in group.splits))
+
+
+MAX_WITHOUT_OVERVIEW = 4
+MAX_MODELS = 9
+"""A task with no more models than this, which fill one sheet, always shows each of them."""
+MAX_GROUPS = 27
+"""With more in the featured tasks together, the other tasks show only featured models."""
+
+
+def has_overview(tasks: int) -> bool:
+    return tasks > MAX_WITHOUT_OVERVIEW
