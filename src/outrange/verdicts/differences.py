@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cache
 from statistics import fmean
 
-from outrange.verdicts.evidence import Values
 from outrange.verdicts.groups import sample_of
 from outrange.verdicts.intervals import DIFFERENCE_OF_SHARES, Sample, mean_interval
 from outrange.verdicts.results import StoredGroup, StoredRun
 from outrange.verdicts.summary import Difference, GroupSummary
+from outrange.verdicts.tested import Values
 
 Columns = dict[str, Values]
 # With the true earlier tokens given, these are easier to score on than without.

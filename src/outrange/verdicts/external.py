@@ -11,10 +11,10 @@ from outrange.core.examples import Prediction
 from outrange.readers.predictions import read_predictions
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
-from outrange.verdicts.evidence import Criteria, evidence_from_rows
 from outrange.verdicts.file_rows import AnsweredRow, answer_rows, describe_foreign
 from outrange.verdicts.judging import judge
 from outrange.verdicts.splits import Scores, best_baseline, cause_shares, diagnose, score_all
+from outrange.verdicts.tested import Criteria, evidence_from_rows
 from outrange.verdicts.thresholds import Thresholds
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from outrange.store.records import FamilyRecord, SplitRecord
-from outrange.verdicts.evidence import Evidence, Values
 from outrange.verdicts.family_skill import ERROR, least_error, skill_of
 from outrange.verdicts.intervals import Sample, mean_interval
 from outrange.verdicts.judging import judge
 from outrange.verdicts.results import StoredGroup, StoredRun
 from outrange.verdicts.splits import average
 from outrange.verdicts.summary import FamilySeed, FamilySplit, FamilySummary
+from outrange.verdicts.tested import Evidence, Values
 from outrange.verdicts.thresholds import majority
 
 

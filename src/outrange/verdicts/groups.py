@@ -10,7 +10,6 @@ from outrange.core.metrics import is_share
 from outrange.core.privacy import shareable
 from outrange.store.records import SplitRecord
 from outrange.verdicts.earlier import from_earlier_report
-from outrange.verdicts.evidence import Evidence, Values
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
 from outrange.verdicts.intervals import ERROR_SIZE, SHARE, Interval, Sample, mean_interval
 from outrange.verdicts.judging import Judgment, judge
@@ -24,6 +23,7 @@ from outrange.verdicts.summary import (
     average_shares,
     outside_means,
 )
+from outrange.verdicts.tested import Evidence, Values
 from outrange.verdicts.thresholds import majority
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from outrange.core.formatting import percent, plural, series
-from outrange.verdicts.evidence import Criteria, Evidence
 from outrange.verdicts.intervals import SHARE, Sample, mean_interval
 from outrange.verdicts.lengths import failing_end, last_kept
+from outrange.verdicts.tested import Criteria, Evidence
 from outrange.verdicts.thresholds import Thresholds
 
 MIN_EXAMPLES = 10

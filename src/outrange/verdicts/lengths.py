@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betainc
 
-from outrange.verdicts.evidence import Values
+from outrange.verdicts.tested import Values
 
 # Every stretch that reaches the longest length is tried, so each test is strict: one in 1,000.
 _LEVEL, _Z = 0.001, 3.09

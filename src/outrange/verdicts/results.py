@@ -20,9 +20,9 @@ from outrange.store.study_record import (
     TaskEntry,
     shareable_values,
 )
-from outrange.verdicts.evidence import Criteria
 from outrange.verdicts.splits import NOT_FINITE, Scores, best_baseline
 from outrange.verdicts.summary import GroupSummary, SeedSummary, read_summary
+from outrange.verdicts.tested import Criteria
 from outrange.verdicts.thresholds import Thresholds
 
 

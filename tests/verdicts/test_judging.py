@@ -9,9 +9,9 @@ import outrange
 from outrange import Prediction, Thresholds
 from outrange.core.formatting import percent
 from outrange.tasks import make_task
-from outrange.verdicts.evidence import Criteria, Evidence, evidence_from_rows
 from outrange.verdicts.judging import judge
 from outrange.verdicts.splits import score_all
+from outrange.verdicts.tested import Criteria, Evidence, evidence_from_rows
 from outrange.verdicts.thresholds import majority
 
 PERIODS = Criteria("score", ("hollow", "extrapolation"), apart=("far",))
