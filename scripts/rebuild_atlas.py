@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from outrange.report.build import Report
-from outrange.report.figures.grid import draw_grid
-from outrange.report.figures.style import styled
+from outrange.report.figures.canvas import styled
+from outrange.report.figures.for_papers import draw_grid
 from outrange.store.folders import RunFolder
 from outrange.studies.atlas.stored import FILE, STUDY, Atlas, Origin, Result
 from outrange.studies.execution import run_study

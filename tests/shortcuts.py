@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from outrange.report.figures import pictures
+from outrange.report import pictures
 
 
 def _draw_fewer(patch, examples, in_curves):
@@ -36,7 +36,7 @@ def skip_page(patch):
 
 @contextmanager
 def unrendered():
-    """Figures are built and not saved. test_report_names.py saves them."""
+    """Figures are built and not saved. report/test_names.py saves them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             pictures,

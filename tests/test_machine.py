@@ -14,8 +14,8 @@ from outrange.models.layout import Layout
 from outrange.models.machine.brackets import Brackets, find_openers
 from outrange.models.machine.fields import Fields
 from outrange.models.machine.heads import _left_standing
+from outrange.report.figures.looks import Scheme
 from outrange.report.figures.pointers import draw_pointers
-from outrange.report.figures.scheme import Scheme
 from outrange.studies.plan import check_study
 from outrange.verdicts.results import load_results
 

@@ -9,8 +9,8 @@ from test_every_mixer import model_of
 import outrange
 from helpers import SMALL_TRANSFORMER, USER_CODE, small_setup, small_study
 from outrange.models.state_size import measure_state
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.states import draw_states
+from outrange.report.figures.looks import Scheme
+from outrange.report.figures.scores import draw_states
 from outrange.verdicts.results import load_results
 
 LAYERS = Path(__file__).with_name("user_layers.py")

@@ -31,10 +31,10 @@ from .rasp.parser import parse_program as parse_program
 from .report.build import Report as Report
 from .report.build import build_report as build_report
 from .report.figures.for_papers import figures as figures
-from .report.tables.frames import curves_frame as curves_frame
-from .report.tables.frames import examples_frame as examples_frame
-from .report.tables.latex import latex_table as latex_table
-from .report.tables.tidy import results_frame as results_frame
+from .report.frames import curves_frame as curves_frame
+from .report.frames import examples_frame as examples_frame
+from .report.frames import results_frame as results_frame
+from .report.latex import latex_table as latex_table
 from .runs.trained import Answer as Answer
 from .runs.trained import TrainedRun as TrainedRun
 from .runs.trained import load as load

@@ -6,22 +6,9 @@ from typing import Annotated
 import typer
 
 import outrange
-from outrange.cli import (
-    bench,
-    export,
-    forecast,
-    predict,
-    printing,
-    profile,
-    rasp,
-    reporting,
-    run,
-    sample,
-    score,
-    status,
-)
+from outrange.cli import forecast, printing, rasp, reporting, study_commands, task_commands
 from outrange.cli.arguments import Json
-from outrange.cli.streams import results_alone
+from outrange.cli.terminal import results_alone
 
 app = typer.Typer(
     help="Did your sequence model learn the rule, or only the range it was trained on?",
@@ -50,9 +37,9 @@ def _options(
     pass
 
 
-app.command()(run.run)
-app.command()(profile.profile)
-app.command()(status.status)
+app.command()(study_commands.run)
+app.command()(study_commands.profile)
+app.command()(study_commands.status)
 
 
 @app.command()
@@ -99,10 +86,10 @@ def show(
         print(outrange.show(".".join(names)), end="", file=output)
 
 
-app.command()(sample.sample)
-app.command()(score.score)
-app.command()(predict.predict)
-app.command()(export.export)
+app.command()(task_commands.sample)
+app.command()(task_commands.score)
+app.command()(task_commands.predict)
+app.command()(task_commands.export)
 # The first number may begin with a minus.
 app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)
-app.command()(bench.bench)
+app.command()(study_commands.bench)

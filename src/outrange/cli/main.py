@@ -8,7 +8,7 @@ import sys
 def main() -> None:
     before = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     from outrange.cli.app import app
-    from outrange.cli.streams import print_any_text
+    from outrange.cli.terminal import print_any_text
     from outrange.core.errors import InputError
 
     print_any_text()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from outrange.cli.tables import print_table
+from outrange.cli.terminal import print_table
 from outrange.core.formatting import count, duration
 
 if TYPE_CHECKING:

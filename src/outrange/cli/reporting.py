@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from outrange.cli.tables import print_table
+from outrange.cli.terminal import print_table
 from outrange.core.escaping import printable
 from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
 
@@ -17,7 +17,7 @@ _BRACKETS = "in %, with the best trivial baseline in brackets"
 
 
 def print_report(report: "Report", as_json: bool) -> None:
-    from outrange.report.selection import has_overview
+    from outrange.report.featured import has_overview
     from outrange.verdicts.summary import by_task
 
     summary = report.summary
@@ -72,7 +72,7 @@ def _counted(verdicts: Mapping[str, int]) -> str:
 
 
 def _print_overview(summary: "Summary", tasks: int) -> None:
-    from outrange.report.selection import MAX_MODELS, MAX_WITH_TABLES
+    from outrange.report.featured import MAX_MODELS, MAX_WITH_TABLES
     from outrange.report.wording import explain_causes, explain_cost
     from outrange.verdicts.unlike_tasks import shared_splits, with_outside
 

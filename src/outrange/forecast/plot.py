@@ -14,7 +14,7 @@ from outrange.core.errors import InputError, shorten
 from outrange.core.own_files import check_replaceable, write_own_file
 from outrange.forecast.numerals import Number
 from outrange.forecast.series import Forecast, Series
-from outrange.report.figures.style import panels, styled, wrap
+from outrange.report.figures.canvas import panels, styled, wrap
 
 MAX_PANELS = 12
 PAST, AHEAD = "#0072B2", "#D55E00"

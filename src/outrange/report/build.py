@@ -8,11 +8,11 @@ from pathlib import Path
 from outrange.core.errors import InputError
 from outrange.core.escaping import without_controls
 from outrange.core.files import check_writable
-from outrange.report.choice import Choice
-from outrange.report.figures.gallery import draw_task
-from outrange.report.figures.overview import draw_overview
-from outrange.report.figures.pictures import Picture, read_picture
-from outrange.report.figures.scheme import Scheme
+from outrange.report.featured import has_overview, labels_for, select
+from outrange.report.figures.gallery import draw_overview, draw_task
+from outrange.report.figures.looks import Scheme
+from outrange.report.frames import results_csv
+from outrange.report.latex import results_tex
 from outrange.report.ownership import (
     CSV,
     PAGE,
@@ -23,9 +23,8 @@ from outrange.report.ownership import (
     write_report,
 )
 from outrange.report.page.render import Section, notebook_table, render_page
-from outrange.report.selection import has_overview, labels_for, select
-from outrange.report.tables.latex import results_tex
-from outrange.report.tables.tidy import results_csv
+from outrange.report.paper_subset import Choice
+from outrange.report.pictures import Picture, read_picture
 from outrange.store.ownership import OwnFiles
 from outrange.store.study_record import shareable_values
 from outrange.verdicts.cautions import warnings_for

@@ -14,7 +14,7 @@ from outrange.core.errors import InputError
 from outrange.core.files import check_writable, write_file
 from outrange.core.privacy import without_folders
 from outrange.core.user_state import own_folder
-from outrange.report.figures.captions import OVERVIEW_CAPTIONS, TASK_CAPTIONS
+from outrange.report.pictures import OVERVIEW_CAPTIONS, TASK_CAPTIONS
 from outrange.store.folders import StudyFolder
 from outrange.store.ownership import OwnFiles
 from outrange.verdicts.summary import read_summary

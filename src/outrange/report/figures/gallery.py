@@ -1,33 +1,41 @@
-"""Which figures a task gets."""
+"""Decides which figures a task gets, and which run across the tasks of a large study."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, islice
 
-from outrange.report.figures.bars import draw_bars
-from outrange.report.figures.captions import TASK_CAPTIONS
-from outrange.report.figures.causes import draw_causes
-from outrange.report.figures.curves import draw_curves
-from outrange.report.figures.family_errors import draw_epochs, draw_family_errors, draw_horizons
-from outrange.report.figures.forecasts import draw_forecasts
-from outrange.report.figures.gates import draw_gates
-from outrange.report.figures.heads import draw_heads
+from outrange.report.featured import MAX_WITH_TABLES, Selection
+from outrange.report.figures.answers import draw_causes, draw_curves
+from outrange.report.figures.attention import draw_heads, draw_maps, draw_top_heads
+from outrange.report.figures.canvas import Figure
+from outrange.report.figures.families import (
+    draw_epochs,
+    draw_family_errors,
+    draw_forecasts,
+    draw_gates,
+    draw_horizons,
+)
 from outrange.report.figures.heatmaps import draw_heatmaps
-from outrange.report.figures.lengths import draw_lengths
+from outrange.report.figures.lengths import draw_lengths, draw_lengths_by_task
+from outrange.report.figures.looks import SHEET, Scheme
 from outrange.report.figures.losses import draw_losses
-from outrange.report.figures.maps import draw_maps
-from outrange.report.figures.models import draw_models
-from outrange.report.figures.pictures import Picture, Sheet, render_sheets
 from outrange.report.figures.pointers import draw_pointers
-from outrange.report.figures.profiles import draw_profile
-from outrange.report.figures.scheme import SHEET, Scheme
-from outrange.report.figures.states import draw_states
-from outrange.report.figures.style import Figure
-from outrange.report.figures.trends import draw_trends
-from outrange.report.selection import Selection
+from outrange.report.figures.programs import draw_depths, draw_entropy_scores, draw_programs
+from outrange.report.figures.scores import (
+    draw_bars,
+    draw_models,
+    draw_profile,
+    draw_states,
+    draw_trends,
+)
+from outrange.report.pictures import OVERVIEW_CAPTIONS, TASK_CAPTIONS, Picture, Sheet, render_sheets
+from outrange.verdicts.cohorts import Cohort
 from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
+from outrange.verdicts.unlike_tasks import OUTSIDE
 
+# MERGED: Which figures a task gets.
 _IN_TABLES = ("scores", "causes", "loss")
 
 
@@ -111,4 +119,51 @@ def _drawers(
         "forecasts": lambda: draw_forecasts(groups, scheme),
         "gate": lambda: draw_gates(summaries, scheme),
         "heads": lambda: draw_heads(groups, scheme),
+    }
+
+
+# MERGED: Draws the figures that run across the tasks of a large study.
+OVERVIEW_STEM = "0-overview"
+
+
+def draw_overview(
+    cohorts: Sequence[Cohort], models: Collection[str], scheme: Scheme
+) -> list[Picture]:
+    drawn = [cohort for cohort in cohorts if cohort.model in models]
+    return render_sheets(overview_sheets(drawn, scheme), OVERVIEW_STEM, OVERVIEW_CAPTIONS)
+
+
+def overview_sheets(cohorts: Sequence[Cohort], scheme: Scheme) -> Iterator[Sheet]:
+    members = [member for cohort in cohorts for member in cohort.members]
+    programs = [member.program for member in members if member.program]
+    tasks = {member.summary.task for member in members}
+    compares_programs = len({member.summary.task for member in members if member.program}) > 1
+    for sheet, start in enumerate(range(0, len(cohorts), SHEET), 1):
+        some = cohorts[start : start + SHEET]
+        lines = {cohort.label: [member.stored for member in cohort.members] for cohort in some}
+        if len(programs) == len(members) or len(tasks) > MAX_WITH_TABLES:
+            counted = {
+                label: [group for group in own if group.task.label not in some[0].left_out]
+                for label, own in lines.items()
+            }
+            yield "length", sheet, draw_lengths(counted, "", scheme)
+        else:
+            groups = [group for own in lines.values() for group in own]
+            yield "length-by-task", sheet, draw_lengths_by_task(groups, scheme)
+        if compares_programs:
+            yield "depth", sheet, draw_depths(some, scheme)
+        yield "causes", sheet, draw_causes({c.label: _causes(c) for c in some}, "", scheme)
+        if compares_programs:
+            if sheet == 1:
+                yield "programs", sheet, draw_programs(programs, scheme)
+            yield "entropy", sheet, draw_entropy_scores(some, scheme)
+        if not some[0].has_unlike_tasks:
+            yield "heads", sheet, draw_top_heads(lines, scheme)
+
+
+def _causes(cohort: Cohort) -> dict[str, Scores]:
+    return {
+        split: shares
+        for split, shares in cohort.summarize().causes.items()
+        if split in ("id", OUTSIDE) or not cohort.has_unlike_tasks
     }

@@ -11,8 +11,8 @@ from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.style import Figure, panels, wrap
+from outrange.report.figures.canvas import Figure, panels, wrap
+from outrange.report.figures.looks import Scheme
 from outrange.verdicts.results import StoredGroup
 
 _OUTLINES = {"id": "training range", "hollow": "hollow (held out)"}

@@ -12,8 +12,8 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from outrange.report.figures.scheme import Look, Scheme
-from outrange.report.figures.style import MANY, SHADE, Figure, baseline_handle, wrap
+from outrange.report.figures.canvas import MANY, SHADE, Figure, baseline_handle, wrap
+from outrange.report.figures.looks import Look, Scheme
 from outrange.verdicts.results import StoredGroup
 
 COLUMNS, POINTS_A_SPLIT = 4, 10

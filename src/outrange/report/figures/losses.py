@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.style import MANY, Figure, panels, wrap
+from outrange.report.figures.canvas import MANY, Figure, panels, wrap
+from outrange.report.figures.looks import Scheme
 from outrange.verdicts.results import StoredGroup
 
 

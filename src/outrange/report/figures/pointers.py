@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.style import Figure, wrap
+from outrange.report.figures.canvas import Figure, wrap
+from outrange.report.figures.looks import Scheme
 from outrange.store.records import Reading
 from outrange.verdicts.results import StoredGroup
 

@@ -1,21 +1,23 @@
-"""Forecast error beside the baselines: by family, by horizon, and by epoch."""
+"""Figures for families of number sequences: errors, forecasts and the gate's weights."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
-from outrange.report.figures.family_panels import BASELINE_STYLES, add_legend, family_panels
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.style import Figure, wrap
+from outrange.report.figures.canvas import SHADE, Figure, wrap
+from outrange.report.figures.looks import Scheme
 from outrange.verdicts.family_skill import ERROR
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary, families_of, splits_of
 
+# MERGED: Forecast error beside the baselines: by family, by horizon, and by epoch.
 # Less error than this, as an exact baseline has, is drawn here.
 LEAST_DRAWN = 1e-8
 LABEL = "mean squared error, log₁₀"
@@ -118,3 +120,114 @@ def _mean_curves(group: StoredGroup) -> dict[str, "pd.Series[float]"]:
         return {}
     by_curve = pd.concat(seeds).groupby("split")
     return {str(name): points.groupby("step")["loss"].mean() for name, points in by_curve}
+
+
+# MERGED: Forecasts against the truth, on the first test example of each family.
+SHOWN_OF_WINDOW = 10
+
+
+def draw_forecasts(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
+    """A seed gives every model the same examples, so all are drawn from one seed."""
+    tested = [run for group in groups for run in group.runs if "id" in run.tests]
+    if not (tested and tested[0].tests["id"].families):
+        return None
+    seed = tested[0].entry.seed
+    firsts = {
+        group.model: run.examples("id").groupby("family", sort=False).first()
+        for group in groups
+        for run in group.runs
+        if run.entry.seed == seed and "id" in run.tests
+    }
+    examples = next(iter(firsts.values()))
+    title = f"{groups[0].task.label}, id, seed {seed}"
+    figure, panels = family_panels(list(examples.index), title, "steps ahead", "value")
+    for family, axes in panels.items():
+        past = _numbers(examples["input"][family])[-SHOWN_OF_WINDOW:]
+        truth = np.concatenate([past, _numbers(examples["target"][family])])
+        steps = np.arange(len(truth)) - len(past) + 1
+        axes.axvspan(steps[0], 0, color=SHADE, linewidth=0)
+        axes.plot(steps, truth, "k.-", linewidth=0.7, markersize=4, zorder=3)
+        for model, table in firsts.items():
+            if family in table.index:
+                forecast = _numbers(table["pred"][family])
+                x = np.arange(1, len(forecast) + 1)
+                color, marker = scheme.model(model)
+                axes.plot(x, forecast, color=color, marker=marker, ms=3, lw=0.7)
+        margin = 0.25 * (np.ptp(truth) or 0.1 * abs(truth[0]) or 1)
+        axes.set_ylim(truth.min() - margin, truth.max() + margin)
+    truth_line = {"truth": Line2D([], [], color="black", marker=".", linewidth=0.7)}
+    add_legend(figure, [group.model for group in groups], {}, scheme, truth_line)
+    return figure
+
+
+def _numbers(text: str) -> NDArray[np.float64]:
+    numbers = pd.to_numeric(pd.Series(text.split(",")), errors="coerce")
+    return numbers.to_numpy(np.float64)
+
+
+# MERGED: The weight that a model's gate gives each of its estimates, by family.
+def draw_gates(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:
+    families = families_of(groups)
+    gates = {
+        group.model: [cell.gate if (cell := group.family_split(f, "id")) else {} for f in families]
+        for group in groups
+    }
+    gates = {model: own for model, own in gates.items() if any(own)}
+    if not gates:
+        return None
+    names = dict.fromkeys(name for own in gates.values() for gate in own for name in gate)
+    colors = {name: scheme.part(name) for name in names}
+    columns = min(len(gates), 3)
+    rows = -(-len(gates) // columns)
+    height = 0.9 + rows * (0.6 + 0.15 * len(families))
+    figure = Figure(figsize=(7.2, height), layout="constrained")
+    for number, (model, own) in enumerate(gates.items()):
+        axes, left = figure.add_subplot(rows, columns, number + 1), np.zeros(len(families))
+        for name, color in colors.items():
+            weights = np.array([gate.get(name, 0.0) for gate in own])
+            axes.barh(range(len(families)), weights, left=left, color=color)
+            left = left + weights
+        axes.set_yticks(range(len(families)), families, fontsize=8)
+        axes.tick_params(labelleft=number % columns == 0)
+        axes.set(title=wrap(model, 28), xlim=(0, 1))
+        axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+        axes.invert_yaxis()
+    figure.suptitle(wrap(f"{groups[0].task}, id: the gate's mean weights", 80))
+    handles = [Patch(color=color) for color in colors.values()]
+    figure.legend(handles, list(colors), loc="outside lower center", ncols=3)
+    return figure
+
+
+# MERGED: What the figures by family share: a panel for each family, and a legend of models.
+BASELINE_STYLES = ("dotted", "dashed", "dashdot")
+
+
+def family_panels(
+    families: Sequence[str], title: str, xlabel: str, ylabel: str
+) -> tuple[Figure, dict[str, Axes]]:
+    columns = min(len(families), 3)
+    rows = math.ceil(len(families) / columns)
+    figure = Figure(figsize=(7.2, 1.4 + 1.7 * rows), layout="constrained")
+    panels = {name: figure.add_subplot(rows, columns, n) for n, name in enumerate(families, 1)}
+    for number, (name, axes) in enumerate(panels.items()):
+        axes.set(title=name, xlabel=xlabel * (number >= len(families) - columns))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+    figure.suptitle(wrap(title, 80))
+    figure.supylabel(ylabel, fontsize=9)
+    return figure, panels
+
+
+def add_legend(
+    figure: Figure,
+    models: Sequence[str],
+    baselines: Mapping[str, str],
+    scheme: Scheme,
+    more: Mapping[str, Line2D] | None = None,
+) -> None:
+    """`baselines` have their line styles."""
+    handles = [scheme.model(model).handle() for model in models]
+    handles += [Line2D([], [], color="black", ls=style, lw=0.9) for style in baselines.values()]
+    handles += (more or {}).values()
+    labels = [*map(wrap, models), *baselines, *(more or {})]
+    figure.legend(handles, labels, loc="outside lower center", ncols=3)

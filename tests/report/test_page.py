@@ -10,14 +10,14 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TASK, small_study
+from outrange.report.featured import select
 from outrange.report.figures.heatmaps import cell_means, draw_heatmaps, outline
+from outrange.report.figures.looks import Scheme
 from outrange.report.figures.losses import draw_losses
-from outrange.report.figures.models import draw_models
-from outrange.report.figures.scheme import Scheme
+from outrange.report.figures.scores import draw_models
+from outrange.report.frames import results_frame
+from outrange.report.latex import latex_table
 from outrange.report.page.samples import mark_wrong
-from outrange.report.selection import select
-from outrange.report.tables.latex import latex_table
-from outrange.report.tables.tidy import results_frame
 from outrange.verdicts.results import load_results
 from outrange.verdicts.summary import Summary
 

@@ -12,13 +12,11 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TRANSFORMER, small_study
-from outrange.report.figures.causes import draw_causes
-from outrange.report.figures.depths import draw_depths, draw_entropy_scores
-from outrange.report.figures.heads import draw_heads, draw_top_heads
+from outrange.report.figures.answers import draw_causes
+from outrange.report.figures.attention import draw_heads, draw_maps, draw_top_heads
 from outrange.report.figures.lengths import draw_lengths, draw_lengths_by_task
-from outrange.report.figures.maps import draw_maps
-from outrange.report.figures.programs import draw_programs
-from outrange.report.figures.scheme import Scheme
+from outrange.report.figures.looks import Scheme
+from outrange.report.figures.programs import draw_depths, draw_entropy_scores, draw_programs
 from outrange.report.page.samples import sample_of
 from outrange.verdicts.cohorts import cohorts_of
 from outrange.verdicts.groups import summarize_group
@@ -181,7 +179,7 @@ def test_detail_chooses_the_tasks(large, cli):
 
 @pytest.mark.parametrize("tasks", [6, TASKS])
 def test_a_study_that_has_only_begun_can_be_reported(small, tmp_path, cli, monkeypatch, tasks):
-    monkeypatch.setattr("outrange.report.figures.overview.draw_programs", lambda *_: None)
+    monkeypatch.setattr("outrange.report.figures.gallery.draw_programs", lambda *_: None)
     shutil.rmtree(relabeled(small, tmp_path, tasks) / "runs")
     (tmp_path / "summary.json").unlink()
     code, out, _ = cli("report", tmp_path)

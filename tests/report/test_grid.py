@@ -9,9 +9,9 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TRANSFORMER, small_study
-from outrange.report.choice import choose
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.states import draw_states
+from outrange.report.figures.looks import Scheme
+from outrange.report.figures.scores import draw_states
+from outrange.report.paper_subset import choose
 from outrange.verdicts.results import load_results
 
 LENGTHS = {"train_lengths": [2, 4], "train_examples": 64}

@@ -14,8 +14,8 @@ from shortcuts import few_examples
 
 from helpers import small_study
 from outrange import run_study
-from outrange.report.tables.latex import latex_table
-from outrange.report.tables.tidy import results_frame
+from outrange.report.frames import results_frame
+from outrange.report.latex import latex_table
 
 NAMES = ["<script>", "=1+1", "$x^", "a_b%", "../x"]
 # A second dollar sign would open math in a figure, and the rest would steer a terminal or TeX.

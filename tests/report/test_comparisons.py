@@ -14,10 +14,10 @@ from shortcuts import few_examples, unrendered
 import outrange
 from helpers import EXAMPLES, SMALL_MODELS, SMALL_TRANSFORMER, USER_CODE, small_setup, small_study
 from outrange import InputError
-from outrange.report.figures import profiles
-from outrange.report.figures.curves import draw_curves
-from outrange.report.figures.scheme import Scheme
-from outrange.report.figures.trends import draw_trends
+from outrange.report.figures import scores as profiles
+from outrange.report.figures.answers import draw_curves
+from outrange.report.figures.looks import Scheme
+from outrange.report.figures.scores import draw_trends
 from outrange.store.folders import StudyFolder
 from outrange.studies import costs
 from outrange.studies.plan import check_study

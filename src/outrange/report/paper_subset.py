@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from outrange.core.errors import InputError, unknown
 from outrange.core.escaping import printable
-from outrange.report.selection import labels_for, task_named
+from outrange.report.featured import labels_for, task_named
 from outrange.verdicts.groups import summarize_group
 from outrange.verdicts.results import StoredGroup, load_results
 from outrange.verdicts.summary import GroupSummary, splits_of

@@ -1,0 +1,211 @@
+"""The commands that train or follow models: `run`, `profile`, `status`, `report` and `bench`."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import outrange
+from outrange.cli import printing, reporting
+from outrange.cli.arguments import Device, Json, Workers
+from outrange.cli.terminal import print_table, results_alone
+from outrange.core.errors import InputError
+from outrange.core.escaping import printable
+from outrange.core.formatting import duration, percent
+from outrange.readers.toml import parse_assignments
+from outrange.studies.workers.shards import Shard
+
+
+# MERGED: The `run` command.
+def run(
+    study: Annotated[str, typer.Argument(help="A built-in study, or a TOML file.")],
+    out: Annotated[Path | None, typer.Option(help="The study's folder.", metavar="DIR")] = None,
+    size: Annotated[str, typer.Option(help="small, or paper where the study has it.")] = "small",
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A dotted path, as in train.steps=500."),
+    ] = None,
+    device: Device = "auto",
+    workers: Workers = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, as in tcp://HOST:8786."),
+    ] = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Do only the Ith of N shares of the runs.")
+    ] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Also write the curves to DIR/tensorboard.")
+    ] = False,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the code of a stranger's run in init_from.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check every run, and print the plan and its cost.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Train and test a study. Run again, it resumes."""
+    overrides = parse_assignments(assignments or [])
+    # These are refused before the seconds that torch takes to load.
+    Shard.parse(shard)
+    if study.endswith(".toml"):
+        from outrange.studies.spec.study_file import read_toml
+
+        read_toml(Path(study))
+    if dry_run:
+        with results_alone():
+            plan = outrange.plan_study(
+                study, out, size=size, overrides=overrides, device=device, trust_code=trust_code
+            )
+        return printing.print_json(plan) if as_json else printing.print_plan(plan)
+    if out is None:
+        raise InputError("there is no folder for the results. Name one with --out DIR.")
+    with results_alone():
+        result = outrange.run_study(
+            study,
+            out,
+            size=size,
+            overrides=overrides,
+            device=device,
+            workers=workers,
+            scheduler=scheduler,
+            shard=shard,
+            tensorboard=tensorboard,
+            trust_code=trust_code,
+        )
+    reporting.print_report(result, as_json)
+    raise typer.Exit(1 if result.failures else 0)
+
+
+# MERGED: The `profile` command.
+def profile(
+    layer: Annotated[str, typer.Argument(help="my_file.py:Layer, or a built-in mixer.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Its folder. By default, one in outrange-results/."),
+    ] = None,
+    tasks: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="Only these tasks of the atlas, as in copy,mqar."),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="One seed in place of three.")] = False,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An option of the layer, as in window=8."),
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(help="fp32 as in the atlas, or bf16 for a layer whose kernels need it.")
+    ] = "fp32",
+    device: Device = "auto",
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Train a layer as the atlas does, and set it beside the known ones."""
+    from outrange.studies.atlas.card import HEADER
+
+    names = tasks and [name for text in tasks for name in text.replace(",", " ").split()]
+    options = parse_assignments(assignments or [])
+    with results_alone():
+        card = outrange.profile(
+            layer,
+            out,
+            options=options,
+            tasks=names,
+            quick=quick,
+            precision=precision,
+            device=device,
+            workers=workers,
+        )
+    for failure in card.failures:
+        print(f"failed: {printable(failure)}", file=sys.stderr)
+    if as_json:
+        print(card.model_dump_json(indent=1))
+    else:
+        print(card.heading)
+        print_table(HEADER, card.rows(), left=len(HEADER))
+        print(f"\n{card.closing}")
+    raise typer.Exit(1 if card.failures else 0)
+
+
+# MERGED: The `status` command.
+MAX_ROWS = 40
+_URGENCY = ("training", "testing", "failed", "stopped", "diverged", "waiting", "done")
+
+
+def status(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")],
+    as_json: Json = False,
+) -> None:
+    """Show each run's state, step, latest scores and time left."""
+    found = outrange.study_status(folder)
+    if as_json:
+        return printing.print_json(found)
+    shown = found.runs
+    if len(shown) > MAX_ROWS:
+        shown = sorted(shown, key=lambda run: _URGENCY.index(run.state))[:MAX_ROWS]
+    splits = list(dict.fromkeys(split for run in shown for split in run.scores))
+    rows = [
+        [
+            f"{printable(run.task)}\n  {printable(run.model)}",
+            f"{run.state}\n{'trial' if run.seed is None else f'seed {run.seed}'}",
+            f"{run.step:,}/{run.steps:,}\n"
+            + (f"{duration(run.seconds_left)} left" if run.seconds_left else ""),
+            "–" if run.loss is None else f"{run.loss:.3f}",
+            *(percent(run.scores.get(split)) for split in splits),
+        ]
+        for run in shown
+    ]
+    print_table(["task\n  model", "state", "step", "loss", *map(printable, splits)], rows, left=2)
+    counts = Counter(run.state for run in found.runs)
+    print(f"{printable(found.name)}: {', '.join(f'{n} {state}' for state, n in counts.items())}.")
+    print("Scores are the headline metric in %. Until a run is tested, they are of a small sample.")
+    if len(shown) < len(found.runs):
+        print(f"Of its {len(found.runs):,} runs, {MAX_ROWS} are shown. --json has them all.")
+    return None
+
+
+# MERGED: The `bench` command.
+if TYPE_CHECKING:
+    from outrange.bench.timing import Spread
+
+
+def bench(
+    only: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...",
+            help="paper, thesis, mamba, rwkv, decoding, small-decoding, seeds, chunked or "
+            "chunked-naive. By default, all.",
+        ),
+    ] = None,
+    repeats: Annotated[int, typer.Option(help="How many turns each side gets.")] = 3,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Time outrange beside the code that people would otherwise run."""
+    result = outrange.benchmark(only or (), repeats=repeats, device=device)
+    if as_json:
+        return printing.print_json(result)
+    print(f"{result.hardware}: {result.device}, {result.threads} threads")
+    rows = [
+        [
+            *(one.name, one.baseline, one.precision),
+            *(_spread(rate, 1) for rate in (one.ours, one.theirs)),
+            _spread(one.speedup, 2),
+            f"{one.matrix_share:.0%} of {one.matrix_rate / 1e9:,.0f}",
+        ]
+        for one in result.comparisons
+    ]
+    header = ["name", "baseline", "precision", "ours", "theirs", "speedup", "GFLOP/s"]
+    print_table(header, rows, left=3)
+    print("Rates are examples a second: the median of the turns, with the lowest and the highest.")
+    for name, cause in result.skipped.items():
+        print(f"Skipped {name}: {cause}")
+    return None
+
+
+def _spread(values: "Spread", digits: int) -> str:
+    return f"{values.median:,.{digits}f} ({values.low:,.{digits}f}–{values.high:,.{digits}f})"

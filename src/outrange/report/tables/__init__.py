@@ -1,1 +1,0 @@
-"""Results as a frame, a CSV file and LaTeX."""
