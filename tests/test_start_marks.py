@@ -13,7 +13,7 @@ from helpers import shaken, weights_of
 from outrange.core.examples import Example
 from outrange.models.mixers import MIXERS
 from outrange.studies.spec.groups import expand
-from outrange.studies.spec.study import Study
+from outrange.studies.spec.study_file import Study
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 

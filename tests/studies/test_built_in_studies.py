@@ -7,7 +7,7 @@ import torch
 import outrange
 from outrange.models import MODELS
 from outrange.models.mixers import MIXERS
-from outrange.studies.atlas.sentences import ABILITIES
+from outrange.studies.atlas.card import ABILITIES
 from outrange.studies.atlas.stored import stored_atlas
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.published import published_by_task

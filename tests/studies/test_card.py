@@ -4,10 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from outrange.studies.atlas.card import TaskCard
-from outrange.studies.atlas.sentences import sentences
-from outrange.studies.atlas.standing import standing
-from outrange.studies.atlas.stored import Atlas, Origin, Result, SeedResult
+from outrange.studies.atlas.card import TaskCard, sentences
+from outrange.studies.atlas.stored import Atlas, Origin, Result, SeedResult, standing
 from outrange.verdicts.thresholds import majority
 
 G, P, M, N = "generalizes", "partial", "memorized", "did-not-fit"

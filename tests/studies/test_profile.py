@@ -14,14 +14,12 @@ import outrange
 from outrange import InputError
 from outrange.runs.progress import Tally
 from outrange.studies import plan
-from outrange.studies.atlas.profiling import card_of
-from outrange.studies.atlas.protocol import protocol_for
+from outrange.studies.atlas.profiling import card_of, protocol_for
 from outrange.studies.atlas.stored import Result, stored_atlas
 from outrange.studies.spec.groups import expand
-from outrange.studies.spec.study import Study
-from outrange.studies.spec.study_file import load_study
+from outrange.studies.spec.study_file import Study, load_study
 
-STICKS = f"{Path(__file__).parents[1] / 'examples' / 'stick_breaking.py'}:StickBreaking"
+STICKS = f"{Path(__file__).parents[2] / 'examples' / 'stick_breaking.py'}:StickBreaking"
 SIZES = {"train.steps": 2, "train.batch_size": 4, "eval.examples": 12, "eval.curve_points": 1}
 
 

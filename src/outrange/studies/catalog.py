@@ -1,4 +1,4 @@
-"""What is built in, and how to set it."""
+"""Lists what is built in, and shows how to set its options."""
 
 import inspect
 import json
@@ -21,14 +21,16 @@ _REGISTRIES = {"tasks": TASKS, "models": MODELS, "mixers": MIXERS}
 
 @dataclass(frozen=True)
 class Listed:
+    """One built-in study, task, model or mixer, as `catalog` lists it."""
+
     name: str
     description: str
     suite: str | None = None
-    """Only tasks have one."""
+    """The suite that a task belongs to. It is None for the other kinds."""
 
 
 def catalog(kind: str) -> list[Listed]:
-    """The built-in `studies`, `tasks`, `models` or `mixers`."""
+    """List what is built in. `kind` is "studies", "tasks", "models" or "mixers"."""
     if kind == "studies":
         studies = built_in_studies().items()
         return [Listed(name, read_toml(path)["description"]) for name, path in studies]
@@ -40,9 +42,9 @@ def catalog(kind: str) -> list[Listed]:
 
 
 def show(name: str) -> str:
-    """A built-in study's file, or the options of a task, model or mixer, as TOML to edit.
+    """Give a built-in study's file, or the options of a task, model or mixer, as TOML to edit.
 
-    A name may say its kind, as in `models.orbit`. A study that shares its name with a task or a
+    `name` may say its kind, as in `models.orbit`. A study that shares its name with a task or a
     model ends with that one's options, as comments.
     """
     if is_reference(name) and hasattr(found := load_reference(name), "options_class"):

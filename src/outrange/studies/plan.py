@@ -28,8 +28,7 @@ from outrange.studies.costs import Costs
 from outrange.studies.spec.groups import Group, expand
 from outrange.studies.spec.published import published_by_task
 from outrange.studies.spec.released_names import keep_released_names
-from outrange.studies.spec.study import Study
-from outrange.studies.spec.study_file import StudySource, load_study
+from outrange.studies.spec.study_file import Study, StudySource, load_study
 from outrange.tasks.checks import check_task
 from outrange.usercode import faults_as_input_errors
 from outrange.usercode.loading import reading_once

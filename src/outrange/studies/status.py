@@ -12,10 +12,12 @@ from outrange.store.study_record import GroupEntry
 
 @dataclass(frozen=True)
 class RunStatus:
+    """How far one run has come, as `study_status` reports it."""
+
     task: str
     model: str
     seed: int | None
-    """None for a trial of [tune]."""
+    """The run's seed, or None for a trial of [tune]."""
     run: str
     state: str
     """waiting, training, testing, stopped, done, diverged or failed."""
@@ -27,17 +29,22 @@ class RunStatus:
     loss: float | None
     """The latest training loss."""
     seconds_left: float | None
-    """Of training, at its pace so far."""
+    """The training time that is left, at its pace so far."""
 
 
 @dataclass(frozen=True)
 class Status:
+    """A study's name, and how far each of its runs has come."""
+
     name: str
     runs: list[RunStatus]
 
 
 def study_status(folder: str | PathLike[str]) -> Status:
-    """Each run's state, step, latest scores and time left. Nothing is written."""
+    """Report each run's state, step, latest scores and time left.
+
+    `folder` is the study's folder. Nothing is written there, so the study may be running.
+    """
     study = StudyFolder(Path(folder))
     if (record := study.record()) is None:
         raise InputError(

@@ -1,17 +1,41 @@
-"""A layer's card: its result on each task, beside the stored ones of the known layers."""
+"""A card sets a layer's results beside those of the known layers, in a table and in words."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
 from outrange.core.escaping import printable, without_controls
-from outrange.core.formatting import count, percent, some_of
+from outrange.core.formatting import count, percent, plural, series, some_of
 from outrange.report.page.render import template
 from outrange.store.records import Part
-from outrange.studies.atlas.standing import Standing, level, standing
-from outrange.studies.atlas.stored import Atlas, Origin, Result
+from outrange.studies.atlas.stored import Atlas, Origin, Result, Standing, level, standing
 
 HEADER = "task", "verdict", "holds to", "id", "outside", "place", "best known (stored)"
+REFERENCE = "attention"
+# With fewer tasks, many layers have the same verdicts.
+MIN_TASKS_FOR_LIKENESS = 6
+ABILITIES = {
+    "parity-check": "tracks parity",
+    "word-problem": "composes permutations",
+    "mqar": "recalls values by their keys",
+    "induction": "recalls what followed a trigger",
+    "copy": "copies",
+    "majority": "counts to find a majority",
+    "dyck": "closes nested brackets",
+    "modular-arithmetic": "evaluates arithmetic modulo 5",
+    "binary-addition": "adds binary numbers",
+    "periodic": "continues new periods",
+    "coper": "adds strings of new periods",
+    "rasp": "runs a RASP-L program",
+}
+_SHORT_OF_THE_RULE = {
+    "partial": "Outside the training range, it loses some of its skill on {}.",
+    "memorized": "It fits, but fails on a test outside the training range, on {}.",
+    "did-not-fit": "At this budget it does not fit {}.",
+    "unstable": "Its seeds disagree on {}.",
+    "diverged": "Its training diverged on {}.",
+}
 
 
 class Peer(Part):
@@ -28,7 +52,7 @@ class Peer(Part):
 
 class TaskCard(Result):
     peers: list[Peer]
-    """The best first."""
+    """The known layers' results on this task, with the best first."""
     place: int | None
     """One more than the number of peers that are ahead."""
     notes: list[str]
@@ -66,7 +90,7 @@ class TaskCard(Result):
 
 
 class Card(Part):
-    """What `profile` finds. Printed, it is the card that the command shows."""
+    """A card holds what `profile` finds. Printed, it is the card that the command shows."""
 
     layer: str
     seeds: list[int]
@@ -116,3 +140,57 @@ def _beside_baseline(score: float | None, baseline: float | None) -> str:
 def card_page(card: Card, atlas: Atlas) -> str:
     known = list(dict.fromkeys(result.model for result in atlas.results))
     return without_controls(template("card.html").render(card=card, header=HEADER, known=known))
+
+
+def sentences(tasks: Sequence[TaskCard]) -> list[str]:
+    found = [_ability(task) for task in tasks if task.verdict == "generalizes"]
+    for verdict, sentence in _SHORT_OF_THE_RULE.items():
+        if names := [_with_reach(task) for task in tasks if task.verdict == verdict]:
+            found.append(sentence.format(series(names)))
+    if names := [t.task for t in tasks if t.verdict not in ("generalizes", *_SHORT_OF_THE_RULE)]:
+        found.append(f"It has no verdict on {series(names)}.")
+    return [*found, *_against_reference(tasks), *_likeness(tasks)]
+
+
+def _with_reach(task: TaskCard) -> str:
+    return task.task if task.holds_to is None else f"{task.task} (holds to {task.holds_to:,})"
+
+
+def _ability(task: TaskCard) -> str:
+    reach = "" if task.holds_to is None else f" to length {task.holds_to:,}"
+    if alike := [peer.model for peer in task.others if peer.verdict == "generalizes"]:
+        company = f"like {some_of(alike)}"
+    elif once := [peer.model for peer in task.others if "generalizes" in peer.seed_verdicts]:
+        company = f"like one seed of {some_of(once)}"
+    else:
+        company = "which no other model in the atlas does"
+    return f"It {ABILITIES[task.task]}{reach}, {company}."
+
+
+def _against_reference(tasks: Sequence[TaskCard]) -> Iterator[str]:
+    def where_reference_is(standing: Standing) -> list[str]:
+        return [
+            task.task
+            for task in tasks
+            if any((peer.model, peer.standing) == (REFERENCE, standing) for peer in task.peers)
+        ]
+
+    better, worse = where_reference_is("behind"), where_reference_is("ahead")
+    if better and worse:
+        yield f"It does better than {REFERENCE} on {series(better)}, and worse on {series(worse)}."
+    elif better:
+        yield f"It does better than {REFERENCE} on {series(better)}."
+    elif worse:
+        yield f"It does worse than {REFERENCE} on {series(worse)}."
+
+
+def _likeness(tasks: Sequence[TaskCard]) -> Iterator[str]:
+    same = Counter(p.model for task in tasks for p in task.others if p.verdict == task.verdict)
+    fits_any = any(level(task) for task in tasks)  # all that fit nothing are alike
+    if same and fits_any and len(tasks) >= MIN_TASKS_FOR_LIKENESS:
+        most = max(same.values())
+        nearest = [model for model, agreeing in same.items() if agreeing == most]
+        yield (
+            f"It is most like {some_of(nearest)}, with the same verdict on {most} of "
+            f"{plural(len(tasks), 'task')}."
+        )

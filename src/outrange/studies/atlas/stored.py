@@ -1,9 +1,9 @@
-"""The atlas as the package keeps it: each model's result on each task, and what made them."""
+"""The atlas as the package keeps it, and how two of its results are compared."""
 
 from functools import cache
 from pathlib import Path
-from statistics import fmean
-from typing import Self
+from statistics import fmean, median_low
+from typing import Literal, Self
 
 from outrange.store.records import Part, Record
 from outrange.verdicts.summary import GroupSummary, SeedSummary
@@ -12,6 +12,9 @@ from outrange.verdicts.unlike_tasks import counted_outside
 STUDY = "atlas"
 FILE = Path(__file__).with_name("atlas.json")
 DIGITS = 4
+Standing = Literal["ahead", "level", "behind"]
+LEVELS = {"diverged": 0, "did-not-fit": 0, "memorized": 1, "partial": 2, "generalizes": 3}
+SKILL_MARGIN, REACH_RATIO = 0.05, 1.5
 
 
 class SeedResult(Part):
@@ -101,3 +104,32 @@ def _mean(values: list[float | None]) -> float | None:
     mean = fmean(known)
     # Only a perfect score is stored as 1.
     return mean if mean == 1 else min(round(mean, DIGITS), 1 - 10**-DIGITS)
+
+
+def level(result: Result) -> int | None:
+    """Rank a result by its middle seed, so that `unstable` has a rank too. No verdict has none."""
+    if any(seed.verdict not in LEVELS for seed in result.seeds):
+        return LEVELS.get(result.verdict)
+    return median_low(LEVELS[seed.verdict] for seed in result.seeds)
+
+
+def standing(result: Result, other: Result) -> Standing | None:
+    """Where `result` stands against `other`, if both have a verdict."""
+    own, theirs = level(result), level(other)
+    if own is None or theirs is None:
+        return None
+    if own != theirs:
+        return "ahead" if own > theirs else "behind"
+    # The outside scores of a model that did not fit mean nothing.
+    leads, trails = _leads(result, other), _leads(other, result)
+    if not own or leads == trails:
+        return "level"
+    return "ahead" if leads else "behind"
+
+
+def _leads(result: Result, other: Result) -> bool:
+    """Tell whether its worst seed beats the other's best, in skill or in reach."""
+    own, theirs = ([max(s.outside_skill or 0, 0) for s in r.seeds] for r in (result, other))
+    reach, rival = ([seed.holds_to or 0 for seed in r.seeds] for r in (result, other))
+    holds_further = all(rival) and min(reach) > REACH_RATIO * max(rival)
+    return holds_further or min(own) > max(theirs) + SKILL_MARGIN

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from outrange.core.errors import InputError, located
+from outrange.core.errors import InputError, located, unknown
 from outrange.core.options import Options
 from outrange.engine.curriculum import fitted_to
 from outrange.engine.settings import TrainSettings
@@ -17,7 +17,6 @@ from outrange.runs.run import EvalSettings, Run
 from outrange.runs.setups import Setup
 from outrange.runs.start_marks import with_start_mark
 from outrange.store.folders import StudyFolder
-from outrange.studies.spec.dotted_paths import NOT_OPTIONS, assign, flatten, reach
 from outrange.studies.spec.labels import (
     MEMBER,
     Label,
@@ -28,8 +27,7 @@ from outrange.studies.spec.labels import (
     variant_of,
 )
 from outrange.studies.spec.matching import Matcher
-from outrange.studies.spec.pairing import pair_up
-from outrange.studies.spec.study import Study, Table
+from outrange.studies.spec.study_file import NOT_OPTIONS, Study, Table, assign, flatten, reach
 from outrange.usercode import faults_as_input_errors, shown
 from outrange.usercode.loading import reading_once
 from outrange.usercode.registry import name_of
@@ -49,6 +47,8 @@ class StandsForSeveral(Protocol):
 
 @dataclass(frozen=True)
 class Trial:
+    """One way to train a group's model, of those that [tune] compares."""
+
     values: Mapping[str, Any]
     """Its values from [tune]."""
     setup: Setup
@@ -62,6 +62,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Group:
+    """One model on one task. Its best trial is run on every seed."""
+
     task: Label
     model: Label
     eval: EvalSettings
@@ -126,6 +128,7 @@ class Group:
 
 @reading_once()
 def expand(study: Study, base: Path) -> list[Group]:
+    """Give a study's groups, with their labels. Its paths start at `base`."""
     grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
     _check_axes(study, grid, tune, base)
     _check_run_count(study, grid, tune)
@@ -137,7 +140,7 @@ def expand(study: Study, base: Path) -> list[Group]:
         point = _with_members(written, base)
         _check_run_count(point, grid, tune)
         tunings = list(_points(point, tune, base))
-        for t, m in pair_up(point):
+        for t, m in _pair_up(point):
             entry, trials = point.models[m], _trials(tunings, t, m, base, matcher)
             own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, written, m, base)}
             setups, tests = [trial.setup for trial in trials], _eval(point, t)
@@ -169,7 +172,7 @@ class _Found(NamedTuple):
 
 
 def _one_model_across_tasks(rows: Sequence[_Found]) -> list[_Found]:
-    """A matched width follows each task's vocabulary, and the model is still the same one."""
+    """Keep a model one model, though its matched width follows each task's vocabulary."""
     hidden = [
         replace(row.model, values={**row.model.values, option: "matched"})
         if (option := row.trials[0].setup.model_part.kind.size_option)
@@ -193,7 +196,7 @@ def _one_model_across_tasks(rows: Sequence[_Found]) -> list[_Found]:
 
 
 def _settled(trials: Sequence[Trial], spell: Speller) -> tuple[Trial, ...]:
-    """The mark comes after the labels: it follows each task, and the model is still one model."""
+    """Add the start mark. It comes after the labels, since it differs from task to task."""
     setups = [with_start_mark(trial.setup) for trial in trials]
     return tuple(
         Trial(spell(trial.values), setup, None if setup is trial.setup else trial.setup)
@@ -318,3 +321,34 @@ def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
 
 def _options(kind: str, entry: Table) -> Table:
     return {key: value for key, value in entry.items() if key not in (*NOT_OPTIONS[kind], MEMBER)}
+
+
+def _pair_up(study: Study) -> list[tuple[int, int]]:
+    """Pair the numbers of tasks and models: all with all, unless a model has `only_for`."""
+    names = [_names(task) for task in study.tasks]
+    pairs: list[tuple[int, int]] = []
+    for m, model in enumerate(study.models):
+        with located(f"model {shown(model['name'])}"):
+            pairs += [(t, m) for t in _tasks_of(model, names)]
+    if left_out := set(range(len(names))) - {t for t, _ in pairs}:
+        task = names[min(left_out)][-1]
+        raise InputError(f"no model runs on the task {task!r}. Add it to a model's only_for.")
+    return sorted(pairs)
+
+
+def _names(task: Table) -> list[str]:
+    labels = [str(task[key]) for key in ("label", MEMBER) if key in task]
+    written = [task["name"]] if isinstance(task["name"], str) else []
+    return [*written, shown(task["name"]), *labels, *([", ".join(labels)] if labels else [])]
+
+
+def _tasks_of(model: Table, names: list[list[str]]) -> list[int]:
+    if (wanted := shown(model.get("only_for"))) is None:
+        return list(range(len(names)))
+    if not (isinstance(wanted, list) and wanted and all(isinstance(w, str) for w in wanted)):
+        raise InputError('only_for needs names or labels of tasks, as in only_for = ["copy"].')
+    known = dict.fromkeys(name for own in names for name in own)
+    for name in wanted:
+        if name not in known:
+            raise InputError(f"only_for: {unknown('task', name, known)}")
+    return [t for t, own in enumerate(names) if set(own) & set(wanted)]

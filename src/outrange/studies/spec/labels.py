@@ -15,7 +15,7 @@ from outrange.core.references import OBJECT, is_local_path, leaves, map_leaves, 
 from outrange.runs.components import Component
 from outrange.runs.setups import Setup
 from outrange.store.folders import fingerprint
-from outrange.studies.spec.study import Table
+from outrange.studies.spec.study_file import Table
 from outrange.usercode.code import is_code
 from outrange.usercode.registry import name_of
 

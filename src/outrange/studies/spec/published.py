@@ -11,12 +11,13 @@ from outrange.core.metrics import is_share
 from outrange.core.options import Options
 from outrange.runs.components import Component
 from outrange.store.study_record import Published
-from outrange.studies.spec.dotted_paths import NOT_OPTIONS, flatten
 from outrange.studies.spec.groups import Group
-from outrange.studies.spec.study import Table
 from outrange.studies.spec.study_file import (
+    NOT_OPTIONS,
     StudyFile,
+    Table,
     built_in_studies,
+    flatten,
     load_study,
     read_toml,
 )
