@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from own_code import as_a_stranger, quick, train  # noqa: F401
-from test_hf import change_config, checkpoint, study_of  # noqa: F401
+from small_checkpoints import change_config, checkpoint_fixture, study_of  # noqa: F401
 
 import outrange
 from outrange import InputError
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("quick")
 
 
 def test_a_checkpoints_folder_is_found_for_its_user_and_named_for_others(
-    checkpoint,  # noqa: F811
+    checkpoint,
     tmp_path,
     monkeypatch,
 ):

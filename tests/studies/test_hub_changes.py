@@ -7,8 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from shortcuts import cheapen, skip_page
-from test_embeddings import study_with, write_checkpoint
-from test_hf import checkpoint, study_of  # noqa: F401
+from small_checkpoints import checkpoint_fixture, study_of, study_with, write_checkpoint  # noqa: F401
 
 import outrange
 
@@ -29,7 +28,7 @@ class Hub:
 
 
 @pytest.fixture
-def hubs(tmp_path, monkeypatch, checkpoint):  # noqa: F811
+def hubs(tmp_path, monkeypatch, checkpoint):
     """Gives a hub with a first commit, and a study of it, for an embedding or a model."""
     cheapen(monkeypatch)
     skip_page(monkeypatch)

@@ -1,25 +1,19 @@
 """The rules that every registered mixer is held to. A new one needs no line here."""
 
-import numpy as np
 import pytest
 import torch
+from small_mixers import LENGTHS, WIDTH, alone, assert_agree, layer_of, model_of, packed
 
-from helpers import shaken, small_setup
-from outrange.core.examples import Vocabulary
+from helpers import small_setup
 from outrange.engine.checks import check_untrained
 from outrange.engine.checks.cost import Meter
 from outrange.models.base import count_parameters
 from outrange.models.context import Cache, Context
 from outrange.models.layout import Layout
 from outrange.models.mixers import MIXERS
-from outrange.models.mixers.building import Slot, pattern_of
 from outrange.models.state_size import measure_state
-from outrange.models.transformer import Transformer, TransformerOptions
 from outrange.studies.spec.matching import Matcher
 
-CPU = torch.device("cpu")
-WIDTH, HEADS = 21, 3
-LENGTHS = [131, 1, 67, 67, 2]  # past a chunk and a band, and a multiple of neither
 KEEP_EVERY_TOKEN = {"attention", "stick-breaking"}
 
 
@@ -39,34 +33,6 @@ ONE_CHANGE = [(n, {key: changed(f)}) for n in MIXERS.entries for key, f in field
 VARIANTS = [(name, {}) for name in MIXERS.entries] + ONE_CHANGE
 each_mixer = pytest.mark.parametrize("name", MIXERS.entries)
 each_variant = pytest.mark.parametrize(("name", "options"), VARIANTS, ids=str)
-
-
-def layer_of(name, options=None):
-    torch.manual_seed(0)
-    (choice,) = pattern_of(name, options or {}, {})
-    return shaken(choice.build(Slot(WIDTH, HEADS, 0, 2, 0.0, None))).eval()
-
-
-def model_of(mixer, **options):
-    torch.manual_seed(0)
-    options = {"width": 16, "heads": 2, "layers": 2, "ffn_width": 8, "mixer": mixer, **options}
-    return shaken(Transformer(TransformerOptions.parse(options), Vocabulary(tuple("012345"))))
-
-
-def alone(layer, x, backend="portable"):
-    return layer(x, Context(Layout.rectangle(1, len(x)), backend=backend))
-
-
-def packed(layer, x, backend="portable"):
-    return layer(x, Context(Layout.packed(np.array(LENGTHS), CPU), backend=backend))
-
-
-def assert_agree(one, other, *inputs):
-    """In values and gradients, to 1e-4 of each tensor's largest value."""
-    weights = torch.randn_like(one)
-    ours, theirs = ((y, *torch.autograd.grad((y * weights).sum(), inputs)) for y in (one, other))
-    for found, expected in zip(ours, theirs, strict=True):
-        assert (found - expected).abs().max() <= 1e-4 * expected.abs().max() + 1e-5
 
 
 @each_variant

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from test_models import POSITIONS
+from small_mixers import POSITIONS
 
 from helpers import EXAMPLES, USER_CODE, shaken, small_setup
 from outrange import InputError, TokenBatch

@@ -12,8 +12,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from mambapy.mamba import MambaBlock, MambaConfig
-from test_every_mixer import CPU, HEADS, WIDTH, alone, assert_agree, layer_of, model_of, packed
+from small_mixers import CPU, HEADS, WIDTH, alone, assert_agree, layer_of, model_of, packed
 
+from helpers import USER_CODE
 from outrange.models.context import Context
 from outrange.models.layout import Layout
 from outrange.models.ops.convolution import convolve
@@ -223,5 +224,5 @@ def test_only_a_running_kernel_imports_numba():
         "small_setup(options={'mixer': 'gru'}).new_model(0).logits_of([1, 2])\n"
         "sys.exit('numba' in sys.modules)"
     )
-    here = __file__.rpartition("test_")[0]
+    here = USER_CODE.parent
     assert subprocess.run([sys.executable, "-c", script], cwd=here, check=False).returncode == 0

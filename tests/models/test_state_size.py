@@ -1,10 +1,8 @@
 """The size of a model's state, from its cache to the report."""
 
-from pathlib import Path
-
 import pytest
 import torch
-from test_every_mixer import model_of
+from small_mixers import LAYERS, model_of
 
 import outrange
 from helpers import SMALL_TRANSFORMER, USER_CODE, small_setup, small_study
@@ -12,8 +10,6 @@ from outrange.models.state_size import measure_state
 from outrange.report.figures.looks import Scheme
 from outrange.report.figures.scores import draw_states
 from outrange.verdicts.results import load_results
-
-LAYERS = Path(__file__).with_name("user_layers.py")
 
 
 @pytest.mark.parametrize(

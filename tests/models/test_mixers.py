@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from small_mixers import own
 from torch import nn
 
 import outrange
@@ -16,13 +17,8 @@ from outrange.engine.objectives.decoding import decode
 from outrange.models.mixers.attention import Attention
 from outrange.models.transformer import Transformer, TransformerOptions
 
-LAYERS = Path(__file__).with_name("user_layers.py")
 CPU = torch.device("cpu")
 TOKENS = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5]
-
-
-def own(name):
-    return f"{LAYERS}:{name}"
 
 
 def build(kind=Transformer, **options):

@@ -10,46 +10,27 @@ from pathlib import Path
 import huggingface_hub
 import pandas as pd
 import pytest
-import tokenizers
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from small_checkpoints import (
+    ATTENTION,
+    COPY,
+    PIECES,
+    change_config,
+    checkpoint_fixture,  # noqa: F401
+    random_network,
+    study_of,
+)
 
 import outrange
 from helpers import SMALL_TASK
 from outrange import InputError
 from outrange.core.errors import import_extra
 from outrange.models.pretrained.checkpoints import pretrained_rows
+from outrange.models.pretrained.hf import HfOptions
 from outrange.models.pretrained.hf_decoding import Decoder, Request
 from outrange.runs.setups import Component, Setup
-
-PIECES = ["</s>", "?", *"0123456789+= \n", "12", "= "]
-TEMPLATE = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}[assistant]"
-COPY = {"train_lengths": [2, 3], "test_lengths": [[4, 5]]}
-SHAPE = {"vocab_size": len(PIECES), "hidden_size": 16, "num_hidden_layers": 2}
-ATTENTION = {"intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 1}
-
-
-def random_network(kind, **shape):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        kind, initializer_range=0.5, eos_token_id=0, tie_word_embeddings=False, **SHAPE, **shape
-    )
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
-
-
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkpoint")
-    random_network("llama", max_position_embeddings=256, **ATTENTION).save_pretrained(folder)
-    ids = {piece: number for number, piece in enumerate(PIECES)}
-    merges = [("1", "2"), ("=", " ")]
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token="?"))
-    tokenizer.decoder = tokenizers.decoders.Fuse()
-    transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, eos_token="</s>", chat_template=TEMPLATE
-    ).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture
@@ -70,21 +51,6 @@ def loaded(setup, seed=0):
     model = setup.new_model(seed)
     model.load_pretrained()
     return model
-
-
-def study_of(checkpoint, task=COPY, **options):
-    return {
-        "name": "lm",
-        "seeds": [0],
-        "tasks": [{"name": "copy", **task}],
-        "models": [{"name": "hf", "checkpoint": str(checkpoint), **options}],
-        "eval": {"examples": 12},
-    }
-
-
-def change_config(folder, **changes):
-    file = folder / "config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 @pytest.mark.parametrize(
@@ -388,3 +354,11 @@ def test_a_missing_extra_is_installed_by_its_own_requirements(monkeypatch):
     assert sys.executable in str(refusal.value)
     assert '"numpy' not in str(refusal.value)
     assert '"dask' not in str(refusal.value)
+
+
+def test_a_released_run_keeps_its_name_and_is_tested_again():
+    options = HfOptions.parse({"checkpoint": "owner/name"})
+    released = {"shots": 8, "instruction": "", "checkpoint": "owner/name", "chat": False}
+    released |= {"dtype": "float32"}
+    assert options.deciding_values() == released
+    assert options.naming_values().items() > (released | {"batch_size": 32}).items()

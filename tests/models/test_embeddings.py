@@ -6,39 +6,21 @@ import sys
 
 import huggingface_hub
 import pytest
-import tokenizers
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from small_checkpoints import TABLE, study_with, write_checkpoint
 
 import outrange
-from helpers import small_setup, small_study
+from helpers import small_setup
 from outrange import InputError
 
 pytestmark = pytest.mark.usefixtures("no_figures")
-TOKENS = "x=+9876543210"
-TABLE = "model.embed_tokens.weight"
-
-
-def write_checkpoint(folder, width=16, seed=0, tokens=TOKENS, file="model.safetensors"):
-    """Gives the rows of Coper's symbols, in Coper's order."""
-    folder.mkdir(exist_ok=True)
-    words = tokenizers.models.WordLevel({token: n for n, token in enumerate(tokens)}, "x")
-    tokenizers.Tokenizer(words).save(str(folder / "tokenizer.json"))
-    table = torch.randn(len(tokens), width, generator=torch.manual_seed(seed)).bfloat16()
-    save_file({"lm_head.weight": -table, TABLE: table}, folder / file)
-    return table[[tokens.find(s) for s in small_setup().task.vocabulary.symbols]].float()
 
 
 def loaded_rows(embedding, **options):
     model = small_setup(options={"embedding": str(embedding), **options}).new_model(0)
     model.load_pretrained()
     return model.embedding.weight
-
-
-def study_with(embedding):
-    study = small_study()
-    study["models"][0]["embedding"] = str(embedding)
-    return study
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from test_mixers import own
+from small_mixers import own
 
 import helpers
 from helpers import USER_CODE, objective_of, shaken, small_setup
