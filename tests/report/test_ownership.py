@@ -13,8 +13,7 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import small_study
-from outrange.report.ownership import check_report_replaceable
-from outrange.store.ownership import DIGESTS, OwnFiles
+from outrange.report.ownership import DIGESTS, OwnFiles, check_report_replaceable
 from outrange.store.study_record import StudyRecord
 from outrange.verdicts.results import load_results
 

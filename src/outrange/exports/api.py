@@ -10,10 +10,10 @@ from typing import Any
 from outrange.core.errors import InputError, located, unknown
 from outrange.core.examples import Example
 from outrange.core.files import check_writable
+from outrange.core.own_files import write_files
 from outrange.core.prompts import Prompter, PromptOptions
 from outrange.exports.harness import harness_files
 from outrange.exports.tables import TABLES
-from outrange.exports.writing import write_files
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
 from outrange.usercode import shown

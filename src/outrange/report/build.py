@@ -18,6 +18,7 @@ from outrange.report.ownership import (
     PAGE,
     SUMMARY,
     TEX,
+    OwnFiles,
     check_report_replaceable,
     complete_report,
     write_report,
@@ -25,7 +26,6 @@ from outrange.report.ownership import (
 from outrange.report.page.render import Section, notebook_table, render_page
 from outrange.report.paper_subset import Choice
 from outrange.report.pictures import Picture, read_picture
-from outrange.store.ownership import OwnFiles
 from outrange.store.study_record import shareable_values
 from outrange.verdicts.cautions import warnings_for
 from outrange.verdicts.cohorts import cohorts_of

@@ -5,21 +5,24 @@ import csv
 import hashlib
 import io
 import re
-from collections.abc import Collection, Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from outrange.core.errors import InputError
 from outrange.core.files import check_writable, write_file
+from outrange.core.own_files import NOT_OURS, reason_to_keep, refuse
 from outrange.core.privacy import without_folders
 from outrange.core.user_state import own_folder
 from outrange.report.pictures import OVERVIEW_CAPTIONS, TASK_CAPTIONS
-from outrange.store.folders import StudyFolder
-from outrange.store.ownership import OwnFiles
+from outrange.store.folders import StudyFolder, locked
+from outrange.store.records import Record
 from outrange.verdicts.summary import read_summary
 
 PAGE, SUMMARY, CSV, TEX = DOCUMENTS = "report.html", "summary.json", "results.csv", "results.tex"
+DIGESTS, LOCK = ".report-digests.json", ".report.lock"
 EARLIER = "earlier-report"
 _KINDS = "|".join([*TASK_CAPTIONS, *OVERVIEW_CAPTIONS])
 _FIGURE = re.compile(rf"figures/\d+-[a-z0-9-]+-(?:{_KINDS})(?:-\d+)?\.(?:png|pdf)")
@@ -32,6 +35,88 @@ _OUTLINES = {
     CSV: rb"task,model,seed,split,metric,value,baseline,verdict,.*",
     TEX: rb"% Written by outrange\..*(?:\\end\{table\}|\\endgroup)\s*",
 }
+
+
+class _Digests(Record):
+    files: dict[str, list[str]]
+    """By path within the folder. While a file is being replaced, it has its old and its new one."""
+
+
+def _digest(content: bytes) -> str:
+    # git may change a text file's line ends, which is no edit.
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+@dataclass(frozen=True)
+class OwnFiles:
+    """Knows which files of a folder outrange wrote, and replaces and deletes no others."""
+
+    folder: Path
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.folder, True, LOCK)
+
+    @property
+    def was_locked(self) -> bool:
+        return (self.folder / LOCK).exists()
+
+    def digests(self) -> dict[str, list[str]] | None:
+        """Read the digests by path, or give None where none were kept or they are damaged."""
+        try:
+            record = _Digests.read(self.folder / DIGESTS)
+        except InputError:
+            return None
+        return record.files if record else None
+
+    def check(self, names: Iterable[str], adopted: Collection[str] = ()) -> None:
+        """Refuse a file that may not be replaced. `adopted` ones count as ours, unedited."""
+        known = self.digests() or {}
+        for name in names:
+            reason = self._reason_to_keep(name, known, adopted)
+            mend = "To make way for the report, move or delete it, or choose another --out."
+            refuse(self.folder / name, reason, mend)
+
+    def _reason_to_keep(
+        self, name: str, known: Mapping[str, list[str]], adopted: Collection[str]
+    ) -> str | None:
+        def objection() -> str | None:
+            content = (self.folder / name).read_bytes()
+            if name in adopted or _digest(content) in known.get(name, ()):
+                return None
+            if name not in known:
+                return NOT_OURS
+            # A full disk or a broken copy leaves an empty file, which has nothing to lose.
+            return "was edited after outrange wrote it" if content else None
+
+        return reason_to_keep(self.folder / name, objection)
+
+    def replace(
+        self, files: Mapping[str, bytes], stale: Collection[str], adopted: Collection[str] = ()
+    ) -> None:
+        """Write all of `files` or none, and delete the `stale` ones that are still ours.
+
+        The caller holds the lock. Wherever the process dies, every file has a recorded digest.
+        """
+        changed = [name for name, content in files.items() if self._read(name) != content]
+        self.check(changed, adopted)
+        known = self.digests() or {}
+        known |= {name: [_digest(self._read(name) or b"")] for name in adopted}
+        new = {name: [_digest(content)] for name, content in files.items()}
+        self._save(known | {name: sorted({*known.get(name, ()), *new[name]}) for name in new})
+        for name in changed:
+            write_file(self.folder / name, files[name])
+        for name in stale:
+            if not self._reason_to_keep(name, known, ()):
+                (self.folder / name).unlink(missing_ok=True)
+        self._save({name: own for name, own in (known | new).items() if name not in stale})
+
+    def _read(self, name: str) -> bytes | None:
+        path = self.folder / name
+        return path.read_bytes() if path.is_file() else None
+
+    def _save(self, digests: dict[str, list[str]]) -> None:
+        if digests != self.digests():
+            _Digests(files=digests).write(self.folder / DIGESTS)
 
 
 def check_report_replaceable(folder: Path) -> None:
@@ -48,7 +133,10 @@ def check_report_replaceable(folder: Path) -> None:
 
 
 def write_report(folder: Path, files: Mapping[str, bytes], kept: Collection[str]) -> list[str]:
-    """`kept` are earlier figures that stay. It gives notices, and its caller holds the lock."""
+    """Replace a folder's report but for the figures in `kept`, and give notices for the user.
+
+    The caller holds the lock.
+    """
     own, adopted = OwnFiles(folder), _without_digests(folder)
     stale = [name for name in _figures_in(folder) if name not in files and name not in kept]
     earlier = {name: (folder / name).read_bytes() for name in adopted}
@@ -137,7 +225,7 @@ def _figures_in(folder: Path) -> list[str]:
 
 
 def _without_digests(folder: Path) -> list[str]:
-    """The files of a report that has no digests, but for those that were plainly edited."""
+    """List the files of a report that has no digests, but for those that were plainly edited."""
     if OwnFiles(folder).digests() is not None:
         return []
     summary, study = read_summary(folder), None

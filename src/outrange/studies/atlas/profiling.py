@@ -12,8 +12,8 @@ from outrange.core.formatting import plural, series
 from outrange.models.base import Model, count_parameters
 from outrange.models.mixers import MIXERS
 from outrange.report.build import Report
+from outrange.report.ownership import OwnFiles
 from outrange.runs.progress import Reporter
-from outrange.store.ownership import OwnFiles
 from outrange.studies.atlas.card import Card, TaskCard, card_page, sentences
 from outrange.studies.atlas.stored import LEVELS, STUDY, Atlas, Result, stored_atlas
 from outrange.studies.execution import default_folder, run_study
