@@ -46,10 +46,10 @@ def measure(name: str) -> tuple[float, float]:
     task, model = setup.task, setup.new_model(0)
     path = choose_path(model, task, TRAIN, "cpu", print)
     objective, examples = make_objective(model, task, TRAIN, path), task.block("train", 0, 0)
-    optimizers = {objective: torch.optim.AdamW(model.parameters(), fused=True)}
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     with running_on(path):
         step = median_seconds(
-            lambda n: take_step(objective, optimizers, examples[n * size : (n + 1) * size], n), 9
+            lambda n: take_step(objective, optimizer, examples[n * size : (n + 1) * size], n), 9
         )
     return median_seconds(lambda n: task.block("train", n, 0), 7) * size / BLOCK, step
 

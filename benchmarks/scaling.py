@@ -61,11 +61,11 @@ def measure_step(study: str, number: str) -> None:
     model = setup.new_model(0)
     path = choose_code_path("cpu", setup.train.precision, model)
     objective = make_objective(model, setup.task, setup.train, path)
-    optimizers, size = {objective: new_optimizer(model, setup.train)}, setup.train.batch_size
+    optimizer, size = new_optimizer(model, setup.train), setup.train.batch_size
     examples = setup.task.sample("train", size, 0)
     with running_on(path):
-        take_step(objective, optimizers, examples[:1], 0)  # the optimizer makes its state
-        take_step(objective, optimizers, examples, 1)
+        take_step(objective, optimizer, examples[:1], 0)  # the optimizer makes its state
+        take_step(objective, optimizer, examples, 1)
     print(f"{group.label}: {peak_gigabytes():.1f} GB in {len(objective.passes(examples))} passes")
 
 

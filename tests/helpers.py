@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from outrange.engine.loop import TrainingRun, train_together
+from outrange.engine import loop
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.runs.setups import Component, Setup
@@ -103,8 +103,8 @@ def objective_of(setup, seed=0, path=CPU):
 
 
 def train(objective, seed, checkpoint, watched, curve_points, on_step):
-    training = TrainingRun(objective, seed, checkpoint, watched, curve_points, on_step)
-    return next(train_together([training], print)).history
+    run = loop.TrainingRun(objective, seed, checkpoint, watched, curve_points, on_step)
+    return loop.train(run)
 
 
 def command(*arguments):

@@ -16,7 +16,7 @@ from outrange.bench.cases import CASES
 from outrange.bench.recurrence import RECURRENCE_CASES
 from outrange.models.base import count_parameters
 
-TRAINED = [name for name, case in CASES.items() if case.network and case.kind == "training"]
+TRAINED = [name for name, case in CASES.items() if case.kind == "training"]
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,6 @@ def tiny(monkeypatch):
         monkeypatch.setitem(CASES, name, smaller)
     monkeypatch.setattr(compare, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
     monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
-    monkeypatch.setattr(sides, "SEEDS", 2)
     monkeypatch.setattr(recurrence, "EXAMPLES", 2)
     monkeypatch.setattr(recurrence, "LENGTH", 45)
     monkeypatch.setattr(timing, "CPU_MATRIX_SIDE", 32)
@@ -51,7 +50,7 @@ def test_it_compares_every_case_and_skips_a_missing_baseline(cli, monkeypatch):
     assert [one["name"] for one in result["comparisons"]] == names
 
 
-@pytest.mark.parametrize(("name", "examples"), [("rwkv", 4), ("decoding", 4), ("seeds", 8)])
+@pytest.mark.parametrize(("name", "examples"), [("rwkv", 4), ("decoding", 4)])
 def test_the_figures_are_those_of_a_scripted_clock(monkeypatch, name, examples):
     # After a turn to start up, the slower side's step of 1 s makes three steps a turn.
     ours, theirs = iter([2, 0.5, 1, 2, 4]), iter([2, 1, 6, 3, 12])

@@ -35,7 +35,6 @@ from own_code import cell, layer, train, with_mixer
 
 import outrange
 from helpers import weights_of
-from outrange.studies import execution
 from outrange.studies.workers import cluster, cluster_task, local
 from outrange.studies.workers.outcomes import Outcome
 from outrange.studies.workers.shards import Shard
@@ -164,13 +163,9 @@ def test_a_dead_worker_is_replaced(tmp_path):
     assert results_of(tmp_path / "out") == results_of(tmp_path / "plain")
 
 
-def one_job_for_all():
-    execution.into_batches = lambda runs, device, takers: [list(runs)] if runs else []
-
-
-def test_of_a_job_that_kills_its_worker_only_the_run_at_fault_fails(tmp_path):
+def test_a_run_that_kills_its_worker_fails_alone(tmp_path):
     study = write_study(tmp_path, write_model(tmp_path / "mine.py", "os._exit(7)"), TRANSFORMER)
-    assert run_apart(study, tmp_path / "out", "--workers=1", before=one_job_for_all)[0] == 1
+    assert run_apart(study, tmp_path / "out", "--workers=1")[0] == 1
     report = outrange.build_report(tmp_path / "out")
     assert [group.verdict for group in report.summary.groups].count("failed") == 1
     assert "exited with status 7" in report.failures[0]

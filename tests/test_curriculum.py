@@ -1,7 +1,6 @@
 """Length curricula."""
 
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,9 +9,9 @@ from shortcuts import cheapen, few_examples, skip_page
 import outrange
 from helpers import SMALL_TRANSFORMER, objective_of, small_setup, small_study, weights_of
 from outrange.core.errors import InputError
+from outrange.engine import loop
 from outrange.engine.curriculum import Curriculum
 from outrange.engine.data import examples_trained_on, training_examples
-from outrange.engine.loop import TrainingRun, train_together
 from outrange.engine.settings import TrainSettings
 from outrange.runs.overlap import Tally, seen_in_training
 from outrange.store.folders import RunFolder
@@ -121,8 +120,9 @@ def test_it_resumes_bit_for_bit_wherever_it_was_stopped(tmp_path, train, size):
             if history.step == stop:
                 raise KeyboardInterrupt
 
-        training = TrainingRun(objective_of(setup), 0, tmp_path / name, {}, 1, on_step)
-        return next(train_together([training], pytest.fail))
+        training = loop.TrainingRun(objective_of(setup), 0, tmp_path / name, {}, 1, on_step)
+        loop.train(training)
+        return training
 
     whole = train_until("whole")
     for stop in 1, 3, 4, 7, 10, 13:
@@ -133,19 +133,6 @@ def test_it_resumes_bit_for_bit_wherever_it_was_stopped(tmp_path, train, size):
     assert len(whole.history.stages) > 1
     weights = (training.objective.model.state_dict() for training in (resumed, whole))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
-
-
-def test_batched_runs_each_follow_their_own_curriculum():
-    setup = small_setup(task=TASK, train={**BY_STEPS, "steps": 8}, task_name="copy")
-    together, alone = (
-        [TrainingRun(objective_of(setup, s), s, Path("none"), {}, 1, id) for s in (0, 1)]
-        for _ in range(2)
-    )
-    for trainings in together, alone[:1], alone[1:]:
-        list(train_together(trainings, pytest.fail))
-    for one, other in zip(together, alone, strict=True):
-        assert one.history.stages == other.history.stages
-        assert one.history.curves[-1].loss == pytest.approx(other.history.curves[-1].loss, 1e-4)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from helpers import CPU, objective_of, small_setup
 from outrange.engine import hardware as determinism
 from outrange.engine.hardware import running_on
-from outrange.engine.loop import TrainingRun, train_together
+from outrange.engine.loop import TrainingRun, train
 
 OFF, WARNS, RAISES = range(3)
 
@@ -24,8 +24,7 @@ def train_with(hook, folder):
     objective, notices = objective_of(small_setup(options={"dropout": 0.1})), []
     objective.model.norm.register_forward_hook(lambda layer, inputs, x: hook(x))
     with running_on(CPU):
-        training = TrainingRun(objective, 0, folder / "none", {}, 1, lambda history: None)
-        list(train_together([training], notices.append))
+        train(TrainingRun(objective, 0, folder / "none", {}, 1, id, notify=notices.append))
         with torch.no_grad():
             objective.predict(objective.task.sample("id", 2, 0), False)
     return torch.nn.utils.parameters_to_vector(objective.model.parameters()), notices

@@ -13,7 +13,7 @@ from outrange import TokenBatch, TokenModel
 from outrange.core.examples import Example
 from outrange.core.options import Options
 from outrange.engine.objectives.base import make_objective
-from outrange.engine.objectives.stacked import StackedNextToken
+from outrange.engine.objectives.compiled import CompiledNextToken
 from outrange.engine.steps import accumulate_gradients
 
 COPY = {"task_name": "copy", "task": {"train_lengths": [2, 9], "test_lengths": [[10, 11]]}}
@@ -76,19 +76,13 @@ def test_the_head_runs_once_for_each_label(form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_stacked_runs_get_the_loss_and_gradients_that_they_get_alone(form):
+def test_a_compiled_steps_padding_leaves_the_loss_and_gradients_as_they_are(form, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda loss_sum, **options: loss_sum)
     setup = small_setup(**COPY)
-    examples = examples_of(form, setup.task, 16)
-    alone, together = ([objective_of(setup, seed) for seed in (0, 1)] for _ in range(2))
-    expected = [
-        accumulate_gradients(alone[0], examples[:8]),
-        accumulate_gradients(alone[1], examples[8:]),
-    ]
-    stacked = StackedNextToken(together)
-    stacked.seed_noise([0, 1])
-    torch.testing.assert_close(accumulate_gradients(stacked, examples), torch.stack(expected))
-    for pair in zip(alone, together, strict=True):
-        torch.testing.assert_close(*([p.grad for p in one.model.parameters()] for one in pair))
+    examples = examples_of(form, setup.task, 8)
+    pair = objective_of(setup), CompiledNextToken(objective_of(setup))
+    torch.testing.assert_close(*(accumulate_gradients(one, examples) for one in pair))
+    torch.testing.assert_close(*([p.grad for p in one.model.parameters()] for one in pair))
 
 
 class Scripted(TokenModel):

@@ -150,10 +150,10 @@ def answers_of(objective, examples):
 
 def test_it_overfits_one_batch_then_saves_and_loads(setup, tmp_path):
     objective, examples = objective_of(setup), setup.task.sample("train", 3, 0)
-    optimizers = {objective: new_optimizer(objective.model, objective.settings)}
+    optimizer = new_optimizer(objective.model, objective.settings)
     targets = [example.target for example in examples]
     for step in range(setup.train.steps):
-        take_step(objective, optimizers, examples, step)
+        take_step(objective, optimizer, examples, step)
         if step % 10 == 9 and answers_of(objective, examples) == targets:
             break
     save_weights(tmp_path / "weights", objective.model)

@@ -14,7 +14,7 @@ import outrange
 from helpers import SMALL_TRANSFORMER, objective_of, shaken, small_setup, small_study
 from outrange.core.errors import InputError
 from outrange.engine.checks import check_untrained
-from outrange.engine.loop import TrainingRun, train_together
+from outrange.engine.loop import TrainingRun
 from outrange.engine.objectives.decoding import decode
 from outrange.engine.position_ids import check_split_fits
 from outrange.tasks import make_task
@@ -127,15 +127,6 @@ def test_decoding_uses_the_ids_and_not_the_true_answer(position, caches):
             tokens.append(int(logits[-1].argmax()))
         assert found.tokens.tolist() == tokens[len(example.prompt) :]
         assert not torch.allclose(logits, model.logits_of(tokens[:-1]))
-
-
-def test_batched_runs_equal_runs_alone():
-    setup = coupled({**LEARNED, "random_offset": True})
-    together, alone = ([training_of(setup, seed) for seed in (0, 1)] for _ in range(2))
-    for trainings in together, alone[:1], alone[1:]:
-        list(train_together(trainings, pytest.fail))
-    for one, other in zip(together, alone, strict=True):
-        assert one.history.curves[-1].loss == pytest.approx(other.history.curves[-1].loss, 1e-4)
 
 
 def test_the_table_must_hold_the_ids_and_not_the_tokens():

@@ -8,11 +8,12 @@ import torch
 from stand_in_kernels import FLASH, masked_attention, stand_in_kernels  # noqa: F401
 
 from helpers import CPU, objective_of, shaken, small_setup
-from outrange.engine import code_paths, loop, memory
+from outrange.engine import code_paths, memory
 from outrange.engine.hardware import has_kernels
-from outrange.engine.loop import Steps, TrainingRun
-from outrange.engine.objectives.stacked import StackedNextToken
-from outrange.engine.steps import accumulate_gradients
+from outrange.engine.objectives.compiled import CompiledNextToken, can_compile
+from outrange.engine.optimizers import new_optimizer
+from outrange.engine.steps import Stepper, accumulate_gradients
+from outrange.models.transformer import Transformer
 
 PLAIN = CPU.model_copy(update={"tuned": False})
 MANY_LENGTHS = {"task_name": "copy", "task": {"train_lengths": [1, 12], "test_lengths": [[13, 14]]}}
@@ -147,19 +148,18 @@ def test_tuned_false_is_the_plain_path():
     assert one.batch.layout.index is None
 
 
-def training_on(setup, path, tmp_path):
-    return TrainingRun(objective_of(setup, path=path), 0, tmp_path / "none", {}, 1, print)
-
-
-def losses_on(setup, path, tmp_path, notify=pytest.fail):
-    steps = Steps([training_on(setup, path, tmp_path)], notify)
-    return [steps.take(step)[0].item() for step in range(4)]
+def losses_on(setup, path, notify=pytest.fail):
+    objective = objective_of(setup, path=path)
+    optimizer = new_optimizer(objective.model.to(path.device), setup.train)
+    stepper = Stepper(objective, optimizer, 0, notify)
+    examples = setup.task.sample("train", 32, 0)
+    return [stepper.take(examples[step::4], step).item() for step in range(4)]
 
 
 COMPILED = CPU.model_copy(update={"compiled": True})
 
 
-def test_the_compiled_step_is_one_graph_with_the_plain_losses(kernel_calls, monkeypatch, tmp_path):
+def test_the_compiled_step_is_one_graph_with_the_plain_losses(kernel_calls, monkeypatch):
     graphs = []
 
     def backend(graph, inputs):
@@ -168,25 +168,44 @@ def test_the_compiled_step_is_one_graph_with_the_plain_losses(kernel_calls, monk
 
     monkeypatch.setattr(FLASH, masked_attention)
     compiler = partial(torch.compile, backend=backend, fullgraph=True)
-    monkeypatch.setattr(loop, "compile_loss", compiler)
+    monkeypatch.setattr(torch, "compile", lambda loss_sum, **options: compiler(loss_sum))
     setup = small_setup(train={"learning_rate": 0.1, "warmup_steps": 0}, **MANY_LENGTHS)
-    expected = losses_on(setup, PLAIN, tmp_path)
-    assert losses_on(setup, COMPILED, tmp_path) == pytest.approx(expected, rel=2e-3)  # bf16
+    expected = losses_on(setup, PLAIN)
+    assert losses_on(setup, COMPILED) == pytest.approx(expected, rel=2e-3)  # bf16
     assert 1 <= len(graphs) <= 3  # later ones have the numbers of tokens and labels as variables
 
 
-def test_when_compiling_fails_it_goes_on_and_says_so_once(monkeypatch, tmp_path):
-    monkeypatch.setattr(loop, "compile_loss", lambda loss_sum: lambda one: 1 / 0)
+def test_when_compiling_fails_it_goes_on_and_says_so_once(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda loss_sum, **options: lambda one: 1 / 0)
     setup, notices = small_setup(), []
-    found = losses_on(setup, COMPILED, tmp_path, notices.append)
-    assert found == pytest.approx(losses_on(setup, PLAIN, tmp_path), rel=1e-4)
+    found = losses_on(setup, COMPILED, notices.append)
+    assert found == pytest.approx(losses_on(setup, PLAIN), rel=1e-4)
     assert len(notices) == 1
 
 
-def test_a_compiled_step_meets_few_shapes(kernel_calls, tmp_path):
+class OwnForward(Transformer):
+    def forward(self, batch):
+        return super().forward(batch) * torch.rand(())
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "can"),
+    [
+        ("transformer", {"dropout": 0.1}, True),
+        ("fanformer", {"position": "learned"}, True),
+        ("transformer", {"position": "t5"}, False),
+        ("transformer", {"randomized_positions": True}, False),
+        ("lstm", {}, False),
+        (OwnForward, {}, False),
+    ],
+)
+def test_only_a_plain_transformer_is_compiled(model, options, can):
+    assert can_compile(objective_of(small_setup(model, options))) == can
+
+
+def test_a_compiled_step_meets_few_shapes(kernel_calls):
     setup = small_setup(train={"steps": 200, "batch_size": 32}, **MANY_LENGTHS)
-    objective = StackedNextToken([objective_of(setup, path=COMPILED)])
-    objective.seed_noise([0])
+    objective = CompiledNextToken(objective_of(setup, path=COMPILED))
     examples = setup.task.sample("train", 200 * 32, 0)
     passes = [objective.passes(examples[at : at + 32])[0] for at in range(0, len(examples), 32)]
     assert len({one.batch.tokens.shape for one in passes}) == 1
@@ -198,16 +217,12 @@ def test_a_compiled_step_meets_few_shapes(kernel_calls, tmp_path):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a CUDA GPU")
 @pytest.mark.filterwarnings("default")
 @pytest.mark.parametrize("model", ["transformer", "mamba", "rwkv", "lstm"])
-def test_on_a_gpu_the_kernels_and_the_compiled_step_agree_with_the_cpu(model, tmp_path):
+def test_on_a_gpu_the_kernels_and_the_compiled_step_agree_with_the_cpu(model):
     setup = small_setup(model, {"width": 64}, train={"steps": code_paths.MIN_STEPS_TO_COMPILE})
     path, notices = path_and_notices(setup, "cuda")
     assert path.tuned, notices
     assert path.compiled == (model == "transformer")
-    objective = objective_of(setup, path=path)
-    objective.model.cuda()
-    steps = Steps([TrainingRun(objective, 0, tmp_path / "none", {}, 1, print)], pytest.fail)
-    found = [steps.take(step)[0].item() for step in range(4)]
-    assert found == pytest.approx(losses_on(setup, PLAIN, tmp_path), rel=0.02)
+    assert losses_on(setup, path) == pytest.approx(losses_on(setup, PLAIN), rel=0.02)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a CUDA GPU")

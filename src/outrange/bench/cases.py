@@ -1,7 +1,7 @@
 """What is compared: the task, the model's size, the batch and the baseline."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,9 +18,9 @@ class Case:
     baseline: str
     task: tuple[str, Values]
     model: tuple[str, Values]
-    train: Values = field(default_factory=dict)
-    network: baselines.Network | None = None
-    kind: Literal["training", "decoding", "seeds"] = "training"
+    train: Values
+    network: baselines.Network
+    kind: Literal["training", "decoding"] = "training"
     baseline_precision: str | None = None
     """By default, the one that `run` chooses for ours."""
 
@@ -46,13 +46,6 @@ _PAPER = {
 }
 _SMALL_OPT = {"style": "opt", "ffn_width": 128, "max_positions": 512}
 _THESIS = {**_SMALL_OPT, "layers": 6, "heads": 8, "width": 512, "ffn_width": 3072, "dropout": 0.1}
-_QUICKSTART = {
-    "cycles": 1,
-    "train_range": [3, 5],
-    "whole_range": [2, 6],
-    "hollow": [[4, 4]],
-    "train_examples": "fresh",
-}
 
 CASES = {
     "paper": Case(
@@ -93,13 +86,5 @@ CASES = {
         {"batch_size": 128},
         baselines.Opt,
         "decoding",
-    ),
-    "seeds": Case(
-        "32 quickstart seeds at once",
-        "ours, one by one",
-        ("coper", _QUICKSTART),
-        ("transformer", {"ffn_width": 128}),
-        {"steps": 3500, "batch_size": 64},
-        kind="seeds",
     ),
 }

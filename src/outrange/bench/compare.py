@@ -18,7 +18,7 @@ from outrange.bench.timing import Spread, matrix_rate, seconds_of
 from outrange.core.errors import InputError, unknown
 from outrange.engine.data import training_examples
 from outrange.engine.hardware import choose_device, describe_environment, running_on
-from outrange.engine.loop import Notify
+from outrange.engine.steps import Notify
 from outrange.runs.progress import Reporter
 from outrange.store.records import CodePath
 
@@ -138,5 +138,4 @@ def _work_of_a_step(case: Case | RecurrenceCase, first: int, steps: int) -> tupl
     else:
         stream = training_examples(setup.task, 0, first * size)
         examples, factor = list(islice(stream, steps * size)), 6
-        size *= sides.SEEDS if case.kind == "seeds" else 1
     return size, size * factor * weights * fmean(len(example.given) for example in examples)

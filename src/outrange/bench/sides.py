@@ -14,15 +14,13 @@ from outrange.bench.timing import Work, seconds_of
 from outrange.core.examples import Example
 from outrange.engine.code_paths import choose_path
 from outrange.engine.data import training_examples
-from outrange.engine.hardware import autocast, running_on
-from outrange.engine.loop import Notify, Steps, TrainingRun
+from outrange.engine.hardware import autocast
+from outrange.engine.loop import TrainingRun
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.objectives.decoding import decode
-from outrange.engine.objectives.stacked import runs_that_fit
+from outrange.engine.steps import Notify, Stepper
 from outrange.runs.setups import Setup
 from outrange.store.records import CodePath
-
-SEEDS = 32
 
 
 def path_of(case: Case, device: str, notify: Notify) -> CodePath:
@@ -38,13 +36,8 @@ def decoded_examples(setup: Setup) -> list[Example]:
 def our_work(case: Case, path: CodePath, notify: Notify) -> Work:
     setup = case.setup()
     if case.kind == "training":
-        return _training(setup, range(1), path, notify)
-    if case.kind == "seeds":
-        most = runs_that_fit(_objective(setup, 0, path))
-        seeds = (range(SEEDS)[at : at + most] for at in range(0, SEEDS, most))
-        batches = [_training(setup, some, path, notify) for some in seeds]
-        return lambda: [step() for step in batches]
-    model, examples = _objective(setup, 0, path).model.eval(), decoded_examples(setup)
+        return _training(setup, path, notify)
+    model, examples = _objective(setup, path).model.eval(), decoded_examples(setup)
 
     @torch.no_grad()
     def answer() -> None:
@@ -67,15 +60,6 @@ def _their_work(name: str, path: CodePath) -> Work:
     case = CASES[name]
     setup = case.setup()
     assert setup.train is not None
-    if case.network is None:
-        alone = [_training(setup, range(seed, seed + 1), path, print) for seed in range(SEEDS)]
-
-        def one_by_one() -> None:
-            with running_on(path):
-                for step in alone:
-                    step()
-
-        return one_by_one
     network = case.network(setup.new_model(0))
     path = path.model_copy(update={"precision": case.baseline_precision or path.precision})
     if case.kind == "decoding":
@@ -83,18 +67,14 @@ def _their_work(name: str, path: CodePath) -> Work:
     return baselines.plain_loop(network, training_examples(setup.task, 0), setup.train, path)
 
 
-def _objective(setup: Setup, seed: int, path: CodePath) -> Objective:
+def _objective(setup: Setup, path: CodePath) -> Objective:
     assert setup.train is not None
-    return make_objective(setup.new_model(seed).to(path.device), setup.task, setup.train, path)
+    return make_objective(setup.new_model(0).to(path.device), setup.task, setup.train, path)
 
 
-def _training(setup: Setup, seeds: range, path: CodePath, notify: Notify) -> Work:
+def _training(setup: Setup, path: CodePath, notify: Notify) -> Work:
     with tempfile.TemporaryDirectory() as empty:
-        trainings = [
-            TrainingRun(
-                _objective(setup, seed, path), seed, Path(empty, "none"), {}, 1, lambda _: None
-            )
-            for seed in seeds
-        ]
-    steps, numbers = Steps(trainings, notify), count()
-    return lambda: steps.take(next(numbers))
+        run = TrainingRun(_objective(setup, path), 0, Path(empty, "none"), {}, 1, lambda _: None)
+    stepper = Stepper(run.objective, run.optimizer, run.seed, notify)
+    losses = (stepper.take(run.next_examples(step), step) for step in count())
+    return lambda: next(losses)

@@ -177,7 +177,7 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[NAME]...",
-            help="paper, thesis, mamba, rwkv, decoding, small-decoding, seeds, chunked or "
+            help="paper, thesis, mamba, rwkv, decoding, small-decoding, chunked or "
             "chunked-naive. By default, all.",
         ),
     ] = None,

@@ -7,14 +7,13 @@ from outrange.core.errors import first_line
 from outrange.engine.checks.trial import Trial
 from outrange.engine.hardware import choose_code_path, has_bf16, running_on
 from outrange.engine.objectives.base import Objective, make_objective
-from outrange.engine.objectives.stacked import runs_that_fit
+from outrange.engine.objectives.compiled import can_compile
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, count_parameters
 from outrange.models.mixers.plain import PlainMixer
 from outrange.models.ops.backends import has_kernel_layers, kernel_calls, kernel_obstacles
 from outrange.models.ops.kernel_check import wrong_kernels
 from outrange.models.precision import is_built_in
-from outrange.models.stacking import can_stack
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task
 
@@ -71,7 +70,7 @@ def choose_path(
             notify(f"it takes the plain path, since the GPU kernels {fault}")
             return plain
     wants = path.compiled if goes_on else settings.steps >= MIN_STEPS_TO_COMPILE
-    can = wants and device.startswith("cuda") and can_stack(model) and runs_that_fit(objective) > 0
+    can = wants and device.startswith("cuda") and can_compile(objective)
     return path.model_copy(update={"compiled": can})
 
 

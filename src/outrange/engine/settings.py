@@ -94,7 +94,7 @@ class TrainSettings(CurriculumSettings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """fp32, bf16, or auto: bf16 where this hardware and model gain from it."""
     tuned: Annotated[bool, AddedLater(True)] = True
-    """False for the plain path: padded batches, no kernels, no compiling, one run at a time."""
+    """False for the plain path: padded batches, no kernels and no compiling."""
     runs_at_once: Annotated[Natural, NotInRunName] = Field(0, le=1024)
     """The most runs of one shape in one batched computation; 0 for 32 on a GPU and 1 on a CPU."""
     threads: Annotated[Natural, NotInRunName] = Field(0, le=1024)

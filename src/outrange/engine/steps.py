@@ -1,60 +1,63 @@
-"""The one optimizer step, of one run or of several at once. Nothing here waits on the device."""
+"""The optimizer's step. Nothing here waits on the device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
 
+from outrange.core.errors import first_line
 from outrange.core.examples import Example
+from outrange.core.randomness import derive_seed
+from outrange.engine.hardware import deterministic, is_refusal_of_nondeterminism
 from outrange.engine.layer_state import users_parts
 from outrange.engine.objectives.base import Objective, Pass
+from outrange.engine.objectives.compiled import CompiledNextToken
 from outrange.engine.optimizers import set_rate
 from outrange.models.auxiliary import AuxiliaryLosses
 
-LossSum = Callable[[Pass], Tensor]
+Notify = Callable[[str], None]
 
 
-def compile_loss(loss_sum: LossSum) -> LossSum:
-    torch.compiler.reset()  # earlier runs' shapes count against a limit on recompiling
-    compiled = torch.compile(loss_sum, mode="reduce-overhead", fullgraph=True)  # with CUDA graphs
-
-    def next_loss_sum(one: Pass) -> Tensor:
-        torch.compiler.cudagraph_mark_step_begin()
-        return compiled(one)
-
-    return next_loss_sum
-
-
-def accumulate_gradients(
-    objective: Objective, examples: Sequence[Example], compiled: LossSum | None = None
+def take_step(
+    objective: Objective, optimizer: torch.optim.Optimizer, examples: Sequence[Example], step: int
 ) -> Tensor:
-    """The task's loss, normalized over all of the step's passes.
+    """Update the model from one batch of examples, and return the task's loss on them."""
+    settings = objective.settings
+    optimizer.zero_grad()
+    loss = accumulate_gradients(objective, examples)
+    if settings.clip_norm:
+        torch.nn.utils.clip_grad_norm_(objective.model.parameters(), settings.clip_norm)
+    set_rate(optimizer, settings.rate_at(step))
+    optimizer.step()
+    return loss
+
+
+def accumulate_gradients(objective: Objective, examples: Sequence[Example]) -> Tensor:
+    """Add up the gradients of a step's passes, and return the task's mean loss over them all.
 
     The gradients take in the model's auxiliary losses too, each as a mean over the step's tokens.
     """
     passes = objective.passes(examples)
-    weight = torch.stack([objective.weight_sum(one) for one in passes]).sum(0)
+    weight = torch.stack([one.weights.sum() for one in passes]).sum()
     total = torch.zeros_like(weight)
     shares: list[float] = []
     for number, one in enumerate(passes):
-        loss, auxiliary = _losses_of(objective, one, compiled)
-        loss = loss / weight
-        whole = loss.sum()
+        loss, auxiliary = _losses_of(objective, one)
+        whole = loss = loss / weight
         if auxiliary is not None:
             objective.has_auxiliary_loss = True
             shares = shares or _shares_of_tokens(objective, examples)
             whole = whole + shares[number] * auxiliary
-        whole.backward()
+        torch.autograd.backward(whole)
         total += loss.detach()
     return total
 
 
-def _losses_of(
-    objective: Objective, one: Pass, compiled: LossSum | None = None
-) -> tuple[Tensor, Tensor | None]:
-    """The task's summed loss on a pass, and the model's auxiliary loss if it has one."""
-    if compiled or not users_parts(objective.model):
-        return (compiled or objective.loss_sum)(one), None
+def _losses_of(objective: Objective, one: Pass) -> tuple[Tensor, Tensor | None]:
+    """Compute the task's summed loss on a pass, and the model's auxiliary loss if it has one."""
+    if not users_parts(objective.model):
+        return objective.loss_sum(one), None
     auxiliary = AuxiliaryLosses(objective.model)
     with auxiliary.collecting():
         loss = objective.loss_sum(one)
@@ -66,20 +69,32 @@ def _shares_of_tokens(objective: Objective, examples: Sequence[Example]) -> list
     return [count / sum(tokens) for count in tokens]
 
 
-def take_step(
-    objective: Objective,
-    optimizers: Mapping[Objective, torch.optim.Optimizer],
-    examples: Sequence[Example],
-    step: int,
-    compiled: LossSum | None = None,
-) -> Tensor:
-    """`optimizers` has each run's, by its own objective: a run is clipped and updated by itself."""
-    for optimizer in optimizers.values():
-        optimizer.zero_grad()
-    loss = accumulate_gradients(objective, examples, compiled)
-    for run, optimizer in optimizers.items():
-        if run.settings.clip_norm:
-            torch.nn.utils.clip_grad_norm_(run.model.parameters(), run.settings.clip_norm)
-        set_rate(optimizer, run.settings.rate_at(step))
-        optimizer.step()
-    return loss
+class Stepper:
+    """Takes a run's steps with seeded noise, and gives up compiling or determinism if they fail."""
+
+    def __init__(
+        self, objective: Objective, optimizer: torch.optim.Optimizer, seed: int, notify: Notify
+    ) -> None:
+        self._objective, self._optimizer = objective, optimizer
+        self._seed, self._notify = seed, notify
+        self._compiled = CompiledNextToken(objective) if objective.path.compiled else None
+        self._is_strict = True
+
+    def take(self, examples: Sequence[Example], step: int) -> Tensor:
+        while True:
+            objective = self._compiled or self._objective
+            objective.seed_noise(derive_seed(self._seed, "noise", step))
+            try:
+                with deterministic(objective.path, True) if self._is_strict else nullcontext():
+                    return take_step(objective, self._optimizer, examples, step)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # a compiler can fail in any way
+                if self._compiled:
+                    self._compiled = None
+                    self._notify(f"compiling failed, so it goes on uncompiled: {first_line(error)}")
+                elif self._is_strict and is_refusal_of_nondeterminism(error):
+                    self._is_strict = False
+                    self._notify(f"it may not repeat bit for bit: {str(error).partition(',')[0]}")
+                else:
+                    raise

@@ -49,7 +49,7 @@ class Learned(Positions):
         # Every example starts at its own row, so that rows past the training lengths are trained.
         count = self.table.num_embeddings
         draws = layout.draws
-        if draws is None:  # on the CPU, where those of batched runs are drawn too
+        if draws is None:  # on the CPU, where those of a compiled step are drawn too
             draws = to_device(torch.rand(len(lengths)).numpy(), lengths.device)
         offsets = (draws * (count - lengths + 1)).long()
         shifted = positions + layout.flatten(offsets[:, None].expand(layout.shape))

@@ -61,7 +61,7 @@ class TransformerOptions(AttentionStackOptions):
         return self
 
     @property
-    def can_batch(self) -> bool:
+    def is_plain(self) -> bool:
         """Whether all weights are in linear layers, norms and tables, with plain attention."""
         plain = self.position == "rope" or self.position not in INSIDE_ATTENTION
         extras = self.short_convolution or self.prompt_convolution or self.randomized_positions
@@ -85,10 +85,10 @@ class Transformer(AttentionStack[TransformerOptions]):
 
     def distinct_inputs(self, batch: TokenBatch) -> Distinct | None:
         options, layout = self.options, batch.layout
-        if options.width < MIN_WIDTH_FOR_DISTINCT or options.random_offset or not options.can_batch:
+        if options.width < MIN_WIDTH_FOR_DISTINCT or options.random_offset or not options.is_plain:
             return None
         # Their number changes from step to step, which only a CPU's eager fp32 takes for free.
-        traced = torch.compiler.is_compiling() or layout.draws is not None
+        traced = torch.compiler.is_compiling()
         if traced or not batch.tokens.is_cpu or torch.is_autocast_enabled("cpu"):
             return None
         if not type(self).__module__.startswith("outrange."):  # its first block may be another

@@ -58,7 +58,7 @@ def _try_two_steps(setup: Setup, model: Model[Any], path: CodePath) -> tuple[boo
     examples = setup.task.trial_examples(2)
     for _ in range(2):
         state = LayerState(model)
-        objective.seed_noise([0])
+        objective.seed_noise(0)
         accumulate_gradients(objective, examples)
     return objective.has_auxiliary_loss, bool(state.changes().by_module)
 

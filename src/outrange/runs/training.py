@@ -13,7 +13,7 @@ from outrange.engine.curriculum import curriculum_notes
 from outrange.engine.data import validation_examples
 from outrange.engine.hardware import describe_environment
 from outrange.engine.layer_state import state_kept
-from outrange.engine.loop import TrainingRun, train_together
+from outrange.engine.loop import TrainingRun, train
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.objectives.tokens import scratchpad_notes
 from outrange.engine.position_ids import id_notes
@@ -91,7 +91,7 @@ def fit_alone(
             # Without a curriculum, the first round of a fixed set shows all of it.
             size = run.setup.task.size("train") if run.setup.train.curriculum == "none" else None
             training.on_examples = partial(tally.watch, size or math.inf)
-        (training,) = train_together([training], reporter.about(run.label))
+        train(training)
     return store_fit(run, training, reporter)
 
 

@@ -108,7 +108,7 @@ class CodePath(Part):
     """False on the plain path: padded batches, and no GPU kernels but torch's own choice."""
     compiled: bool = False
     batched: bool = False
-    """It was trained in one computation with other runs, so it repeats only up to rounding."""
+    """0.2.0 trained it in one computation with other runs, so it repeats only up to rounding."""
 
 
 class Environment(Record):

@@ -53,11 +53,11 @@ def _seconds_per_token(setup: Setup, examples: Sequence[Example], device: str) -
     objective = make_objective(model, setup.task, settings, path)
     if device == "cpu":  # these short steps are small, and measuring the limit takes longer
         objective.token_limit = MAX_TOKENS
-    optimizers = {objective: new_optimizer(model, settings)}
+    optimizer = new_optimizer(model, settings)
 
     def seconds_of(batch: Sequence[Example]) -> float:
         started = time.monotonic()
-        take_step(objective, optimizers, batch, 0).item()
+        take_step(objective, optimizer, batch, 0).item()
         return time.monotonic() - started
 
     with running_on(path):

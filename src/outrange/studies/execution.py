@@ -24,7 +24,6 @@ from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.pretrained import read_checkpoints, record_versions
 from outrange.studies.recording import study_record
 from outrange.studies.spec.study_file import StudySource
-from outrange.studies.workers.batches import into_batches
 from outrange.studies.workers.dispatch import check_workers, finish_all, open_finisher
 from outrange.studies.workers.jobs import Placement
 from outrange.studies.workers.shards import Shard
@@ -106,16 +105,12 @@ def run_study(
     groups = checked.groups
     trials = [run for group in groups for run in group.trial_runs(folder)]
     placement = Placement(device if scheduler else checked.device, device.lower() != "auto")
-    # A cluster's devices and size are unknown here, so it gets batches only where the study asks.
-    make_jobs = partial(
-        into_batches, device="cpu" if scheduler else placement.device, takers=workers or 1
-    )
     with open_finisher(workers, scheduler, folder.path, placement, reporter) as finisher:
 
         def finish(runs: list[Run]) -> None:
             record_versions(runs)
             go_on_from_shorter(runs, folder, placement.device, reporter)
-            finish_all(runs, make_jobs, finisher, reporter)
+            finish_all(runs, finisher, reporter)
 
         _record(checked, folder)  # so that `outrange report` and `status` work meanwhile
         if trials:

@@ -126,15 +126,15 @@ class Objective(ABC):
             outputs: Tensor = output_of(self.model(batch))
         return outputs.float()
 
-    def seed_noise(self, seeds: Sequence[int]) -> None:
-        """Takes a seed for each run. Seeded at every step, dropout has no state to save."""
+    def seed_noise(self, seed: int) -> None:
+        """Seed dropout and other noise. Seeded at every step, they have no state to save."""
         # torch.manual_seed goes through every kind of device, which takes longer than a small step.
-        torch.default_generator.manual_seed(seeds[0])
+        torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             with torch.cuda.device(self.device):
-                torch.cuda.manual_seed(seeds[0])
+                torch.cuda.manual_seed(seed)
         elif self.device.type == "mps":
-            torch.mps.manual_seed(seeds[0])
+            torch.mps.manual_seed(seed)
 
     def plan(self, examples: Sequence[Example]) -> list[list[int]]:
         """The examples' numbers in each pass of a training step."""
@@ -148,9 +148,6 @@ class Objective(ABC):
 
     def loss_sum(self, one: Pass) -> Tensor:
         return (self.losses(self.outputs(one.batch), one.targets) * one.weights).sum()
-
-    def weight_sum(self, one: Pass) -> Tensor:
-        return one.weights.sum()
 
     def predict(self, examples: Sequence[Example], generated: bool) -> list[Prediction]:
         """With `generated`, a model whose answer is fed back also answers from its own tokens."""

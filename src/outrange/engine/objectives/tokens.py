@@ -81,8 +81,8 @@ def mark_labels(examples: Sequence[Example], spans: NDArray[np.int64]) -> NDArra
 
 
 def labels_first(marks: NDArray[np.bool_], count: int) -> NDArray[np.int64]:
-    """`count` places of each row: its labels in order, and then places that have no loss."""
-    return np.argsort(~marks, kind="stable")[..., :count]
+    """List `count` places: the labels in order, and then places that have no loss."""
+    return np.argsort(~marks, kind="stable")[:count]
 
 
 class NextToken(Objective):

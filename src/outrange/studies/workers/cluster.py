@@ -14,6 +14,7 @@ from typing import Any
 from outrange.core.errors import InputError, first_line, import_extra
 from outrange.core.files import write_file
 from outrange.runs.progress import Reporter
+from outrange.runs.run import Run
 from outrange.store.folders import StudyFolder
 from outrange.studies.workers.cluster_task import (
     STAMP,
@@ -22,7 +23,7 @@ from outrange.studies.workers.cluster_task import (
     finish_on_worker,
     read_stamp,
 )
-from outrange.studies.workers.jobs import Finisher, Job, Placement, pack
+from outrange.studies.workers.jobs import Finisher, Placement, pack
 from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome, PatchedError
 from outrange.studies.workers.patches import survey
 from outrange.studies.workers.process import ATTEMPTS, WorkerProcess
@@ -75,15 +76,15 @@ def dask_workers(
             time.sleep(0.01)
         return result[0]
 
-    def finish(jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
+    def finish(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
         check_once()
-        packed = [pack(job, placement) for job in jobs]
+        packed = [pack(run, placement) for run in runs]
         with _explained(address):
             if not client.nthreads():
                 reporter.note(f"waiting for a Dask worker to join {address}")
             sent = {
-                client.submit(finish_on_worker, command, order, job[0].label, pure=False): job
-                for job, order in zip(jobs, packed, strict=True)
+                client.submit(finish_on_worker, command, order, run.label, pure=False): run
+                for run, order in zip(runs, packed, strict=True)
             }
         for future in distributed.as_completed(sent, loop=client.loop):
             with _explained(address):

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from outrange.engine.limits import cores_at_hand, memory_at_hand
 from outrange.runs.progress import Reporter
+from outrange.runs.run import Run
 from outrange.runs.sizes import Sizes
-from outrange.studies.workers.jobs import Finisher, Job, Placement, finish_here
+from outrange.studies.workers.jobs import Finisher, Placement, finish_here
 from outrange.studies.workers.local import local_workers
 from outrange.studies.workers.outcomes import CannotTravelError, Outcome
 
@@ -23,22 +24,22 @@ def workers_at_hand() -> int:
     return int(min(cores, memory_at_hand() // WORKER_BYTES))
 
 
-def _steps_left(job: Job) -> int:
-    return sum(run.setup.train.steps for run in job if run.setup.train and not run.folder.fit())
+def _steps_left(run: Run) -> int:
+    return run.setup.train.steps if run.setup.train and not run.folder.fit() else 0
 
 
 def default_finisher(placement: Placement, reporter: Reporter) -> Finisher:
     count, sizes = workers_at_hand() if placement.device == "cpu" else 1, Sizes()
 
-    def finish(jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
-        left = {id(job): job for job in jobs}
-        small = [job for job in jobs if count > 1 and sizes.is_small(job[0].setup)]
+    def finish(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        left = {id(run): run for run in runs}
+        small = [run for run in runs if count > 1 and sizes.is_small(run.setup)]
         small.sort(key=_steps_left, reverse=True)  # so that no worker ends long after the others
         if sum(map(_steps_left, small[1:])) >= MIN_STEPS_TO_SHARE:
             asked = min(count, len(small))
             with local_workers(asked, placement, reporter, stay_on=CannotTravelError) as workers:
-                for job, outcome in workers(small):
-                    yield left.pop(id(job)), outcome
+                for run, outcome in workers(small):
+                    yield left.pop(id(run)), outcome
         yield from finish_here(list(left.values()), placement, reporter)
 
     return finish

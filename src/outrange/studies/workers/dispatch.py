@@ -1,7 +1,7 @@
 """Hands out jobs until every run is finished or has failed."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
@@ -11,11 +11,10 @@ from outrange.runs.progress import Reporter, Tally
 from outrange.runs.run import Run
 from outrange.runs.trust import vouch_for
 from outrange.studies.workers.default import default_finisher
-from outrange.studies.workers.jobs import Finisher, Job, Placement, fail, finish_here, holding
+from outrange.studies.workers.jobs import Finisher, Placement, fail, finish_here, holding
 from outrange.studies.workers.local import local_workers
 
 SECONDS_BETWEEN_LOOKS = 0.2
-MakeJobs = Callable[[Sequence[Run]], list[Job]]
 
 
 def check_workers(workers: int | None, scheduler: str | None) -> None:
@@ -50,32 +49,26 @@ def open_finisher(
     return local_workers(workers, placement, reporter)
 
 
-def finish_all(
-    runs: Sequence[Run], make_jobs: MakeJobs, finisher: Finisher, reporter: Reporter
-) -> None:
-    """Jobs that another process holds are left for last, so two commands share a study."""
+def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> None:
+    """Runs that another process holds are left for last, so two commands share a study."""
     _save_configs(runs, reporter)
-    pending = [run for run in runs if not run.is_done()]
+    left = pending = [run for run in runs if not run.is_done()]
     if len(pending) < len(runs):
         reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
     tally = Tally(len(runs), len(pending), not any(run.tested for run in runs), reporter.note)
-    jobs = make_jobs(pending)
-    held: list[Job] = []
-    while jobs or held:
-        again, before = [], {id(job): _progress(job) for job in jobs}
-        for job, outcome in finisher(jobs) if jobs else ():
+    held: list[Run] = []
+    while left or held:
+        again, before = [], {id(run): _progress(run) for run in left}
+        for run, outcome in finisher(left) if left else ():
             if outcome.held:
-                held.append(job)
-            elif outcome.death and _progress(job) != before[id(job)]:
-                again.append(job)  # as when workers reach their time limit
-            elif outcome.death and len(job) > 1:
-                again += [[run] for run in job]  # alone, only the one at fault fails
-            elif outcome.death:
-                _fail_dead(job[0], outcome.death, reporter)
-                tally.add(1)
+                held.append(run)
+            elif outcome.death and _progress(run) != before[id(run)]:
+                again.append(run)  # as when workers reach their time limit
             else:
-                tally.add(len(job))
-        jobs = again or _take_freed(held, make_jobs, reporter)
+                if outcome.death:
+                    _fail_dead(run, outcome.death, reporter)
+                tally.add(1)
+        left = again or _take_freed(held, reporter)
     # They may have read more files, and a worker's trust in them is not this user's.
     _save_configs([run for run in runs if run.setup.code and pending], reporter)
 
@@ -92,15 +85,12 @@ def _save_configs(runs: Sequence[Run], reporter: Reporter) -> None:
         run.save_config()
 
 
-def _progress(job: Job) -> list[tuple[int, bool, int]]:
+def _progress(run: Run) -> tuple[int, bool, int]:
     """It changes with each step that is kept: a checkpoint, a fit, or a test."""
-
-    def saved_at(run: Run) -> int:
-        with suppress(FileNotFoundError):
-            return run.folder.checkpoint.stat().st_mtime_ns
-        return 0
-
-    return [(saved_at(run), run.folder.fit() is None, len(run.missing_tests())) for run in job]
+    saved_at = 0
+    with suppress(FileNotFoundError):
+        saved_at = run.folder.checkpoint.stat().st_mtime_ns
+    return saved_at, run.folder.fit() is None, len(run.missing_tests())
 
 
 def _fail_dead(run: Run, cause: str, reporter: Reporter) -> None:
@@ -109,20 +99,20 @@ def _fail_dead(run: Run, cause: str, reporter: Reporter) -> None:
             fail(run, cause, "", reporter)
 
 
-def _take_freed(held: list[Job], make_jobs: MakeJobs, reporter: Reporter) -> list[Job]:
+def _take_freed(held: list[Run], reporter: Reporter) -> list[Run]:
     """Waits until some are free, and moves what is left of those out of `held`."""
     said = False
     while held:
         time.sleep(SECONDS_BETWEEN_LOOKS)
-        if freed := [job for job in held if _is_free(job)]:
-            held[:] = [job for job in held if not any(job is other for other in freed)]
-            return make_jobs([run for job in freed for run in job if not run.is_done()])
+        if freed := [run for run in held if _is_free(run)]:
+            held[:] = [run for run in held if not any(run is other for other in freed)]
+            return [run for run in freed if not run.is_done()]
         if not said:
-            reporter.note(f"{held[0][0].label}: waiting for another process to finish it")
+            reporter.note(f"{held[0].label}: waiting for another process to finish it")
             said = True
     return []
 
 
-def _is_free(job: Job) -> bool:
-    with holding(job) as free:
+def _is_free(run: Run) -> bool:
+    with holding(run) as free:
         return free

@@ -1,4 +1,4 @@
-"""A job is what one process takes on at a time: this one, a worker, or a Dask worker."""
+"""A job is one run, as a process takes it on: this one, a worker, or a Dask worker."""
 
 import gc
 import os
@@ -19,14 +19,12 @@ from outrange.runs.phases import finish_run
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.records import Failure
-from outrange.studies.workers.batches import fit_together
 from outrange.studies.workers.outcomes import LESS_MEMORY, CannotTravelError, Outcome
 from outrange.studies.workers.patches import survey
 from outrange.studies.workers.process import WorkerProcess
 from outrange.usercode import describe_fault
 
-Job = list[Run]
-Finisher = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]
+Finisher = Callable[[Sequence[Run]], Iterator[tuple[Run, Outcome]]]
 """Calls `finish_job` on each job, somewhere, and gives them back as they end."""
 
 
@@ -36,37 +34,37 @@ class Placement:
     device_is_named: bool
 
 
-def pack(job: Job, placement: Placement) -> bytes:
+def pack(run: Run, placement: Placement) -> bytes:
     """The user's code goes with it, for a process that may not see that code."""
     try:
-        return pickle.dumps((Path.cwd(), cloudpickle.dumps((job, placement))))
+        return pickle.dumps((Path.cwd(), cloudpickle.dumps((run, placement))))
     except Exception as error:
-        raise CannotTravelError(f"{job[0].label} cannot go to a worker: {error}.") from error
+        raise CannotTravelError(f"{run.label} cannot go to a worker: {error}.") from error
 
 
-def unpack(packed: bytes) -> tuple[Job, Placement]:
+def unpack(packed: bytes) -> tuple[Run, Placement]:
     folder, order = pickle.loads(packed)
     with suppress(OSError):  # relative paths in a user's code start there, if this machine has it
         os.chdir(folder)
     try:
-        job, placement = pickle.loads(order)
+        run, placement = pickle.loads(order)
     except Exception as error:
         raise CannotTravelError(
             f"a worker cannot read its job: {describe_fault(error)}. "
             "Give it the same packages and data files."
         ) from error
-    return job, placement
+    return run, placement
 
 
 def finish_here(
-    jobs: Sequence[Job], placement: Placement, reporter: Reporter
-) -> Iterator[tuple[Job, Outcome]]:
+    runs: Sequence[Run], placement: Placement, reporter: Reporter
+) -> Iterator[tuple[Run, Outcome]]:
     """In this process, for as long as it can use the device."""
-    for number, job in enumerate(jobs):
+    for number, run in enumerate(runs):
         if has_lost_gpu(placement.device):
-            yield from _finish_apart(jobs[number:], placement, reporter)
+            yield from _finish_apart(runs[number:], placement, reporter)
             return
-        yield job, finish_job(job, placement.device, placement.device_is_named, reporter)
+        yield run, finish_job(run, placement.device, placement.device_is_named, reporter)
 
 
 def has_lost_gpu(device: str) -> bool:
@@ -80,53 +78,43 @@ def has_lost_gpu(device: str) -> bool:
 
 
 def _finish_apart(
-    jobs: Sequence[Job], placement: Placement, reporter: Reporter
-) -> Iterator[tuple[Job, Outcome]]:
+    runs: Sequence[Run], placement: Placement, reporter: Reporter
+) -> Iterator[tuple[Run, Outcome]]:
     lost = "an earlier fault on the GPU has left this process unable to use it"
     reporter.note(f"{lost}, so the other runs go to a worker")
     slot, threads = torch.cuda.current_device(), torch.get_num_threads()
     worker = WorkerProcess(slot, threads, survey(placement.device))
     try:
-        for job in jobs:
+        for run in runs:
             try:
-                outcome = worker.finish(pack(job, placement), job[0].label, reporter.note)
+                outcome = worker.finish(pack(run, placement), run.label, reporter.note)
             except CannotTravelError as error:
                 outcome = Outcome(death=f"{lost}, and {error} Mend that fault, and restart Python.")
-            yield job, outcome
+            yield run, outcome
     finally:
         worker.stop()
 
 
-def finish_job(job: Job, device: str, device_is_named: bool, reporter: Reporter) -> Outcome:
-    """Each run ends finished or with a stored failure. Only a full disk is raised."""
-    with holding(job) as free:
+def finish_job(run: Run, device: str, device_is_named: bool, reporter: Reporter) -> Outcome:
+    """The run ends finished or with a stored failure. Only a full disk is raised."""
+    with holding(run) as free:
         if not free:
             return Outcome(held=True)
-        try:
-            fit_together(job, device, device_is_named, reporter)
-        except DiskFullError:
-            raise
-        except Exception as error:  # alone, only the run at fault fails
-            reporter.note(f"{job[0].label}: its batch goes on one by one: {describe_fault(error)}")
-            _free_memory(error)
-        for run in job:
-            if run.is_done():
-                run.folder.clear_failure()
-            else:
-                with storing_failure([run], reporter):
-                    finish_run(run, device, device_is_named, reporter)
-            if any(named.config().late for named in run.setup.code.values()):
-                store_config(run.setup, run.seed, run.folder)  # with the files read meanwhile
+        run.folder.clear_failure()
+        if not run.is_done():
+            with storing_failure(run, reporter):
+                finish_run(run, device, device_is_named, reporter)
+        if any(named.config().late for named in run.setup.code.values()):
+            store_config(run.setup, run.seed, run.folder)  # with the files read meanwhile
     return Outcome(lost_gpu=has_lost_gpu(device))
 
 
 @contextmanager
-def holding(job: Job) -> Iterator[bool]:
-    """Takes every run's lock without waiting. False if another process has one."""
+def holding(run: Run) -> Iterator[bool]:
+    """Takes the run's lock without waiting. False if another process has it."""
     with ExitStack() as locks:
         try:
-            for folder in dict.fromkeys(run.folder for run in job):
-                locks.enter_context(folder.locked(wait=False))
+            locks.enter_context(run.folder.locked(wait=False))
             free = True
         except Timeout:
             free = False
@@ -134,10 +122,8 @@ def holding(job: Job) -> Iterator[bool]:
 
 
 @contextmanager
-def storing_failure(runs: Sequence[Run], reporter: Reporter) -> Iterator[None]:
-    """An exception inside fails these runs, and the study goes on."""
-    for run in runs:
-        run.folder.clear_failure()
+def storing_failure(run: Run, reporter: Reporter) -> Iterator[None]:
+    """An exception inside fails the run, and the study goes on."""
     try:
         yield
     except DiskFullError:
@@ -147,8 +133,7 @@ def storing_failure(runs: Sequence[Run], reporter: Reporter) -> Iterator[None]:
         if _is_out_of_memory(error):
             cause = f"out of memory. {LESS_MEMORY} ({cause.strip(': ')})"
             _free_memory(error)
-        for run in runs:
-            fail(run, cause, trace, reporter)
+        fail(run, cause, trace, reporter)
 
 
 def fail(run: Run, cause: str, trace: str, reporter: Reporter) -> None:

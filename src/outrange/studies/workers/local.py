@@ -9,7 +9,8 @@ import torch
 
 from outrange.engine.limits import cores_at_hand
 from outrange.runs.progress import News, Reporter, StepNews
-from outrange.studies.workers.jobs import Finisher, Job, Placement, finish_here, pack
+from outrange.runs.run import Run
+from outrange.studies.workers.jobs import Finisher, Placement, finish_here, pack
 from outrange.studies.workers.outcomes import CannotTravelError, Outcome, PatchedError
 from outrange.studies.workers.patches import survey
 from outrange.studies.workers.process import WorkerProcess
@@ -33,12 +34,12 @@ def local_workers(
     with ExitStack() as stack:
         workers: Finisher | None = stack.enter_context(_pool(asked, placement, reporter))
 
-        def finish(jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
+        def finish(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
             nonlocal workers
-            left = {id(job): job for job in jobs}
+            left = {id(run): run for run in runs}
             try:
-                for job, outcome in workers(jobs) if workers else ():
-                    yield left.pop(id(job)), outcome
+                for run, outcome in workers(runs) if workers else ():
+                    yield left.pop(id(run)), outcome
             except stay_on as error:
                 stack.close()
                 workers = None
@@ -59,19 +60,19 @@ def _pool(asked: int, placement: Placement, reporter: Reporter) -> Iterator[Fini
     for worker in workers:
         idle.put(worker)
     # News is passed on by the caller's thread, to which a logger's run or connection may be tied.
-    heard: SimpleQueue[News | Future[tuple[Job, Outcome]]] = SimpleQueue()
+    heard: SimpleQueue[News | Future[tuple[Run, Outcome]]] = SimpleQueue()
 
-    def finish_one(job: Job) -> tuple[Job, Outcome]:
+    def finish_one(run: Run) -> tuple[Run, Outcome]:
         worker = idle.get()
         try:
-            return job, worker.finish(pack(job, placement), job[0].label, heard.put)
+            return run, worker.finish(pack(run, placement), run.label, heard.put)
         finally:
             idle.put(worker)
 
-    def finish(jobs: Sequence[Job]) -> Iterator[tuple[Job, Outcome]]:
-        for job in jobs:
-            pool.submit(finish_one, job).add_done_callback(heard.put)
-        for _ in jobs:
+    def finish(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        for run in runs:
+            pool.submit(finish_one, run).add_done_callback(heard.put)
+        for _ in runs:
             while not isinstance(message := heard.get(), Future):
                 reporter.note(message)
             yield message.result()

@@ -45,13 +45,13 @@ def serve(slot: int, threads: int) -> NoReturn:
                 check_unpatched(order)
                 send(Outcome())
                 continue
-            job, placement = unpack(order)
+            run, placement = unpack(order)
             name = placement.device if placement.device_is_named else "auto"
             # Only a cluster leaves the device open. Otherwise the command has said all this.
             device = choose_device(name, send if placement.device == "auto" else lambda text: None)
             if device == "cuda":  # which then means this GPU, so a run can resume on any worker
                 torch.cuda.set_device(slot % torch.cuda.device_count())
-            send(finish_job(job, device, placement.device_is_named, Reporter(False, send)))
+            send(finish_job(run, device, placement.device_is_named, Reporter(False, send)))
         except CannotTravelError as error:
             send(type(error)(str(error)))
         except (InputError, OSError) as error:
