@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from helpers import small_setup
 from outrange.models.layout import Layout
 from outrange.models.ops.attention import ATTENTION, Inputs, on_cpu
-from outrange.models.ops.cpu.newest import attend_newest
+from outrange.models.ops.cpu.attention import attend_newest
 from outrange.models.ops.elementwise import Gelu
 from outrange.models.positions import Rope
 

@@ -27,9 +27,8 @@ import outrange
 from helpers import SMALL_TASK
 from outrange import InputError
 from outrange.core.errors import import_extra
+from outrange.models.hf import Decoder, HfOptions, Request
 from outrange.models.pretrained.checkpoints import pretrained_rows
-from outrange.models.pretrained.hf import HfOptions
-from outrange.models.pretrained.hf_decoding import Decoder, Request
 from outrange.runs.setups import Component, Setup
 
 

@@ -11,9 +11,7 @@ from outrange.engine.checks import check_untrained
 from outrange.engine.optimizers import new_optimizer
 from outrange.engine.steps import take_step
 from outrange.models.layout import Layout
-from outrange.models.machine.brackets import Brackets, find_openers
-from outrange.models.machine.fields import Fields
-from outrange.models.machine.heads import _left_standing
+from outrange.models.orbit_machine import Brackets, Fields, _left_standing, find_openers
 from outrange.report.figures.looks import Scheme
 from outrange.report.figures.pointers import draw_pointers
 from outrange.studies.plan import check_study

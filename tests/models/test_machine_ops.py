@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outrange.models.layout import Layout
-from outrange.models.machine.brackets import find_openers
 from outrange.models.ops.laps import Track, read_in_laps
 from outrange.models.ops.stack_scan import Scan, stack_scan
+from outrange.models.orbit_machine import find_openers
 
 LENGTHS = st.lists(st.integers(1, 14), min_size=1, max_size=4)
 

@@ -15,9 +15,9 @@ from mambapy.mamba import MambaBlock, MambaConfig
 from small_mixers import CPU, HEADS, WIDTH, alone, assert_agree, layer_of, model_of, packed
 
 from helpers import USER_CODE
+from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.layout import Layout
-from outrange.models.ops.convolution import convolve
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN
 from outrange.models.ops.wkv import WKV
 

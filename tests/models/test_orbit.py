@@ -12,7 +12,7 @@ from helpers import CPU, SMALL_ORBIT, objective_of, small_setup, small_study
 from outrange import TokenBatch
 from outrange.engine.hardware import autocast
 from outrange.engine.steps import accumulate_gradients
-from outrange.models.ops.chains import Chain, prune
+from outrange.models.orbit import Chain, prune
 
 
 def collate(*examples):

@@ -34,7 +34,7 @@ _NETWORKS = (
     ),
     Entry(
         "orbit-machine",
-        "outrange.models.machine.model:OrbitMachine",
+        "outrange.models.orbit_machine:OrbitMachine",
         "Learned automata with stacks, and heads that walk the prompt in laps",
     ),
     Entry(
@@ -44,7 +44,7 @@ _NETWORKS = (
     ),
     Entry(
         "hf",
-        "outrange.models.pretrained.hf:Hf",
+        "outrange.models.hf:Hf",
         "Pretrained language model, given a few worked examples",
     ),
 )

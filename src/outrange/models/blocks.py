@@ -1,7 +1,7 @@
 """The residual block, and the other layers that several models are made of."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,13 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from outrange.models.context import Context
-from outrange.models.ops.convolution import weighted_sum
+from outrange.models.ops.backends import fits_cpu_kernels
 from outrange.models.ops.elementwise import Dropout
 
 
-# MERGED: The residual block and its parts. Each takes tokens × width and a context, and gives the s
 def run_blocks(blocks: Iterable[nn.Module], x: Tensor, context: Context) -> Tensor:
-    """From tokens × width to the wanted ones. Unpacked, hooks see examples × time × width."""
+    """Run tokens × width through the blocks, and give the wanted tokens.
+
+    If the batch is not packed, hooks on a block see examples × time × width.
+    """
     *earlier, last = blocks
     if context.layout.index is None and context.wanted is None:
         x = x.view(*context.layout.shape, -1)
@@ -41,6 +43,8 @@ class FlatBlock(nn.Module, ABC):
 
 
 class Block(FlatBlock):
+    """A pre-norm residual block: a mixer, and then a feed-forward layer."""
+
     def __init__(
         self, mixer: nn.Module, ffn: nn.Module, width: int, dropout: float, convolution: int = 0
     ) -> None:
@@ -80,7 +84,7 @@ class CausalConvolution(nn.Module):
         self.weight = nn.Parameter(torch.empty(size, width).uniform_(-1, 1) / size**0.5)  # by lag
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return weighted_sum(self.weight, [x, *context.earlier(self, x, len(self.weight) - 1)])
+        return _weighted_sum(self.weight, [x, *context.earlier(self, x, len(self.weight) - 1)])
 
 
 class Convolved(nn.Module):
@@ -100,9 +104,11 @@ def _after_convolution(layer: nn.Module, width: int, size: int) -> nn.Module:
     return Convolved(layer, width, size) if size else layer
 
 
-# MERGED: A short convolution that lets each prompt token see both of its neighbors.
 class PromptConvolution(nn.Module):
-    """GELU of a full convolution of width 3, with zeros outside the prompt."""
+    """Lets each prompt token see both of its neighbors.
+
+    It is the GELU of a full convolution of width 3, with zeros outside the prompt.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -116,9 +122,11 @@ class PromptConvolution(nn.Module):
         return F.gelu(self.window(windows)) * inside[..., None]
 
 
-# MERGED: Square matrices that start orthogonal, and that Muon trains one by one.
 class Matrices(nn.Module):
-    """They are stored `pace` times smaller than they are used, and so learn that much faster."""
+    """Square matrices that start orthogonal, and that Muon trains one by one.
+
+    They are stored `pace` times smaller than they are used, and so learn that much faster.
+    """
 
     def __init__(self, count: int, width: int, pace: float) -> None:
         super().__init__()
@@ -128,3 +136,26 @@ class Matrices(nn.Module):
 
     def forward(self) -> Tensor:
         return self.pace * self.weight
+
+
+def convolve(layer: nn.Module, x: Tensor, weights: Tensor, context: Context) -> Sequence[Tensor]:
+    """Convolve each channel causally by itself, as Mamba does, and RWKV in its token shifts.
+
+    y[filter, t] = Σ weights[filter, lag] ⊙ x[t − lag], with zeros before an example starts.
+    x is tokens × channels, and the weights filters × lags × channels. Each filter gives one output.
+    """
+    if context.backend == "reference" or context.cache or not fits_cpu_kernels(x):
+        lagged = [x, *context.earlier(layer, x, weights.shape[1] - 1)]
+        return [_weighted_sum(by_lag, lagged) for by_lag in weights]
+    from outrange.models.ops.cpu import convolution
+
+    outputs = convolution.convolve(x, weights, context.layout)
+    return [outputs.squeeze(0)] if len(outputs) == 1 else outputs.unbind()
+
+
+def _weighted_sum(weights: Tensor, lagged: Sequence[Tensor]) -> Tensor:
+    now, *before = weights.unbind()
+    output = now * lagged[0]
+    for weight, earlier in zip(before, lagged[1:], strict=True):
+        output = torch.addcmul(output, weight, earlier)
+    return output

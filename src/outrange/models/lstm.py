@@ -10,8 +10,7 @@ from outrange.core.options import Count
 from outrange.models.blocks import FlatBlock
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
-from outrange.models.mixers.lstm import LstmMixer, start_lstm
-from outrange.models.mixers.recurrent import RecurrentOptions, recur
+from outrange.models.mixers.recurrent import LstmMixer, RecurrentOptions, recur, start_lstm
 
 
 class LstmOptions(RecurrentOptions, StackOptions):

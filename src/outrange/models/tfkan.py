@@ -1,4 +1,11 @@
-"""A causal token model after TFKAN: attention, then spline (KAN) layers in place of the FFN."""
+"""A causal token model after TFKAN: attention, then spline (KAN) layers in place of the FFN.
+
+The published TFKAN is a forecaster that sees its whole window, and the causal version that Liu
+et al. ran was never released. Both constructions here are ours:
+
+    A  Two KAN layers on each token: a KAN-Transformer, which is likely what they ran.
+    B  TFKAN's frequency and time branches, on the window of states that ends at each token.
+"""
 
 from typing import Any, Literal, Self
 
@@ -12,10 +19,10 @@ from outrange.core.options import Count
 from outrange.models.context import Context
 from outrange.models.frames.attention_stack import AttentionStack, AttentionStackOptions
 
+SHRINKAGE = 0.001
+_OF_B_ALONE = {"window": 4, "time_width": 2}
 
-# MERGED: A Kolmogorov–Arnold layer: every edge has its own B-spline, on a fixed grid over [−1, 1].
-# MERGED:
-# MERGED: Features come first here, as features × anything. A short last dimension would not vectori
+
 def spline_basis(x: Tensor, intervals: int, degree: int) -> Tensor:
     """Each B-spline of degree 1 or 3 at x, in a new first dimension of intervals + degree."""
     centers = torch.arange(intervals + degree, device=x.device) - (intervals + degree - 1) / 2
@@ -27,7 +34,11 @@ def spline_basis(x: Tensor, intervals: int, degree: int) -> Tensor:
 
 
 class KanLayer(nn.Module):
-    """The grid never moves: refitting it to a batch would mix later tokens into earlier outputs."""
+    """A Kolmogorov–Arnold layer: every edge has its own B-spline, on a fixed grid over [−1, 1].
+
+    The grid never moves: refitting it to a batch would mix later tokens into earlier outputs.
+    Features come first, as features × anything, since a short last dimension would not vectorize.
+    """
 
     def __init__(self, inputs: int, outputs: int, intervals: int, degree: int) -> None:
         super().__init__()
@@ -44,17 +55,6 @@ class KanLayer(nn.Module):
         basis = spline_basis(flat, self.intervals, self.degree).flatten(0, 1)
         splines = (self.scale * self.coefficients).flatten(1) @ basis
         return torch.addmm(splines, self.base, F.silu(flat)).view(-1, *x.shape[1:])
-
-
-# MERGED: A causal token model after TFKAN: attention, then spline (KAN) layers in place of the FFN.
-# MERGED:
-# MERGED: The published TFKAN is a forecaster that sees its whole window, and the causal version tha
-# MERGED: et al. ran was never released. Both constructions here are ours:
-# MERGED:
-# MERGED:     A  Two KAN layers on each token: a KAN-Transformer, which is likely what they ran.
-# MERGED:     B  TFKAN's frequency and time branches, on the window of states that ends at each toke
-SHRINKAGE = 0.001
-_OF_B_ALONE = {"window": 4, "time_width": 2}
 
 
 class TfkanOptions(AttentionStackOptions):

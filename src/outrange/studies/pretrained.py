@@ -16,9 +16,8 @@ from safetensors import safe_open
 from outrange.core.errors import InputError, located
 from outrange.models.base import Predictor
 from outrange.models.frames.stack import Stack, StackOptions
+from outrange.models.hf import HfOptions, fetch_model, model_digest
 from outrange.models.pretrained.checkpoints import COMMIT, digest_of, fetch_rows, is_changeable
-from outrange.models.pretrained.hf import HfOptions
-from outrange.models.pretrained.hf_loading import fetch_model, model_digest
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
 from outrange.store.checksums import is_intact

@@ -18,10 +18,9 @@ from outrange.models.blocks import Block, PromptConvolution
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.layout import Layout
-from outrange.models.mixers.arguments import Arguments
 from outrange.models.mixers.attention import check_heads
 from outrange.models.mixers.base import Mixer
-from outrange.models.mixers.building import MixerChoice, Slot, pattern_of
+from outrange.models.mixers.building import Arguments, MixerChoice, Slot, pattern_of
 from outrange.usercode.registry import NameOrReference
 
 Position = Literal[

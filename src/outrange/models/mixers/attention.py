@@ -1,9 +1,10 @@
-"""Causal softmax attention over a flat run of tokens."""
+"""Causal softmax attention (Vaswani et al. 2017), over all earlier tokens or the last few."""
 
+from pydantic import Field
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
-from outrange.core.options import Options
+from outrange.core.options import Count, Options
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.attention import ATTENTION, Inputs, kernel_obstacle
@@ -58,3 +59,25 @@ def check_heads(width: int, heads: int, in_pairs: bool) -> None:
             f"heads = {heads} {cause} width = {width}. "
             f"Make width a multiple of {unit}, such as {-(-width // unit) * unit}, or change heads."
         )
+
+
+class SlidingWindowOptions(Options):
+    window: Count = Field(16, le=65_536)
+    """How many tokens each one sees, itself included. Each layer reaches window − 1 further."""
+
+
+class SlidingWindow(Attention):
+    """Attends to the last few tokens, so time and memory grow linearly with the length."""
+
+    options_class = SlidingWindowOptions
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        dropout: float,
+        bias: ScoreBias | None,
+        options: SlidingWindowOptions,
+    ) -> None:
+        super().__init__(width, heads, dropout, bias)
+        self.window = options.window

@@ -12,10 +12,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from outrange.core.options import AddedLater, Count, Options
-from outrange.models.blocks import CausalConvolution
+from outrange.models.blocks import CausalConvolution, convolve
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
-from outrange.models.ops.convolution import convolve
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN, kernel_obstacle
 
 

@@ -1,4 +1,4 @@
-"""What the LSTM and the GRU share: torch's own layer takes the steps, and a map follows it."""
+"""The LSTM and the GRU as mixers: torch's own layer takes the steps, and a map follows it."""
 
 import torch
 from pydantic import Field
@@ -27,8 +27,26 @@ class RecurrentMixer(Mixer):
         return output
 
 
+class LstmMixer(RecurrentMixer):
+    """An LSTM (Hochreiter and Schmidhuber 1997), whose gates read its own last output."""
+
+    def __init__(self, width: int, options: RecurrentOptions) -> None:
+        lstm = nn.LSTM(width, options.hidden_width or width, batch_first=True)
+        super().__init__(lstm)
+        start_lstm(lstm)
+
+
+class GruMixer(RecurrentMixer):
+    """A GRU (Cho et al. 2014): like an LSTM, with two gates and no separate cell."""
+
+    def __init__(self, width: int, options: RecurrentOptions) -> None:
+        gru = nn.GRU(width, options.hidden_width or width, batch_first=True)
+        super().__init__(gru)
+        _start_orthogonal(gru)
+
+
 def recur(layer: nn.RNNBase, x: Tensor, context: Context, state: State) -> Tensor:
-    """From tokens × width to tokens × hidden width."""
+    """Run the layer from tokens × width to tokens × hidden width, going on from `state`."""
     inputs, start = context.layout.restore(x).to(layer.get_parameter("bias_ih_l0").dtype), None
     has_cell = isinstance(layer, nn.LSTM)
     if state:
@@ -42,11 +60,20 @@ def recur(layer: nn.RNNBase, x: Tensor, context: Context, state: State) -> Tenso
     return context.layout.flatten(y)
 
 
-def start_orthogonal(layer: nn.RNNBase) -> None:
-    """Each gate's recurrent weights are orthogonal, and the biases are zero."""
+def _start_orthogonal(layer: nn.RNNBase) -> None:
+    """Make each gate's recurrent weights orthogonal, and the biases zero."""
     for name, parameter in layer.named_parameters():
         if name.startswith("weight_hh"):
             for gate in parameter.detach().split(layer.hidden_size):
                 nn.init.orthogonal_(gate)
         elif name.startswith("bias"):
             nn.init.zeros_(parameter)
+
+
+def start_lstm(lstm: nn.LSTM) -> None:
+    """Give an LSTM orthogonal recurrent weights, and forget gates that are open."""
+    _start_orthogonal(lstm)
+    for name, bias in lstm.named_parameters():
+        if name.startswith("bias"):
+            _, forget, _, _ = bias.detach().chunk(4)  # input, forget, cell, output
+            forget.fill_(0.5)  # a layer adds two biases

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from outrange.core.errors import InputError
 from outrange.core.options import Options
+from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.backends import fla_obstacle
-from outrange.models.ops.convolution import convolve
 from outrange.models.ops.wkv import WKV
 
 

@@ -179,7 +179,7 @@ def _decoding_on_cpu(
 ) -> Tensor:
     if q.shape[2] > 1 or q.shape[3] % 16 or q.dtype == torch.float16 or dropout or q.requires_grad:
         return _fused(q, k, v, mask, dropout)
-    from outrange.models.ops.cpu.newest import attend_newest
+    from outrange.models.ops.cpu.attention import attend_newest
 
     return attend_newest(q, k, v)
 

@@ -7,12 +7,16 @@ from torch import Tensor, nn
 
 from outrange.models.ops.backends import fits_cpu_kernels
 
-# MERGED: Dropout with cheap random numbers. On a CPU, torch's own can take a fifth of a step.
 LEVELS = 1 << 16
+# For fewer values, calling the kernel costs more than it saves.
+MIN_VALUES = 8192
 
 
 def drop(x: Tensor, share: float) -> Tensor:
-    """On a CPU each value takes 16 random bits, from a generator that torch's own one seeds."""
+    """Apply dropout with cheap random numbers: on a CPU, torch's own can take a fifth of a step.
+
+    There each value takes 16 random bits, from a generator that torch's own one seeds.
+    """
     if not x.is_cpu or torch.compiler.is_compiling():
         return F.dropout(x, share)
     dropped = min(round(share * LEVELS), LEVELS - 1)
@@ -24,11 +28,6 @@ def drop(x: Tensor, share: float) -> Tensor:
 class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         return drop(input, self.p) if self.training and self.p else input
-
-
-# MERGED: GELU, fused on a CPU.
-# For fewer values, calling the kernel costs more than it saves.
-MIN_VALUES = 8192
 
 
 class Gelu(nn.GELU):

@@ -21,13 +21,13 @@ class Track(NamedTuple):
 
 
 def read_in_laps(track: Track, places: Layout, steps: Layout, is_plain: bool = False) -> Tensor:
-    """steps × value width × heads."""
+    """Give what the heads read: steps × value width × heads."""
     if is_plain or track.values.dtype == torch.float64 or not has_cpu_kernels():
         values = places.restore(track.values)
         return steps.flatten(torch.einsum("esph,epvh->esvh", _walk(track, places, steps), values))
     from outrange.models.ops.cpu.laps import fused
 
-    return fused(Track(*(part.cpu() for part in track)), places, steps).to(track.values.device)
+    return fused([part.cpu() for part in track], places, steps).to(track.values.device)
 
 
 def _walk(track: Track, places: Layout, steps: Layout) -> Tensor:

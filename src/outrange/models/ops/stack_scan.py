@@ -32,7 +32,7 @@ def stack_scan(scan: Scan, gain: float, layout: Layout, is_plain: bool = False) 
         return _reference(scan, gain, layout)
     from outrange.models.ops.cpu.stack_scan import fused
 
-    return fused(Scan(*(part.cpu() for part in scan)), gain, layout).to(scan.inputs.device)
+    return fused([part.cpu() for part in scan], gain, EPSILON, layout).to(scan.inputs.device)
 
 
 def _reference(scan: Scan, gain: float, layout: Layout) -> Tensor:

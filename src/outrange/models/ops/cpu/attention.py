@@ -19,6 +19,7 @@ from outrange.models.ops.cpu.vectors import (
     if_less,
     store,
     swap_pairs,
+    total,
     uniform_short,
 )
 from outrange.models.ops.cpu.vectors import SHORT_LANES as BAND
@@ -199,3 +200,40 @@ def _both_ways(
                 d_key = _turned(load(d_k, (t, c)), turns, start + t, c, -1.0)
                 store(d_qkv, (start + t, 1, head, c), d_key)
                 store(d_qkv, (start + t, 2, head, c), load(d_v, (t, c)))
+
+
+def attend_newest(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Attend from one new token to the cached keys and values: a step of decoding.
+
+    Each is examples × heads × time × width, in fp32 or bf16. The width is a multiple of 16.
+    """
+    examples, heads, time, width = k.shape
+    mixed, layout = q.new_empty(examples, 1, heads, width).float(), Layout.rectangle(examples, 1)
+    parts = (x.view(torch.int16) if x.dtype == torch.bfloat16 else x for x in (q, k, v))
+    launch(_newest, layout, examples, 8 * heads * time * width, *parts, mixed)
+    return mixed.to(q.dtype)
+
+
+@kernel
+def _newest(spans: Spans, q: Floats, k: Floats, v: Floats, mixed: Floats) -> None:
+    _, heads, time, width = k.shape
+    weights, scale = np.empty(time + BAND, np.float32), LOG2_E / np.sqrt(width)
+    for unit in range(len(spans) * heads):
+        example, head, greatest = spans[unit // heads, 0], unit % heads, np.float32(-np.inf)
+        for j in range(time):
+            products = filled(0)
+            for c in range(0, width, BAND):
+                products += load(q, (example, head, 0, c)) * load(k, (example, head, j, c))
+            weights[j] = total(products)
+            greatest = max(greatest, weights[j])
+        store(weights, (time,), filled(-np.inf))
+        mass = filled(0)
+        for j in range(0, time, BAND):
+            some = exp2((load(weights, (j,)) - greatest) * scale)
+            mass += some
+            store(weights, (j,), some)
+        for c in range(0, width, BAND):
+            y = filled(0)
+            for j in range(time):
+                y += load(v, (example, head, j, c)) * weights[j]
+            store(mixed, (example, 0, head, c), y / total(mass))

@@ -1,5 +1,6 @@
 """The walk in laps, with 16 heads side by side in a vector. `ops/laps.py` has its definition."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from outrange.models.ops.cpu.vectors import SHORT_LANES as LANES
 from outrange.models.ops.cpu.vectors import filled_short as filled
 from outrange.models.ops.cpu.vectors import if_less, store
 from outrange.models.ops.cpu.vectors import load_short as load
-from outrange.models.ops.laps import Track
 
 # Smaller chances become zero, since denormal numbers are very slow on some CPUs.
 LEAST = 1e-15
 
 
-def fused(track: Track, places: Layout, steps: Layout) -> Tensor:
+def fused(track: Sequence[Tensor], places: Layout, steps: Layout) -> Tensor:
+    """Walk the track, which is given as the fields of a `Track` in their order."""
     parts = (part.float().contiguous() for part in track)
     reads: Tensor = _Walk.apply(places, steps, *parts)  # type: ignore[no-untyped-call]
     return reads

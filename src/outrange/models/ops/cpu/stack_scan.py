@@ -1,5 +1,6 @@
 """The scan with a stack, an example at a time. `ops/stack_scan.py` has its definition."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,27 +23,27 @@ from outrange.models.ops.cpu.vectors import (
     total,
 )
 from outrange.models.ops.cpu.vectors import SHORT_LANES as SHORT
-from outrange.models.ops.stack_scan import EPSILON, Scan
 
 Numbers = NDArray[np.int64]
 # What the forward pass keeps of each token. The last two are only for a closing bracket.
 BEFORE, NORMED, INNER, OUTER = range(4)
 
 
-def fused(scan: Scan, gain: float, layout: Layout) -> Tensor:
+def fused(scan: Sequence[Tensor], gain: float, epsilon: float, layout: Layout) -> Tensor:
+    """Run the scan, which is given as the fields of a `Scan` in their order."""
     parts = [(x.float() if x.is_floating_point() else x).contiguous() for x in scan]
-    states: Tensor = _Scan.apply(layout, gain, *parts)  # type: ignore[no-untyped-call]
+    states: Tensor = _Scan.apply(layout, gain, epsilon, *parts)  # type: ignore[no-untyped-call]
     return states
 
 
 class _Scan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layout: Layout, gain: float, *parts: Tensor) -> Tensor:
-        scan = Scan(*parts)
-        tokens, width = scan.inputs.shape
-        states, scales = torch.empty_like(scan.inputs), scan.inputs.new_empty(tokens)
+    def forward(ctx: Any, layout: Layout, gain: float, epsilon: float, *scan: Tensor) -> Tensor:
+        _, _, _, inputs, _, _ = scan
+        tokens, width = inputs.shape
+        states, scales = torch.empty_like(inputs), inputs.new_empty(tokens)
         kept = states.new_empty(4, tokens, width)
-        launch(_forward, layout, tokens, width**2, gain, *scan, kept, scales, states)
+        launch(_forward, layout, tokens, width**2, gain, epsilon, *scan, kept, scales, states)
         ctx.layout, ctx.gain = layout, gain
         ctx.save_for_backward(*scan[:2], *scan[-2:], kept, scales, states)
         return states
@@ -69,7 +70,7 @@ class _Scan(torch.autograd.Function):
             own, d_own = kept.index_select(1, closers), d_kept.index_select(1, closers)
             left = torch.stack([own[BEFORE], before[openers[closers]], own[INNER] * own[OUTER]])
             d_products = left.mT @ d_own[[INNER, OUTER, NORMED]]
-        return None, None, None, None, None, d_u, d_transitions, d_products
+        return None, None, None, None, None, None, d_u, d_transitions, d_products
 
 
 @helper
@@ -94,6 +95,7 @@ def _multiply(out: Floats, row: Floats, matrix: Floats, weight: float) -> None:
 def _forward(
     spans: Spans,
     gain: float,
+    epsilon: float,
     symbols: Numbers,
     openers: Numbers,
     noise: Floats,
@@ -126,7 +128,7 @@ def _forward(
             squares = filled_short(0)
             for c in range(0, width, SHORT):
                 squares += load_short(u, (c,)) * load_short(u, (c,))
-            scales[t] = 1 / np.sqrt(total(squares) / width + EPSILON)
+            scales[t] = 1 / np.sqrt(total(squares) / width + epsilon)
             for c in range(0, width, SHORT):
                 normed = load_short(u, (c,)) * scales[t]
                 store(u, (c,), normed)
