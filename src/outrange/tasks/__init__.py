@@ -1,4 +1,4 @@
-"""Examples and splits. A new task is one file and one line in its suite's `__init__.py`."""
+"""Examples and splits. A new task is one class, and one line in `suites.py`."""
 
 from collections.abc import Mapping
 from itertools import chain
@@ -7,20 +7,12 @@ from typing import Any
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example
-from outrange.tasks import file, formal, length, numeric, periodic, recall
 from outrange.tasks.base import Task
 from outrange.tasks.checks import check_task
+from outrange.tasks.suites import SUITES as SUITES
 from outrange.usercode import faults_as_input_errors, shown
 from outrange.usercode.registry import Registry
 
-SUITES = {
-    "periodic": periodic.ENTRIES,
-    "length": length.ENTRIES,
-    "formal": formal.ENTRIES,
-    "recall": recall.ENTRIES,
-    "numeric": numeric.ENTRIES,
-    "file": file.ENTRIES,
-}
 TASKS = Registry("task", *chain.from_iterable(SUITES.values()))
 
 
@@ -34,7 +26,13 @@ def task_class(name: str | type) -> type[Task[Any]]:
 def make_task(
     name: str | type, options: Mapping[str, Any] | None = None, base: Path | None = None
 ) -> Task[Any]:
-    """The task of this name. Paths to a user's files in `options` start at `base`."""
+    """Make a task, to draw its examples or to solve an input. A user's own task is checked.
+
+    Args:
+        name: A built-in task's name, `my_file.py:Name`, or a task's class.
+        options: The task's options, as in a study's `[[tasks]]` table.
+        base: The folder at which relative paths in `options` start.
+    """
     kind = task_class(name)
     with located(f"task {shown(name)}"), faults_as_input_errors():
         task = kind(kind.options_class.parse(options or {}, base))
@@ -49,5 +47,13 @@ def sample(
     seed: int = 0,
     options: Mapping[str, Any] | None = None,
 ) -> list[Example]:
-    """The first `n` examples of a split: the same ones that a run with this seed gets."""
+    """Draw the first examples of a split: the same ones that a run with this seed gets.
+
+    Args:
+        task: A built-in task's name, `my_file.py:Name`, or a task's class.
+        split: `train`, `val`, `id`, or one of the task's outside splits.
+        n: How many examples to draw.
+        seed: The run's seed.
+        options: The task's options, as in a study's `[[tasks]]` table.
+    """
     return make_task(task, options).sample(split, n, seed)

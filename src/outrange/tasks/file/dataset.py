@@ -11,8 +11,7 @@ from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.randomness import derive_rng
 from outrange.tasks.file.options import READ_ANEW, FileOptions, digest
-from outrange.tasks.file.rows import Rows, placed_rows, read_file
-from outrange.tasks.file.spelling import SPELLINGS, Spelling
+from outrange.tasks.file.rows import SPELLINGS, Rows, Spelling, placed_rows, read_file
 
 MAX_SYMBOLS = 65_536
 _LOADED = WeakValueDictionary[str, "Dataset"]()

@@ -1,24 +1,65 @@
-"""The inputs and targets of one file, checked row by row."""
+"""The inputs and targets of one file, and how their text becomes tokens."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from outrange.core.errors import InputError, shorten
+from outrange.core.examples import Vocabulary
 from outrange.readers.tables import read_rows
 from outrange.tasks.base import MAX_SAMPLE
 from outrange.tasks.file.options import MAX_BYTES
-from outrange.tasks.file.spelling import CHARACTERS, WORDS, Spelling
 
+SIGN = "="
+"""It ends each input, so that a model knows where to answer."""
 MAX_CHARACTERS = 100_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
+class Spelling:
+    """How text is cut into words or characters, and which marks the task adds."""
+
+    separator: str
+    end: str
+    unknown: str
+    """It stands for every symbol that training never shows."""
+
+    def tidy(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text)  # é is one symbol, however it was saved
+        return " ".join(text.split()) if self.separator else text.strip()
+
+    def bare_input(self, text: str) -> str:
+        return self.tidy(text).removesuffix(self.separator + SIGN)
+
+    def joined(self, text: str, mark: str) -> str:
+        return text + self.separator + mark if text else mark
+
+    def count(self, text: str) -> int:
+        return text.count(self.separator) + 1 if self.separator and text else len(text)
+
+    def symbols(self, texts: Sequence[str]) -> set[str]:
+        found = set[str]()
+        for start in range(0, len(texts), 4096):
+            joined = self.separator.join(texts[start : start + 4096])
+            found.update(joined.split() if self.separator else joined)
+        return found
+
+    def vocabulary(self, symbols: Iterable[str]) -> Vocabulary:
+        marks = SIGN, self.end, self.unknown
+        return Vocabulary((*marks, *sorted(set(symbols) - set(marks))), self.separator, end=1)
+
+
+WORDS, CHARACTERS = Spelling(" ", "<end>", "<unk>"), Spelling("", "␃", "\ufffd")
+SPELLINGS = {"words": WORDS, "characters": CHARACTERS}
+
+
+@dataclass(frozen=True)
 class Rows:
-    """Plain strings take a fraction of the memory of examples, which are made when needed."""
+    """Inputs and targets as plain strings, which take far less memory than examples."""
 
     inputs: list[str]
     targets: list[str]

@@ -21,8 +21,7 @@ from outrange.tasks.base import TokenTask
 from outrange.tasks.baselines import Baselines
 from outrange.tasks.file.dataset import dataset_of
 from outrange.tasks.file.options import FileOptions
-from outrange.tasks.file.rows import MAX_CHARACTERS
-from outrange.tasks.file.spelling import SIGN, SPELLINGS, Spelling
+from outrange.tasks.file.rows import MAX_CHARACTERS, SIGN, SPELLINGS, Spelling
 
 LENGTHS = ("input_length", "target_length")
 # A sample of the training range can have a few rows that are longer than all of train.

@@ -1,4 +1,4 @@
-"""What the fifteen tasks of Delétang et al. 2023 share. They follow the authors' code."""
+"""The base of the fifteen tasks of Delétang et al. 2023, which follow the authors' code."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, Self
@@ -38,6 +38,8 @@ class ChomskyOptions(LengthOptions):
 
 
 class ChomskyTask(LengthTask[ChomskyOptions]):
+    """A length task with the paper's lengths, answer form and score."""
+
     options_class: ClassVar[type[TaskOptions]] = ChomskyOptions
     end_mark: str | None = None
 
@@ -48,7 +50,7 @@ class ChomskyTask(LengthTask[ChomskyOptions]):
         self.paper_score = self._paper_score()
 
     def _paper_score(self) -> PaperScore | None:
-        """The mean over lengths: a split draws its own evenly, and weighs as many as it has."""
+        """Give the paper's mean over lengths, in which a split weighs as many as it has."""
         low, high = SCORED_LENGTHS
         ranges = dict(zip(self.outside_splits, sorted(self.options.test_lengths), strict=True))
         inside = {
@@ -62,11 +64,10 @@ class ChomskyTask(LengthTask[ChomskyOptions]):
         metric = "generated_accuracy" if self.options.feed_back else "token_accuracy"
         return PaperScore(f"{low}-{high}", metric, dict(inside), SOLVED_AT)
 
-    def malformed(self, shape: str) -> InputError:
-        return InputError(f"an input of this task is {shape}.")
-
-    def input_text(self, values: Integers) -> str:
-        return "".join([self.input_names[value] for value in values.tolist()])
-
     def sources(self, values: Integers) -> Sequence[int]:
         return ()
+
+
+def malformed(shape: str) -> InputError:
+    """Make the error for a typed input that lacks the task's shape."""
+    return InputError(f"an input of this task is {shape}.")

@@ -28,7 +28,6 @@ from outrange.tasks.base import (
 from outrange.tasks.baselines import commonest_answer, label_shortcuts
 from outrange.tasks.causes import CAUSES
 from outrange.tasks.holdout import hold_apart
-from outrange.tasks.length import scores
 from outrange.tasks.length.format import END, Anchors, Form, Format, FormatOptions, Notation
 from outrange.tasks.scratchpads import with_scratchpad
 
@@ -377,22 +376,16 @@ class LengthTask(TokenTask[OptionsT]):
         return {first + s: inputs[at] for steps, at in pairs if at is not None for s in steps}
 
     def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
-        more = scores.score(self.format, example, prediction)
+        more = self.format.score(example, prediction)
         return super().score(example, prediction) | more
 
     def chance(self, example: Example) -> dict[str, float]:
-        return scores.chance(self.format, example)
+        return self.format.chance(example)
 
     def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
         numbers = set(self.format.numbers)
         counts = Counter(t for e in examples for t in self.tokens(e.target) if t in numbers)
         token = max(counts, key=counts.__getitem__, default=self.format.numbers[0])
-        guesses = [self.guess(example, token) for example in examples]
+        guesses = [self.format.guess(example, token) for example in examples]
         shortcuts = label_shortcuts(examples, self.vocabulary)
         return {"commonest token": guesses, **commonest_answer(examples), **shortcuts}
-
-    def guess(self, example: Example, token: str) -> Prediction:
-        """This token in place of every number; the length and the anchors are given for free."""
-        words = self.tokens(example.target)
-        text = self.separator.join(token if self.format.is_number(w) else w for w in words)
-        return Prediction(text, text)

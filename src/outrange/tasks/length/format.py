@@ -1,8 +1,10 @@
-"""How a length task's integers become tokens and text, and how text is read back."""
+"""How a length task's integers become tokens and text, and how text is read and scored."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from outrange.core.errors import InputError, shorten
-from outrange.core.examples import BLANK, Vocabulary
+from outrange.core.examples import BLANK, Example, Prediction, Vocabulary
 from outrange.core.options import Count, Options
 
 BEGIN, SEPARATOR, END, COMMA, OTHER = "<begin>", "=", "<end>", ",", "<other>"
@@ -59,6 +61,8 @@ class _Words(dict[int, str]):
 
 
 class Format:
+    """Writes and reads a length task's tokens, with their marks, anchors and digits."""
+
     def __init__(self, options: FormatOptions, notation: Notation) -> None:
         self.options, self.notation = options, notation
         alphabet, marks, is_fed_back = (
@@ -180,6 +184,40 @@ class Format:
 
     def answer_places(self, values: Sequence[int], anchors: Anchors) -> list[list[int]]:
         return _places(list(map(str, values)), anchors, self.options.spell_digits, 0)
+
+    def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
+        """Give the metrics that length tasks add, all from the teacher-forced pass."""
+        target = self.tokens(example.target)
+        content = target[: len(target) - len(self.end)]
+        # Without a second choice, an early end token counts as wrong.
+        unended = prediction.forced if prediction.unended is None else prediction.unended
+        scores = {"oracle_exact_match": float(self.tokens(unended)[: len(content)] == content)}
+        if self.pool:
+            forced = self.tokens(prediction.forced)
+            pairs = zip_longest(target, forced[: len(target)])
+            right = [given == token for token, given in pairs if not self.is_anchor(token)]
+            scores["exact_match_without_anchors"] = float(all(right) and len(forced) == len(target))
+            scores["token_accuracy_without_anchors"] = fmean(right)
+        return scores
+
+    def chance(self, example: Example) -> dict[str, float]:
+        """Score a random guess at each number. The length and the anchors are given for free."""
+        target, share = self.tokens(example.target), 1 / len(self.numbers)
+        numbers = sum(map(self.is_number, target))
+        exact, wrong = share**numbers, numbers * (1 - share)
+        scores = dict.fromkeys(["token_accuracy", "generated_accuracy"], 1 - wrong / len(target))
+        scores |= dict.fromkeys(["exact_match", "oracle_exact_match"], exact)
+        if self.pool:
+            counted = len(target) - sum(map(self.is_anchor, target))
+            scores["exact_match_without_anchors"] = exact
+            scores["token_accuracy_without_anchors"] = 1 - wrong / counted
+        return scores
+
+    def guess(self, example: Example, token: str) -> Prediction:
+        """Answer with this token for every number. The length and the anchors are given."""
+        words = self.tokens(example.target)
+        text = self.notation.separator.join(token if self.is_number(w) else w for w in words)
+        return Prediction(text, text)
 
 
 def _words(values: Sequence[int], names: Mapping[int, str]) -> list[str]:

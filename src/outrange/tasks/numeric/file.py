@@ -62,7 +62,12 @@ def _term(field: str) -> float:
 
 
 def write_sequences(path: str | PathLike[str], examples: Iterable[Example]) -> None:
-    """Write the whole sequence of each example of `numeric`, with the report's labels and ids."""
+    """Write whole sequences of the task `numeric` in the hybrid report's file format.
+
+    Args:
+        path: The file to write, with a line `label,id,v1,…,v40` for each example.
+        examples: Examples of `numeric`, as `sample` gives them.
+    """
     labels = {family: label for label, family in reversed(LABELS.items())}
     lines = []
     for example in examples:

@@ -1,10 +1,4 @@
-"""Number sequences of nine families: from a window of 30 terms, forecast the next 5.
-
-    prime,0,2,3,5,…,113  ->  127,131,137,139,149
-
-An input is a line of the hybrid report's file: a label, an id and the window. The id decides the
-sequence and the window's place in it, and a model is never shown it.
-"""
+"""The task `numeric`, which forecasts nine families of number sequences."""
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
@@ -51,6 +45,14 @@ class NumericOptions(TaskOptions):
 
 
 class Numeric(Task[NumericOptions]):
+    """Number sequences of nine families: from a window of 30 terms, forecast the next 5.
+
+        prime,0,2,3,5,…,113  ->  127,131,137,139,149
+
+    An input is a line of the hybrid report's file: a label, an id and the window. The id decides
+    the sequence and the window's place in it, and a model is never shown it.
+    """
+
     options_class = NumericOptions
     objective = "forecast"
     headline = "mean_skill"

@@ -1,10 +1,4 @@
-"""Composite periodicity (Liu et al. 2026): combine two periodic digit strings by a rule.
-
-The input gives one cycle of each string, and the answer runs for `cycles` common periods.
-With the rule `add`, 123123… plus 121212…, digit by digit and mod 10:
-
-    123+12=  ->  244335244335
-"""
+"""Composite periodicity: the task `coper`, and the rules that it combines two strings by."""
 
 import math
 from collections.abc import Sequence
@@ -21,13 +15,23 @@ from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import NotInRunName
 from outrange.tasks.base import FAR, IN_RANGE_SPLITS, TaskOptions, TokenTask, share_right
 from outrange.tasks.holdout import draw_held_apart
-from outrange.tasks.periodic.coper_rules import RULES, Digits
 from outrange.usercode import describe_fault
-from outrange.usercode.registry import NameOrReference
+from outrange.usercode.registry import Entry, NameOrReference, Registry
 
 DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 MAX_PERIOD = 256
 MAX_TOKENS = 2**17
+
+
+Digits = NDArray[np.int64]
+
+RULES = Registry(
+    "rule",
+    Entry("add", f"{__name__}:add", "a[t] + b[t]"),
+    Entry("alternating", f"{__name__}:alternating", "a[t] + (-1)^t b[t]"),
+    Entry("convolution", f"{__name__}:convolution", "sum of a[t-k] b[k] for k up to t"),
+    Entry("circular-convolution", f"{__name__}:circular", "sum of a[n] b[t-n] over one cycle"),
+)
 
 
 def _ordered(bounds: tuple[int, int]) -> tuple[int, int]:
@@ -93,6 +97,14 @@ class CoperOptions(TaskOptions):
 
 
 class Coper(TokenTask[CoperOptions]):
+    """Composite periodicity (Liu et al. 2026): combine two periodic digit strings by a rule.
+
+    The input gives one cycle of each string, and the answer runs for `cycles` common periods.
+    With the rule `add`, 123123… plus 121212…, digit by digit and mod 10:
+
+        123+12=  ->  244335244335
+    """
+
     options_class = CoperOptions
     # Token accuracy rewards copying: the second cycle repeats the first, which is in view.
     headline = "first_cycle_accuracy"
@@ -241,3 +253,31 @@ def _copy_operand(example: Example, which: int) -> Prediction:
 def _copy_back(example: Example, distance: int) -> Prediction:
     """Needs the true earlier digits, so it has no generated answer."""
     return Prediction(("0" * distance + example.target)[: len(example.target)])
+
+
+# A rule takes `a` and `b`, each already repeated to the answer's length (examples × length), and
+# `cycle`, the lcm of their periods. It returns integers of that shape, before the modulus.
+
+
+def add(a: Digits, b: Digits, cycle: int) -> Digits:
+    return a + b
+
+
+def alternating(a: Digits, b: Digits, cycle: int) -> Digits:
+    return a + b * (1 - 2 * (np.arange(a.shape[1]) % 2))
+
+
+def convolution(a: Digits, b: Digits, cycle: int) -> Digits:
+    length = a.shape[1]
+    # Room for twice the length keeps the end from wrapping around; a power of two is fastest.
+    return _convolve(a, b, 1 << (2 * length - 1).bit_length())[:, :length]
+
+
+def circular(a: Digits, b: Digits, cycle: int) -> Digits:
+    return np.tile(_convolve(a[:, :cycle], b[:, :cycle], cycle), a.shape[1] // cycle)
+
+
+def _convolve(a: Digits, b: Digits, size: int) -> Digits:
+    # Sums stay below 1e9, where a float64 transform is off by far less than a half.
+    product = np.fft.irfft(np.fft.rfft(a, size) * np.fft.rfft(b, size), size)
+    return np.rint(product).astype(np.int64)

@@ -1,10 +1,4 @@
-"""The sine (Liu et al. 2026): x and sin x as ten characters each.
-
-    +1.5707963=  ->  +1.0000000
-
-The paper's spelling moves the point at |x| ≥ 10, which training never shows, so a model can fail
-there on the spelling alone. `spelling = "padded"` keeps it in place: +01.570796= -> +01.000000.
-"""
+"""The task `sine`, which spells a periodic function digit by digit."""
 
 import math
 import re
@@ -42,11 +36,20 @@ class SineOptions(TaskOptions):
 
 
 class Sine(TokenTask[SineOptions]):
+    """The sine (Liu et al. 2026): x and sin x as ten characters each.
+
+        +1.5707963=  ->  +1.0000000
+
+    The paper's spelling moves the point at |x| ≥ 10, which training never shows, so a model can
+    fail there on the spelling alone. `spelling = "padded"` keeps it in place, as in
+    +01.570796= -> +01.000000.
+    """
+
     options_class = SineOptions
     headline = "within_tolerance"
     outside_splits = ("near", "extrapolation")
     lower_is_better = ("malformed",)
-    draws_curve = True
+    figures = ("curve", "scores", "causes", "loss")
     needs_generation = True  # the true first digits would give the answer away
 
     @cached_property

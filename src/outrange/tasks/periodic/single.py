@@ -49,6 +49,8 @@ class Periodic(TokenTask[PeriodicOptions]):
     The input stops somewhere in the third cycle, and its least period is the stated one:
 
         3143143  ->  14314
+
+    From Liu et al. 2026.
     """
 
     options_class = PeriodicOptions
@@ -145,7 +147,7 @@ class Periodic(TokenTask[PeriodicOptions]):
 class Doubling(Periodic):
     """Continue a digit string in which each cycle is twice the last: f(t + T) = 2 f(t).
 
-    Liu et al. give no encoding. Ours doubles digit by digit, mod 10:
+    Liu et al. 2026 give no encoding. Ours doubles digit by digit, mod 10:
 
         3146282  ->  46482
     """

@@ -137,7 +137,7 @@ class RecallTask(TokenTask[OptionsT]):
         return self.split_at(example.coordinates)
 
     def draw(self, split: str, count: int, rng: np.random.Generator) -> list[Example]:
-        """A row that chance puts into another split's range is drawn again."""
+        """Draw examples. A row that chance puts into another split's range is drawn again."""
         wanted = "id" if split in IN_RANGE_SPLITS else split
         is_small, found = self.log_inputs() < COUNTLESS, list[Example]()
         draw = partial(self.draw_tokens, self.settings[wanted], rng=rng)
@@ -193,11 +193,49 @@ class RecallTask(TokenTask[OptionsT]):
         return found
 
 
+class NextTokenOptions(RecallOptions):
+    last_label_only: bool = False
+    """Label only the last token. A language model needs this, as it reads the whole input."""
+
+
+NextTokenT = TypeVar("OptionsT", bound=NextTokenOptions)
+
+
+class NextTokenTask(RecallTask[NextTokenT]):
+    """An input is the sequence without its last token, which is the last label.
+
+    A causal model gives each label before it reads it.
+    """
+
+    labels_next_tokens = True
+
+    def measure(self, tokens: Integers) -> dict[str, Integers]:
+        return {"length": np.full(len(tokens), tokens.shape[1] + 1)}
+
+    def counted_labels(self, tokens: Integers) -> Integers:
+        labels = self.labels(tokens)
+        if not self.options.last_label_only:
+            return labels
+        last = (tokens != NONE).sum(axis=1, keepdims=True) - 1
+        return np.where(np.arange(tokens.shape[1]) == last, labels, NONE)
+
+    def is_input(self, row: Integers) -> bool:
+        labels = self.labels(row[None])[0]
+        return bool(labels[-1] != NONE and ((labels[:-1] == NONE) | (labels[:-1] == row[1:])).all())
+
+    def check_reading_ahead(self) -> None:
+        if not self.options.last_label_only:
+            raise InputError(
+                "a language model is shown the whole input, in which each label follows its "
+                "place. Set the task's last_label_only = true."
+            )
+
+
 def numbered(count: int, *signs: str) -> Vocabulary:
     return Vocabulary((*map(str, range(count)), *signs), " ")
 
 
 def _rows(flat: Integers, kept: Marks) -> list[Integers]:
-    """Narrow integers halve the memory of a fixed training set."""
+    """Cut values into rows, of narrow integers that halve a fixed training set's memory."""
     narrow, ends = flat.astype(np.int32), kept.sum(axis=1).cumsum().tolist()
     return [narrow[start:end] for start, end in pairwise([0, *ends])]
