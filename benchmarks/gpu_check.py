@@ -31,7 +31,7 @@ class Stage(NamedTuple):
 
 def stages(scratch: Path) -> list[Stage]:
     """The most telling come first, since the last may find no time left."""
-    tests = ["-m", "pytest", "tests/test_speed_paths.py", "-p", "no:cacheprovider", "-k"]
+    tests = ["-m", "pytest", "tests/engine/test_speed_paths.py", "-p", "no:cacheprovider", "-k"]
     quickstart = ["run", "quickstart", "--out", str(scratch / "quickstart")]
 
     def outrange(*arguments: str) -> list[str]:

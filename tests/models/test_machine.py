@@ -68,10 +68,10 @@ def test_erasing_leaves_what_a_stack_would_hold():
 
 def stepped(setup, steps):
     objective = objective_of(setup)
-    optimizers = {objective: new_optimizer(objective.model, setup.train)}
+    optimizer = new_optimizer(objective.model, setup.train)
     examples = setup.task.sample("train", 32 * steps, 0)
     for step in range(steps):
-        take_step(objective, optimizers, examples[step::steps], step)
+        take_step(objective, optimizer, examples[step::steps], step)
     return objective
 
 

@@ -26,7 +26,7 @@ from outrange.models.ops.stick_breaking import STICK_BREAKING
 from outrange.models.ops.wkv import WKV
 
 HOST = torch.device("cpu")
-STAND_IN = Path(__file__).with_name("stand_in_gpu")
+STAND_IN = Path(__file__).parents[1] / "stand_in_gpu"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the stand-in for a GPU needs Linux")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "gpu_check.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"))
 Stage, check = SCRIPT["Stage"], SCRIPT["check"]
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="it would start the whole check")
 
