@@ -13,6 +13,7 @@ from outrange.verdicts.judging import judge
 from outrange.verdicts.splits import score_all
 from outrange.verdicts.tested import Criteria, Evidence, evidence_from_rows
 from outrange.verdicts.thresholds import majority
+from outrange.verdicts.wording import sentence
 
 PERIODS = Criteria("score", ("hollow", "extrapolation"), apart=("far",))
 
@@ -41,7 +42,7 @@ def by_length(chance, ranges, n=1000, seed=0):
 
 
 def said(judgment):
-    return " ".join(judgment.notes.values())
+    return " ".join(map(sentence, judgment.findings))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def said(judgment):
 def test_verdict_of_a_seed(splits, verdict):
     found = judged(splits)
     assert found.verdict == verdict
-    assert found.notes or verdict != "uninformative"
+    assert found.findings or verdict != "uninformative"
 
 
 def test_a_task_without_an_outside_range_says_only_whether_it_fit():
@@ -128,7 +129,7 @@ def test_what_qualifies_a_verdict_is_said(split, changes, verdict, words):
     found = judged(splits | {split: replace(splits[split], **changes)})
     assert found.verdict == verdict
     assert words in said(found)
-    assert bool(words) == bool(found.notes)
+    assert bool(words) == bool(found.findings)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_73_percent_at_the_longest_trained_lengths_is_no_fit(first_weak):
     scores = np.where(lengths >= first_weak, np.arange(2000) % 100 < 73, 1.0)
     splits = {"id": Evidence(scores.mean(), 0.0, 2000, scores, lengths), **means(hollow=0.2)}
     found = judged(splits)
-    assert (found.verdict, found.holds_to) == ("did-not-fit", None)
+    assert (found.verdict, found.reach.holds_to) == ("did-not-fit", None)
     assert f"73.0% from length {first_weak} on" in said(found)
 
 
@@ -189,7 +190,7 @@ def test_sampling_noise_at_the_long_end_seldom_takes_generalizing_away():
 )
 def test_a_verdict_says_how_far_it_holds(last_right, verdict, reach):
     found = by_length(lambda length: length <= last_right, [(21, 30), (41, 50), (61, 200)])
-    assert (found.verdict, (found.holds_to, found.fails_at)) == (verdict, reach)
+    assert (found.verdict, found.reach) == (verdict, reach)
 
 
 @pytest.mark.parametrize("order", [("longer", "denser"), ("denser", "longer")])
@@ -200,14 +201,14 @@ def test_a_split_that_passes_does_not_cover_for_one_of_the_same_length(order):
     outside = {"longer": at(128, 1.0), "denser": at(128, 0.7)}
     splits = {"id": at(64, 1.0), "middle": at(96, 1.0)} | {name: outside[name] for name in order}
     found = judged(splits, Criteria("score", ("middle", *order)))
-    assert (found.verdict, found.holds_to, found.fails_at) == ("partial", 96, 128)
+    assert (found.verdict, *found.reach) == ("partial", 96, 128)
 
 
 def test_it_does_not_hold_past_a_failure_and_a_shorter_failure_is_named():
     ranges = [(21, 30), (1, 10), (41, 50), (61, 70)]
-    assert by_length(lambda length: not 41 <= length <= 50, ranges).holds_to == 30
+    assert by_length(lambda length: not 41 <= length <= 50, ranges).reach.holds_to == 30
     found = by_length(lambda length: length > 10, ranges)
-    assert (found.verdict, found.holds_to) == ("memorized", 70)
+    assert (found.verdict, found.reach.holds_to) == ("memorized", 70)
     assert "below the training range, on 1-10" in said(found)
 
 
@@ -230,7 +231,7 @@ def test_a_repeated_row_is_not_more_evidence_unless_there_are_few_inputs():
 
     task = make_task("parity", {"train_lengths": [1, 2], "test_lengths": [[3, 3]]})
     found = rows_judged(task, {name: task.sample(name, 40, 5) for name in ("id", "3-3")})
-    assert (found.verdict, found.holds_to) == ("generalizes", 3)
+    assert (found.verdict, found.reach.holds_to) == ("generalizes", 3)
 
 
 def test_a_majority_is_more_than_half():

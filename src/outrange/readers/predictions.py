@@ -1,6 +1,7 @@
-"""Finds the input, the target and the prediction in each row of a user's table."""
+"""Reads a user's table of predictions: its columns, and signs that a spreadsheet changed them."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,6 +25,17 @@ _COLUMNS = frozenset(name for names in _NAMES.values() for name in names) | {"ge
 _SOURCES = ("filter", "model", "model_name", "checkpoint")
 _NEEDS = "Each row needs input, target and pred"
 
+SAVE_AS_TEXT = "Save it again with every column as text (in pandas: dtype=str)"
+_NUMERAL = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+][0-9]+)?")
+_LEADING = re.compile(r"0[0-9]|\+[0-9]")
+_ROUNDED = re.compile(r"[0-9]{15}0+")  # a spreadsheet keeps 15 digits
+_FEWEST = 3
+LOST_IN_NUMBERS = "leading zeros, a plus sign and digits past the 15th"
+
+
+_Column = Sequence[tuple[str, str, str]]
+"""Each row's place, its prediction as written, and its target."""
+
 
 @dataclass(frozen=True, slots=True)
 class PredictionRow:
@@ -36,7 +48,7 @@ class PredictionRow:
 
 
 def read_predictions(path: Path) -> tuple[list[PredictionRow], list[str]]:
-    """The rows, and a note for each column that goes by another name."""
+    """Read the rows, and give a note for each column that goes by another name."""
     rows: list[PredictionRow] = []
     taken: dict[str, str] = {}
     sources: dict[tuple[str, str], str] = {}
@@ -114,3 +126,44 @@ def _column_for(role: str, cells: Mapping[str, Any]) -> str:
 
 def _text(cell: Any) -> str:
     return cell.strip() if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+
+def is_same_number(written: str, right: str) -> bool:
+    """Compare numbers as far as a spreadsheet shows them: 1.23457E+11 has six digits."""
+    if not (_NUMERAL.fullmatch(written) and _NUMERAL.fullmatch(right)):
+        return False
+    tolerance = 1e-2 if "e" in written.lower() else 1e-14
+    is_close = abs(float(written) - float(right)) < tolerance * abs(float(right))
+    return is_close or written.lstrip("+0") == right.lstrip("+0")
+
+
+def check_not_saved_as_numbers(column: _Column) -> None:
+    """Refuse predictions that were saved as numbers, as a spreadsheet or pandas does unasked.
+
+    A model can drop a zero too, so the whole column must show the loss.
+    """
+    rows = [row for row in column if _NUMERAL.fullmatch(row[1])]
+    if damaged := _without_leading_signs(rows) or _rounded(rows):
+        place, cell, right = damaged[0]
+        raise InputError(
+            f"{place}: the prediction is {shorten(cell, 24)!r} where the target is "
+            f"{shorten(right, 24)!r}. The column seems to have been saved as numbers, which lose "
+            f"{LOST_IN_NUMBERS}. {SAVE_AS_TEXT}. If the model did answer so, add --force."
+        )
+
+
+def _without_leading_signs(rows: _Column) -> _Column:
+    if any(_LEADING.match(cell) for _, cell, _ in rows):
+        return []
+    led = [row for row in rows if _LEADING.match(row[2])]
+    if same := [row for row in led if is_same_number(*row[1:])]:
+        return same
+    short = [row for row in led if len(row[1]) < len(row[2])]
+    whole = sum(len(cell) == len(right) for _, cell, right in rows)
+    only_these = 2 * len(short) > len(led) and 2 * whole >= len(rows) - len(led)
+    return short if len(short) >= _FEWEST and only_these else []
+
+
+def _rounded(rows: _Column) -> _Column:
+    long = [row for row in rows if len(row[1]) > 17 and not _ROUNDED.fullmatch(row[2])]
+    return long if len(long) >= _FEWEST and all(_ROUNDED.fullmatch(row[1]) for row in long) else []

@@ -8,7 +8,6 @@ from typing import Any
 
 from outrange.core.errors import InputError, shorten
 
-# MERGED: TOML from a user, with a limit on its depth and errors that name stray characters.
 MAX_DEPTH = 16
 TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}."
 # A string may lack its end, so that no text is gone through twice.
@@ -20,7 +19,7 @@ _STRING_OR_COMMENT = re.compile(
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises InputError if it is too deep, and else tomllib's own errors."""
+    """Parse a user's TOML. Too deep a text raises InputError, and other faults tomllib's."""
     # tomllib's time and memory grow with the square of a dotted key's length.
     if any(part.count(".") > 2 * MAX_DEPTH for part in re.split(r"[=,\n]", _syntax_of(text))):
         raise InputError(TOO_DEEP)
@@ -31,7 +30,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def mend_for(text: str) -> str:
-    """For text that is not valid: editors and web pages put in characters that look right."""
+    """Say how to mend invalid TOML. Editors and web pages put in characters that look right."""
     for number, line in enumerate(_syntax_of(text).split("\n"), 1):
         if stray := re.search(r"[^\x00-\x7f]", line):
             name = unicodedata.name(stray[0], "character").lower()
@@ -48,8 +47,8 @@ def _syntax_of(text: str) -> str:
     return _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
 
 
-# MERGED: KEY=VALUE, as typed after --set.
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read each KEY=VALUE, as typed after --set."""
     values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -60,7 +59,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _parse_value(key: str, text: str) -> Any:
-    """A TOML value. Words need no quotes, since the shell would eat them."""
+    """Read a TOML value. Words need no quotes, since the shell would eat them."""
     try:
         return parse_toml(f"value = {text}")["value"]
     except InputError as error:

@@ -83,7 +83,7 @@ def tasks_lacking_scores(groups: Sequence[GroupSummary]) -> list[str]:
     scored = {group.model for group in groups if group.splits}
 
     def lacks(group: GroupSummary, rivals: Sequence[GroupSummary]) -> bool:
-        stopped = any(run.verdict in ("failed", "diverged", "unfinished") for run in group.runs)
+        stopped = any(run.verdict.is_of_stopped_run for run in group.runs)
         has_fewer = any(rival.splits.keys() - group.splits.keys() for rival in rivals)
         return stopped and has_fewer and group.model in scored
 

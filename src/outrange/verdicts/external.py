@@ -12,17 +12,23 @@ from outrange.readers.predictions import read_predictions
 from outrange.tasks import make_task
 from outrange.tasks.base import Task
 from outrange.verdicts.file_rows import AnsweredRow, answer_rows, describe_foreign
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.judging import judge
 from outrange.verdicts.splits import Scores, best_baseline, cause_shares, diagnose, score_all
 from outrange.verdicts.tested import Criteria, evidence_from_rows
 from outrange.verdicts.thresholds import Thresholds
+from outrange.verdicts.wording import sentence
 
 
 @dataclass(frozen=True)
 class ScoredFile:
+    """The verdict on a file of predictions, and the scores behind it."""
+
     headline: str
-    verdict: str
-    far_verdict: str | None
+    """The metric that the verdict goes by."""
+    verdict: Verdict
+    far_verdict: Verdict | None
+    """That of the splits which the task judges apart, if the file has any."""
     holds_to: int | None
     """For a task with lengths, the greatest tested one up to which the threshold is kept."""
     notes: list[str]
@@ -34,6 +40,7 @@ class ScoredFile:
     baselines: dict[str, Scores]
     """For each split, the best baseline's score on each metric."""
     skill: dict[str, float | None]
+    """For each split, 0 at the best baseline and 1 when perfect."""
     causes: dict[str, Scores]
     """For each split, the share of answers that are wrong by each cause that the task knows."""
     family_skill: dict[str, dict[str, float | None]]
@@ -51,7 +58,14 @@ def score(
     """Score a file of `input`, `target` and `pred`. Each row's split follows from its input.
 
     A file is refused if its answers look damaged, or if the verdict depends on answers that
-    cannot be read. With `force`, such answers count as wrong.
+    cannot be read.
+
+    Args:
+        task: The task's name, or its class.
+        file: A table with a row for each prediction, such as JSON Lines or CSV.
+        options: The task's options, as they were when the inputs were made.
+        thresholds: The verdict's thresholds, if not the usual ones.
+        force: Whether to count such answers as wrong, and not refuse the file.
     """
     rule, thresholds = make_task(task, options), thresholds or Thresholds()
     written, on_columns = read_predictions(Path(file))
@@ -96,8 +110,8 @@ def _score(
         headline=task.headline,
         verdict=found.verdict,
         far_verdict=found.far_verdict,
-        holds_to=found.holds_to,
-        notes=list(found.notes.values()),
+        holds_to=found.reach.holds_to,
+        notes=list(map(sentence, found.findings)),
         warnings=warnings,
         splits=splits,
         baselines=baselines,

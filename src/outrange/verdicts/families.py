@@ -8,7 +8,8 @@ import pandas as pd
 
 from outrange.store.records import FamilyRecord, SplitRecord
 from outrange.verdicts.family_skill import ERROR, least_error, skill_of
-from outrange.verdicts.intervals import Sample, mean_interval
+from outrange.verdicts.findings import Verdict
+from outrange.verdicts.intervals import Moments, mean_interval
 from outrange.verdicts.judging import judge
 from outrange.verdicts.results import StoredGroup, StoredRun
 from outrange.verdicts.splits import average
@@ -17,8 +18,8 @@ from outrange.verdicts.tested import Evidence, Values
 from outrange.verdicts.thresholds import majority
 
 
-def summarize_families(group: StoredGroup, verdicts: Sequence[str]) -> dict[str, FamilySummary]:
-    """`verdicts` are the seeds' own, which stand in for a seed that lacks scores."""
+def summarize_families(group: StoredGroup, verdicts: Sequence[Verdict]) -> dict[str, FamilySummary]:
+    """Judge a group on each family. A seed that lacks scores keeps its own of `verdicts`."""
     found: dict[str, dict[str, dict[int, tuple[FamilyRecord, pd.DataFrame]]]] = {}
     for run in group.runs:
         for split, test in run.tests.items():
@@ -34,7 +35,7 @@ def summarize_families(group: StoredGroup, verdicts: Sequence[str]) -> dict[str,
             judged = judge(evidence, group.criteria, group.thresholds)
             own.append(judged.verdict if is_tested else verdict)
         verdict, count = majority(own)
-        is_judged = verdict != "uninformative" and len(group.task.cells) > 1
+        is_judged = verdict != Verdict.UNINFORMATIVE and len(group.task.cells) > 1
         summaries[family] = FamilySummary(
             verdict=verdict if is_judged else None,
             verdict_count=count if is_judged else 0,
@@ -44,7 +45,7 @@ def summarize_families(group: StoredGroup, verdicts: Sequence[str]) -> dict[str,
 
 
 def pooled_overlap(test: SplitRecord) -> float:
-    """With families, of those that have a skill."""
+    """Give the share of inputs that were trained on, in the families that have a skill if any."""
     judged = [_overlap(own) for own in test.families.values() if _seed(own).skill is not None]
     return fmean(judged) if judged else test.overlap
 
@@ -55,7 +56,7 @@ def _overlap(record: FamilyRecord) -> float:
 
 
 def pooled_skills(run: StoredRun, split: str) -> Values:
-    """For each example, its part in the mean over families. Only their spread is of use."""
+    """Give each example's part in the mean over families. Only their spread is of use."""
     parts = [np.empty(0)]
     for family, rows in _rows_by_family(run, split).items():
         record = run.tests[split].families[family]
@@ -99,7 +100,7 @@ def _seed(record: FamilyRecord) -> FamilySeed:
 def _over_seeds(by_seed: Mapping[int, tuple[FamilyRecord, pd.DataFrame]]) -> FamilySplit:
     records = [record for record, _ in by_seed.values()]
     seeds = {number: _seed(record) for number, (record, _) in by_seed.items()}
-    skills = [Sample.of(_skills(*by_seed[n])) for n in seeds if seeds[n].skill is not None]
+    skills = [Moments.of(_skills(*by_seed[n])) for n in seeds if seeds[n].skill is not None]
     return FamilySplit(
         metrics=average([record.metrics for record in records]),
         baselines={

@@ -7,12 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from outrange.core.errors import InputError, located, shorten
-from outrange.core.examples import Example, Prediction
+from outrange.core.examples import Example, Prediction, split_tokens
 from outrange.core.formatting import count, plural
-from outrange.readers import spreadsheets
-from outrange.readers.predictions import PredictionRow
-from outrange.tasks.base import Task
-from outrange.verdicts.answers import Answer, Spelling, count_answers, is_number, read_answers
+from outrange.readers.answers import Answer, Spelling, count_answers, is_number, read_answers
+from outrange.readers.predictions import (
+    LOST_IN_NUMBERS,
+    SAVE_AS_TEXT,
+    PredictionRow,
+    check_not_saved_as_numbers,
+    is_same_number,
+)
+from outrange.tasks.base import Task, TokenTask
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +49,7 @@ class AnsweredRow:
 def answer_rows(
     task: Task[Any], rows: Sequence[PredictionRow], force: bool
 ) -> tuple[list[AnsweredRow], list[str]]:
-    """The rows, and notes on how their answers were read."""
+    """Match a file's rows with the task's examples, and say how the answers were read."""
     examples = []
     for row in rows:
         with located(row.place):
@@ -54,7 +59,7 @@ def answer_rows(
                     "the input is in none of the task's files. "
                     "Name the files that the predictions were made for."
                 )
-    spelling = Spelling.of(task, examples)
+    spelling = _spelling_of(task, examples)
     forms = [spelling.end in row.target for row in rows]
     targets = read_answers([row.target for row in rows], examples, spelling, forms)
     preds = read_answers([row.pred for row in rows], examples, spelling, forms)
@@ -82,10 +87,20 @@ def answer_rows(
     if not force:
         _check_single_answers(answered, spelling)
         from_cells = [row for row in answered if not row.written.is_from_harness]
-        spreadsheets.check_predictions(
+        check_not_saved_as_numbers(
             [(r.written.place, r.written.pred, _packed(r.example, spelling)) for r in from_cells]
         )
     return answered, [*_cleaning_notes(answered), *_length_notes(answered, spelling)]
+
+
+def _spelling_of(task: Task[Any], examples: Sequence[Example]) -> Spelling:
+    known, is_spelled = task.vocabulary, isinstance(task, TokenTask)
+    has_commas = any("," in example.target for example in examples)
+    separator = known.separator if is_spelled else "," if has_commas else " "
+    used = {token for e in examples for token in split_tokens(e.target, separator)}
+    end = "" if known.end is None else known.symbols[known.end]
+    symbols = frozenset(known.symbols)
+    return Spelling(symbols | used, separator, end, not is_spelled or not used <= symbols)
 
 
 def _final(answer: Answer, task: Task[Any], spelling: Spelling) -> Answer:
@@ -132,8 +147,8 @@ def _check_target(
     mend = "Give the options that the file was made with, as in --set rule=NAME or symbols=N"
     if task.size("id") is not None:
         mend = "Name the files that the predictions were made for, and give an input one target"
-    if spreadsheets.is_same_number(written, _packed(example, spelling)):
-        mend = f"It was saved as a number, which loses {spreadsheets.LOSSES}. {spreadsheets.MEND}"
+    if is_same_number(written, _packed(example, spelling)):
+        mend = f"It was saved as a number, which loses {LOST_IN_NUMBERS}. {SAVE_AS_TEXT}"
     raise InputError(
         f"the target {shorten(written, 24)!r} ({len(written)} characters) disagrees with the "
         f"task's rule, which gives {shorten(example.target, 24)!r} ({len(example.target)}). {mend}."

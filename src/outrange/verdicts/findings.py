@@ -1,6 +1,6 @@
 """The verdicts that a model can get, and the typed findings that qualify one."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -57,3 +57,216 @@ class OnSplit(Finding):
     @property
     def key(self) -> Hashable:
         return type(self), self.split
+
+
+# The evidence on one split
+
+
+@dataclass(frozen=True)
+class RepeatedRows(OnSplit):
+    """Rows of a file were copies of others, and did not count."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class NotFinite(OnSplit):
+    """The model's output was NaN or infinite on this share of the examples."""
+
+    share: float
+
+
+@dataclass(frozen=True)
+class FailingEnd(OnSplit):
+    """The longest examples fall short, although the split's mean does not."""
+
+    length: int
+    score: float
+    """From that length on."""
+    mean: float
+
+
+@dataclass(frozen=True)
+class NeedsTrueTokens(OnSplit):
+    """The model is lost when it goes on from its own tokens."""
+
+    generated_accuracy: float
+    wholly_right: float | None
+
+
+# What the verdict leaves out
+
+
+@dataclass(frozen=True)
+class LeftOut(Finding):
+    """Splits do not count toward the verdict. Each subclass is a reason."""
+
+    splits: tuple[str, ...]
+
+    @property
+    def key(self) -> Hashable:
+        return LeftOut, self.splits
+
+
+@dataclass(frozen=True)
+class TooFewExamples(LeftOut):
+    """The splits are too small to show anything."""
+
+    examples: int
+    needed: int
+
+
+@dataclass(frozen=True)
+class TrainedOn(LeftOut):
+    """This share of the splits' inputs was in the training set."""
+
+    share: float
+
+
+@dataclass(frozen=True)
+class TrainedOnEarlier(LeftOut):
+    """The starting weights were trained on the splits' range."""
+
+
+@dataclass(frozen=True)
+class SolvedByBaseline(LeftOut):
+    """A trivial baseline leaves the model nothing to show."""
+
+
+@dataclass(frozen=True)
+class NotTested(LeftOut):
+    """The splits would count, but have no scores."""
+
+    @property
+    def key(self) -> Hashable:
+        return NotTested
+
+
+# How much the verdict says
+
+
+@dataclass(frozen=True)
+class NoOutsideSplit(Finding):
+    """The task has no outside split that counts, and perhaps some that are judged apart."""
+
+    apart: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NoLongerSplit(Finding):
+    """The verdict says nothing of inputs longer than those of training."""
+
+
+@dataclass(frozen=True)
+class FailsWhenShorter(Finding):
+    """The model falls short on splits below its training range."""
+
+    splits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FewWhollyRight(Finding):
+    """The headline is good, but few of the model's own answers have no wrong token."""
+
+    shares: Mapping[str, float | None]
+    """By split."""
+
+
+@dataclass(frozen=True)
+class CloseToThreshold(Finding):
+    """Other examples might put these splits on the other side of `generalizes`."""
+
+    splits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ChangedThresholds(Finding):
+    """The verdict was reached with other thresholds than the usual ones."""
+
+    changes: Mapping[str, tuple[float, float]]
+    """The value and the default, by name."""
+
+
+@dataclass(frozen=True)
+class Remark(Finding):
+    """Words that came ready made, from a task or from a run's fit.json. They are only shown."""
+
+    topic: str
+    text: str
+
+    @property
+    def key(self) -> Hashable:
+        return Remark, self.topic
+
+
+# A group of seeds
+
+
+@dataclass(frozen=True)
+class InSomeSeeds(Finding):
+    """Not every seed has this finding, or not with the same figures."""
+
+    finding: Finding
+    seed: int
+    """The first that has it."""
+    having: int
+    seeds: int
+
+
+@dataclass(frozen=True)
+class Tuned(Finding):
+    """These values won on the validation split."""
+
+    trials: int
+    values: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class WinnerAtEdge(Finding):
+    """The value that won is the smallest or the largest that was tried."""
+
+    option: str
+    value: object
+    is_smallest: bool
+
+
+@dataclass(frozen=True)
+class UnseenTokens(Finding):
+    """Tokens that training never showed could alone take these splits under the threshold."""
+
+    splits: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StartedFromWeights(Finding):
+    """Training went on from weights that had seen this many examples."""
+
+    examples: int
+
+
+@dataclass(frozen=True)
+class DamagedCurves(Finding):
+    """The training curves of these seeds cannot be read."""
+
+    seeds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class BaselinePassesPaper(Finding):
+    """By the rule of the task's source, a trivial baseline has solved the task."""
+
+    name: str
+    metric: str
+    solved_at: float
+    baseline_name: str
+    baseline: float
+
+
+@dataclass(frozen=True)
+class FromEarlierReport(Finding):
+    """The runs are gone, so the scores are those that summary.json held."""
+
+
+@dataclass(frozen=True)
+class ByOlderRules(Finding):
+    """The verdict is the first release's, and the runs that could check it are gone."""

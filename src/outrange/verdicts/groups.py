@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from outrange.core.metrics import is_share
 from outrange.core.privacy import shareable
 from outrange.store.records import SplitRecord
-from outrange.verdicts.earlier import from_earlier_report
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
-from outrange.verdicts.intervals import ERROR_SIZE, SHARE, Interval, Sample, mean_interval
+from outrange.verdicts.findings import ByOlderRules, FromEarlierReport, Remark, Verdict
+from outrange.verdicts.intervals import ERROR_SIZE, SHARE, Interval, Moments, mean_interval
 from outrange.verdicts.judging import Judgment, judge
-from outrange.verdicts.notes import group_notes
-from outrange.verdicts.paper_scores import paper_score_of
+from outrange.verdicts.lengths import Reach, reach_of_most
+from outrange.verdicts.notes import group_findings, tuning_findings
+from outrange.verdicts.paper_scores import paper_findings, paper_score_of
 from outrange.verdicts.results import StoredGroup, StoredRun
 from outrange.verdicts.splits import average
 from outrange.verdicts.summary import (
@@ -25,6 +27,7 @@ from outrange.verdicts.summary import (
 )
 from outrange.verdicts.tested import Evidence, Values
 from outrange.verdicts.thresholds import majority
+from outrange.verdicts.wording import Note, sentence
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,14 @@ class _Seed:
     summary: SeedSummary
     judgment: Judgment | None
     """None without all of its scores."""
-    samples: dict[str, dict[str, Sample]]
+    moments: dict[str, dict[str, Moments]]
     """By split and metric."""
 
 
 def summarize_group(group: StoredGroup) -> GroupSummary:
+    """Judge each seed of a group, and give the verdict of most, with means and intervals."""
     if group.earlier:
-        return from_earlier_report(group, group.earlier)
+        return _from_earlier_report(group, group.earlier)
     judged = [_summarize_seed(run, group) for run in group.runs]
     seeds = [seed.summary for seed in judged]
     judgments = {seed.summary.seed: seed.judgment for seed in judged if seed.judgment}
@@ -53,8 +57,7 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
     far_verdict, far_count = None, 0
     if apart:
         far_verdict, far_count = majority([seed.far_verdict or seed.verdict for seed in seeds])
-    # More than half of the seeds hold at least as far as this one.
-    middle = sorted(seeds, key=lambda seed: seed.holds_to or 0)[(len(seeds) - 1) // 2]
+    reach = reach_of_most([seed.judgment.reach if seed.judgment else Reach() for seed in judged])
     fits = [run.fit for run in group.runs if run.fit]
     causes = {
         split: average_shares([seed.causes[split] for seed in seeds if split in seed.causes])
@@ -71,9 +74,9 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
         far_verdict=far_verdict,
         far_verdict_count=far_count,
         apart=apart,
-        holds_to=middle.holds_to,
-        fails_at=middle.fails_at,
-        notes=group_notes(group, judgments) + ([paper.caution] if paper and paper.caution else []),
+        holds_to=reach.holds_to,
+        fails_at=reach.fails_at,
+        notes=list(map(Note.of, [*group_findings(group, judgments), *paper_findings(paper)])),
         seeds=[seed.seed for seed in seeds],
         headline=group.task.headline,
         splits=splits,
@@ -107,50 +110,53 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
     )
 
 
-def sample_of(run: StoredRun, split: str, metric: str, columns: Mapping[str, Values]) -> Sample:
-    """The one metric that has no column is the mean over families."""
+def moments_of(run: StoredRun, split: str, metric: str, columns: Mapping[str, Values]) -> Moments:
+    """Describe a metric's values on a split. The mean over families alone has no column."""
     test = run.tests[split]
     values = columns[metric] if metric in columns else pooled_skills(run, split)
     if not len(values) or not np.isfinite(values).all():
-        return Sample(test.n, test.metrics[metric], np.nan)
-    return replace(Sample.of(values), mean=test.metrics[metric])
+        return Moments(test.n, test.metrics[metric], np.nan)
+    return replace(Moments.of(values), mean=test.metrics[metric])
 
 
 def _interval(
     group: StoredGroup, seeds: Sequence[_Seed], split: str, metric: str
 ) -> Interval | None:
-    samples = [seed.samples[split][metric] for seed in seeds if split in seed.samples]
-    is_within = is_share(metric) and all(0 <= sample.mean <= 1 for sample in samples)
+    moments = [seed.moments[split][metric] for seed in seeds if split in seed.moments]
+    is_within = is_share(metric) and all(0 <= own.mean <= 1 for own in moments)
     return mean_interval(
-        samples, SHARE if is_within else ERROR_SIZE, split in group.task.fixed_splits
+        moments, SHARE if is_within else ERROR_SIZE, split in group.task.fixed_splits
     )
 
 
 def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
-    fit, evidence, samples = run.fit, {}, {}
+    fit, evidence, moments = run.fit, {}, {}
     for split, test in run.tests.items():
         columns = run.columns(split)
         evidence[split] = _evidence(group, test, columns)
-        samples[split] = {metric: sample_of(run, split, metric, columns) for metric in test.metrics}
-    found = judge(evidence, group.criteria, group.thresholds)
-    found = replace(found, notes={**found.notes, **(fit.notes if fit else {})})
+        moments[split] = {
+            metric: moments_of(run, split, metric, columns) for metric in test.metrics
+        }
+    remarks = [Remark(*pair) for pair in fit.notes.items()] if fit else []
+    found = judge(evidence, group.criteria, group.thresholds, remarks)
     judgment, failure = None, None
     if fit and fit.diverged:
-        verdict = "diverged"
+        verdict = Verdict.DIVERGED
     elif len(run.tests) < len(run.entry.tests):
         failure = run.folder.failure()
-        verdict = "failed" if failure else "unfinished"
+        verdict = Verdict.FAILED if failure else Verdict.UNFINISHED
     else:
         judgment, verdict = found, found.verdict
+    reach = judgment.reach if judgment else Reach()
     summary = SeedSummary(
         seed=run.entry.seed,
         run=run.entry.run,
         tests=run.entry.tests,
         verdict=verdict,
         far_verdict=found.far_verdict,
-        holds_to=judgment.holds_to if judgment else None,
-        fails_at=judgment.fails_at if judgment else None,
-        notes=list(judgment.notes.values()) if judgment else [],
+        holds_to=reach.holds_to,
+        fails_at=reach.fails_at,
+        notes=list(map(sentence, judgment.findings)) if judgment else [],
         failure=failure.cause if failure else None,
         splits={split: test.metrics for split, test in run.tests.items()},
         baselines={
@@ -166,7 +172,7 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
         test_seconds=sum(test.seconds for test in run.tests.values()),
         causes={split: run.causes(split) for split, test in run.tests.items() if test.causes},
     )
-    return _Seed(summary, judgment, samples)
+    return _Seed(summary, judgment, moments)
 
 
 def _evidence(group: StoredGroup, test: SplitRecord, columns: Mapping[str, Values]) -> Evidence:
@@ -181,3 +187,35 @@ def _evidence(group: StoredGroup, test: SplitRecord, columns: Mapping[str, Value
         overlap=pooled_overlap(test),
         in_earlier_training=test.in_earlier_training,
     )
+
+
+def _from_earlier_report(group: StoredGroup, earlier: GroupSummary) -> GroupSummary:
+    """Keep what was reported of a group whose runs are gone, as in a folder without runs/."""
+    notes = earlier.notes if "notes" in earlier.model_fields_set else [Note.of(ByOlderRules())]
+    # The stored notes are only words, but study.json still has the facts of the tuning.
+    tuning: dict[str, str] = {it: it for it in map(Note.of, tuning_findings(group.entry.trials))}
+    notes = [tuning.get(note, note) for note in notes]
+    changes: dict[str, Any] = {
+        "task": group.task.label,
+        "model": group.model,
+        "grid": group.entry.grid,
+        "facts": group.entry.facts,
+        "built_in": shareable(earlier.built_in),
+        "apart": [split for split in group.task.apart_splits if split in group.task.cells],
+        "notes": list(dict.fromkeys([*notes, Note.of(FromEarlierReport())])),
+        "intervals": {
+            split: {metric: _within_limits(it, metric) for metric, it in intervals.items()}
+            for split, intervals in earlier.intervals.items()
+        },
+        "runs": [
+            seed.model_copy(update={"failure": seed.failure and shareable(seed.failure)})
+            for seed in earlier.runs
+        ],
+    }
+    return earlier.model_copy(update=changes)
+
+
+def _within_limits(interval: Interval | None, metric: str) -> Interval | None:
+    if interval is None:
+        return None
+    return max(interval[0], 0.0), min(interval[1], 1.0) if is_share(metric) else interval[1]

@@ -17,8 +17,8 @@ _Z = 1.959964
 
 
 @dataclass(frozen=True)
-class Sample:
-    """One seed's values, one for each example."""
+class Moments:
+    """The number, mean and variance of one seed's values, of which each example has one."""
 
     n: int
     mean: float
@@ -30,9 +30,9 @@ class Sample:
 
 
 def mean_interval(
-    seeds: Sequence[Sample], limits: Interval, same_examples: bool = False
+    seeds: Sequence[Moments], limits: Interval, same_examples: bool = False
 ) -> Interval | None:
-    """The span of two intervals, within the limits that the values can have.
+    """Give the interval of a mean: the span of two, within the limits that the values can have.
 
     Each seed draws its own examples, so the t interval over seeds covers both sources of noise.
     But a few seeds can tie by chance, and one seed has none: the interval over all their examples
@@ -43,7 +43,7 @@ def mean_interval(
     means = [seed.mean for seed in seeds]
     mean, over_seeds = fmean(means), t_interval(means)
     if same_examples:
-        seeds = [Sample(seeds[0].n, mean, fmean(seed.variance for seed in seeds))]
+        seeds = [Moments(seeds[0].n, mean, fmean(seed.variance for seed in seeds))]
     over_examples = _over_examples(seeds, limits)
     found = [each for each in (over_seeds, over_examples) if each]
     if same_examples and over_seeds and over_examples:
@@ -56,14 +56,14 @@ def mean_interval(
 
 
 def t_interval(values: Sequence[float]) -> Interval | None:
-    """A bootstrap would cover only about 74% at three seeds."""
+    """Give Student's t interval. A bootstrap would cover only about 74% at three seeds."""
     if len(values) < 2 or not all(map(math.isfinite, values)):
         return None
     half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
     return fmean(values) - half, fmean(values) + half
 
 
-def _over_examples(seeds: Sequence[Sample], limits: Interval) -> Interval | None:
+def _over_examples(seeds: Sequence[Moments], limits: Interval) -> Interval | None:
     parts = [(float(seed.n), seed.mean, seed.variance) for seed in seeds]
     is_bounded = all(map(math.isfinite, limits))
     if is_bounded:

@@ -1,13 +1,15 @@
-"""One seed's verdict, how far it holds, and the notes that say why. Runs and files share it."""
+"""One seed's verdict, how far it holds, and the findings that say why. Runs and files share it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from outrange.core.formatting import percent, plural, series
-from outrange.verdicts.intervals import SHARE, Sample, mean_interval
-from outrange.verdicts.lengths import failing_end, last_kept
+from outrange.core.formatting import percent
+from outrange.verdicts import findings
+from outrange.verdicts.findings import Finding, Verdict
+from outrange.verdicts.intervals import SHARE, Moments, mean_interval
+from outrange.verdicts.lengths import Reach, failing_end, last_kept
 from outrange.verdicts.tested import Criteria, Evidence
 from outrange.verdicts.thresholds import Thresholds
 
@@ -18,47 +20,52 @@ _ROUNDING = 1e-9  # a score exactly at a threshold reaches it
 
 @dataclass(frozen=True)
 class Judgment:
-    verdict: str
-    far_verdict: str | None
+    """What `judge` concludes about one trained model."""
+
+    verdict: Verdict
+    far_verdict: Verdict | None
     """That of the splits which the task has judged apart, if any was tested."""
-    holds_to: int | None
-    """From the training range upward, the greatest tested length that keeps the threshold."""
-    fails_at: int | None
-    """The next tested length, if the threshold is not kept there."""
+    reach: Reach
     skill: dict[str, float | None]
     left_out: list[str]
     """The tested splits that cannot count."""
-    notes: dict[str, str]
-    """Whole sentences, by a key that is the same for the same finding in another seed."""
+    findings: list[Finding]
 
 
-def judge(splits: Mapping[str, Evidence], criteria: Criteria, thresholds: Thresholds) -> Judgment:
-    """`splits` are those that were tested."""
+def judge(
+    splits: Mapping[str, Evidence],
+    criteria: Criteria,
+    thresholds: Thresholds,
+    others: Iterable[Finding] = (),
+) -> Judgment:
+    """Reach a verdict from the `splits` that were tested, wherever their answers came from.
+
+    `others` are the findings of other evidence about the same model.
+    """
     case = _Case(splits, criteria, thresholds)
     verdict = case.verdict(criteria.outside)
     apart = [name for name in criteria.apart if name in splits]
     far_verdict = case.verdict(apart) if apart else None
-    holds_to, fails_at = (None, None) if verdict in ("did-not-fit", "fit") else case.reach()
+    reach = Reach() if verdict in (Verdict.DID_NOT_FIT, Verdict.FIT) else case.reach()
     case.note_scope(verdict)
     return Judgment(
         verdict=verdict,
         far_verdict=far_verdict,
-        holds_to=holds_to,
-        fails_at=fails_at,
+        reach=reach,
         skill={name: thresholds.skill(it.score, it.baseline) for name, it in splits.items()},
         left_out=[name for name in splits if name not in case.counted],
-        notes=case.notes,
+        findings=[*case.findings.values(), *others],
     )
 
 
 class _Case:
-    """The evidence that counts, and the notes that are taken while it is weighed."""
+    """The evidence that counts, and the findings that are noted while it is weighed."""
 
     def __init__(
         self, splits: Mapping[str, Evidence], criteria: Criteria, thresholds: Thresholds
     ) -> None:
         self.tested, self.criteria, self.thresholds = splits, criteria, thresholds
-        self.notes: dict[str, str] = {}
+        self.findings: dict[Hashable, Finding] = {}
         self.not_finite = {
             name: float(split.not_finite.mean())
             for name, split in splits.items()
@@ -66,20 +73,17 @@ class _Case:
         }
         self.counted = self._sift()
 
+    def _note(self, finding: Finding) -> None:
+        self.findings[finding.key] = finding
+
     def _sift(self) -> dict[str, Evidence]:
-        counted, reasons = {}, dict[str, list[str]]()
+        """Keep the splits that can count, and note why each of the others cannot."""
+        counted, reasons = {}, dict[findings.LeftOut, list[str]]()
         for name, split in self.tested.items():
             if split.repeats:
-                self.notes[f"repeats {name}"] = (
-                    f"On {name}, {plural(split.repeats, 'row')} with a repeated input did not "
-                    "count toward the verdict."
-                )
+                self._note(findings.RepeatedRows(name, split.repeats))
             if name in self.not_finite:
-                self.notes[f"not finite {name}"] = (
-                    f"The model's output is not finite on {percent(self.not_finite[name])}% of "
-                    f"the {name} examples, so they do not show what it learned. Look for an "
-                    "overflow."
-                )
+                self._note(findings.NotFinite(name, self.not_finite[name]))
                 if (split := _finite_part(split)).n < MIN_EXAMPLES or split.scores is None:
                     continue
             if reason := self._why_left_out(name, split):
@@ -87,39 +91,41 @@ class _Case:
             else:
                 counted[name] = split
         for reason, names in reasons.items():
-            self.notes[f"left out {names}"] = f"The verdict leaves out {series(names)}: {reason}."
+            self._note(replace(reason, splits=tuple(names)))
         return counted
 
-    def _why_left_out(self, name: str, split: Evidence) -> str | None:
+    def _why_left_out(self, name: str, split: Evidence) -> findings.LeftOut | None:
+        """Give the reason without the split's name, so that splits can share one."""
         if split.n < MIN_EXAMPLES:
-            return f"too few examples ({split.n}, where a split needs {MIN_EXAMPLES})"
+            return findings.TooFewExamples((), split.n, MIN_EXAMPLES)
         if name != "id" and split.overlap > MAX_OVERLAP:
-            return f"{percent(split.overlap)}% of the inputs were trained on"
+            # Shares that read alike are one reason.
+            return findings.TrainedOn((), float(percent(split.overlap)) / 100)
         if name != "id" and split.in_earlier_training:
-            return "the starting weights were trained on that range"
+            return findings.TrainedOnEarlier(())
         if split.baseline >= self.thresholds.uninformative:
-            return "a trivial baseline already solves it"
+            return findings.SolvedByBaseline(())
         return None
 
-    def verdict(self, outside: Sequence[str]) -> str:
+    def verdict(self, outside: Sequence[str]) -> Verdict:
         if "id" not in self.counted or "id" in self.not_finite:
-            return "uninformative"
+            return Verdict.UNINFORMATIVE
         if self._falls_short("id", self.thresholds.fit) or self._own_answers_fail("id"):
-            return "did-not-fit"
+            return Verdict.DID_NOT_FIT
         if not outside and not self.criteria.apart:
-            return "fit"
+            return Verdict.FIT
         counted = [name for name in outside if name in self.counted]
         memorized, kept = self._levels()
         # Lists, so that each split that fails has its note.
         short = [name for name in counted if self._falls_short(name, kept)]
         if [n for n in counted if self._falls_short(n, memorized) or self._own_answers_fail(n)]:
-            return "memorized"
+            return Verdict.MEMORIZED
         if not counted or any(map(self._may_hide_failure, outside)):
-            return "uninformative"
-        return "partial" if short else "generalizes"
+            return Verdict.UNINFORMATIVE
+        return Verdict.PARTIAL if short else Verdict.GENERALIZES
 
     def _levels(self) -> tuple[float, float]:
-        """The skill under which an outside split is memorized, and from which it generalizes."""
+        """Give the skill under which an outside split is memorized, and from which it passes."""
         inside = self.counted["id"]
         skill = (inside.score - inside.baseline) / (1 - inside.baseline)
         return skill * self.thresholds.memorized, skill * self.thresholds.generalizes
@@ -132,14 +138,11 @@ class _Case:
         if split.scores is None or split.lengths is None:
             return False
         if end := failing_end(split.lengths, split.scores, needed):
-            self.notes[f"long end {name}"] = (
-                f"On {name} it scores {percent(end[1])}% from length {end[0]} on. "
-                f"Shorter examples lift the mean to {percent(split.score)}%."
-            )
+            self._note(findings.FailingEnd(name, *end, split.score))
         return end is not None
 
     def _own_answers_fail(self, name: str) -> bool:
-        """The true earlier tokens can carry a model that is lost without them."""
+        """Tell whether the true earlier tokens carry a model that is lost without them."""
         split = self.counted[name]
         # That headline is meant to forgive answers that stop in the wrong place.
         is_forgiven = self.criteria.headline == "oracle_exact_match"
@@ -149,11 +152,7 @@ class _Case:
         # Forced answers have most of the possible skill, and its own answers lose half of that.
         fails = forced - baseline >= (1 - baseline) / 2 and own - baseline < (forced - baseline) / 2
         if fails and (name == "id" or not self._falls_short(name, self._levels()[0])):
-            self.notes[f"own answers {name}"] = (
-                f"On {name} it needs the true earlier tokens: its own answers have a generated "
-                f"accuracy of {percent(own)}%, and an exact match of "
-                f"{percent(split.wholly_right)}%."
-            )
+            self._note(findings.NeedsTrueTokens(name, own, split.wholly_right))
         return fails
 
     def _has_few_right_answers(self, split: Evidence) -> bool:
@@ -171,11 +170,11 @@ class _Case:
         is_solved = split.baseline >= self.thresholds.uninformative
         return split.score < (1 if is_solved else _needed(split, self._levels()[1])) - _ROUNDING
 
-    def reach(self) -> tuple[int | None, int | None]:
-        """The length to which it holds, and the next one if it fails there."""
+    def reach(self) -> Reach:
+        """Go up through the splits that are longer than training, as far as they can be trusted."""
         inside = self.counted.get("id")
         if inside is None or inside.lengths is None or "id" in self.not_finite:
-            return None, None
+            return Reach()
         reached = int(inside.lengths.max())
         lengths = {name: s.lengths for name, s in self.tested.items() if s.lengths is not None}
         longer = [name for name in lengths if lengths[name].max() > reached]
@@ -187,12 +186,10 @@ class _Case:
                 failed += own[own > last].tolist()
             elif self._may_hide_failure(name):
                 break
-        # Splits may share lengths, and one that passes does not make up for one that fails.
-        fails_at = int(min(failed)) if failed else None
-        return int(max(n for n in kept if fails_at is None or n < fails_at)), fails_at
+        return Reach.between(kept, failed)
 
     def _last_kept(self, name: str, trained: int) -> int | None:
-        """The greatest length of a split that keeps the threshold, among those past training."""
+        """Find a split's greatest length past training that keeps the threshold."""
         split, kept = self.tested[name], self._levels()[1]
         if split.scores is None or split.lengths is None:
             return None
@@ -208,41 +205,30 @@ class _Case:
         before = lengths <= (end[0] if end else np.inf)
         return last_kept(lengths[before], scores[before], needed, MIN_EXAMPLES)
 
-    def note_scope(self, verdict: str) -> None:
-        """What narrows the verdict, besides the splits that were left out."""
-        criteria, notes = self.criteria, self.notes
+    def note_scope(self, verdict: Verdict) -> None:
+        """Note what narrows the verdict, besides the splits that were left out."""
+        criteria = self.criteria
         if missing := [name for name in ("id", *criteria.outside) if name not in self.tested]:
-            notes["missing"] = f"The verdict leaves out {series(missing)}: not tested."
-        if not criteria.outside and not criteria.apart:
-            notes["no outside"] = "The task has no split outside the training range."
-        elif not criteria.outside:
-            notes["no outside"] = (
-                f"Outside the training range the task has only {series(criteria.apart)}, which is "
-                "judged apart, and is tested only where eval.splits names it."
-            )
-        if changed := self.thresholds.changes():
-            notes["thresholds"] = f"The thresholds were changed: {series(changed)}."
+            self._note(findings.NotTested(tuple(missing)))
+        if not criteria.outside:
+            self._note(findings.NoOutsideSplit(criteria.apart))
+        if changes := self.thresholds.changes():
+            self._note(findings.ChangedThresholds(changes))
         if criteria.told:
-            notes["told"] = criteria.told
+            self._note(findings.Remark("told", criteria.told))
         if criteria.remark:
-            notes["remark"] = criteria.remark
-        if verdict not in ("generalizes", "partial", "memorized"):
+            self._note(findings.Remark("remark", criteria.remark))
+        if not verdict.is_of_outside:
             return
         outside = {name: self.counted[name] for name in criteria.outside if name in self.counted}
         self._note_lengths(outside)
-        if verdict == "memorized":
+        if verdict == Verdict.MEMORIZED:
             return
         counted = {"id": self.counted["id"], **outside}
-        if weak := {n: s for n, s in counted.items() if self._has_few_right_answers(s)}:
-            shares = [f"{percent(split.wholly_right)}% on {name}" for name, split in weak.items()]
-            notes["exact"] = (
-                f"Few of its own answers are wholly right: exact match is {series(shares)}."
-            )
+        if few := {n: s.wholly_right for n, s in counted.items() if self._has_few_right_answers(s)}:
+            self._note(findings.FewWhollyRight(few))
         if close := [name for name, split in outside.items() if self._is_close(split)]:
-            notes["close"] = (
-                f"On {series(close)} the score is within sampling noise of the threshold for "
-                "generalizes. More examples would settle it."
-            )
+            self._note(findings.CloseToThreshold(tuple(close)))
 
     def _note_lengths(self, outside: Mapping[str, Evidence]) -> None:
         if (trained := self.counted["id"].lengths) is None:
@@ -250,19 +236,19 @@ class _Case:
         longest = {name: s.lengths.max() for name, s in outside.items() if s.lengths is not None}
         shorter = [name for name, length in longest.items() if length < trained.min()]
         if max(longest.values(), default=0) <= trained.max():
-            self.notes["no longer"] = "No split in the verdict is longer than the training range."
+            self._note(findings.NoLongerSplit())
         if failing := [name for name in shorter if self._falls_short(name, self._levels()[1])]:
-            self.notes["shorter"] = (
-                f"It falls short below the training range, on {series(failing)}."
-            )
+            self._note(findings.FailsWhenShorter(tuple(failing)))
 
     def _is_close(self, split: Evidence) -> bool:
-        interval = None if split.scores is None else mean_interval([Sample.of(split.scores)], SHARE)
+        interval = (
+            None if split.scores is None else mean_interval([Moments.of(split.scores)], SHARE)
+        )
         return bool(interval and interval[0] < _needed(split, self._levels()[1]) < interval[1])
 
 
 def _needed(split: Evidence, skill: float) -> float:
-    """The score that has this skill."""
+    """Give the score that has this skill."""
     return split.baseline + skill * (1 - split.baseline)
 
 

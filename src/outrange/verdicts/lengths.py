@@ -1,4 +1,7 @@
-"""How a score changes with length within a split, where a mean would hide a failing long end."""
+"""How far a model holds: scores by length, where a mean would hide a failing long end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import betainc
@@ -10,8 +13,29 @@ _LEVEL, _Z = 0.001, 3.09
 _MIN_FOR_ESTIMATE = 30
 
 
+class Reach(NamedTuple):
+    """How far upward from the training range a model keeps the skill that generalizing needs."""
+
+    holds_to: int | None = None
+    """The greatest tested length that keeps it."""
+    fails_at: int | None = None
+    """The next tested length, if it is not kept there."""
+
+    @classmethod
+    def between(cls, kept: Sequence[float], failed: Sequence[float]) -> Self:
+        """Find the reach from the lengths that kept the skill and those that did not."""
+        # Splits may share lengths, and one that passes does not make up for one that fails.
+        fails_at = int(min(failed)) if failed else None
+        return cls(int(max(n for n in kept if fails_at is None or n < fails_at)), fails_at)
+
+
+def reach_of_most(seeds: Sequence[Reach]) -> Reach:
+    """Give the greatest reach that more than half of the seeds have at least."""
+    return sorted(seeds, key=lambda seed: seed.holds_to or 0)[(len(seeds) - 1) // 2]
+
+
 def failing_end(lengths: Values, scores: Values, needed: float) -> tuple[int, float] | None:
-    """Where the longest examples start to score under `needed`, and their mean from there on.
+    """Find where the longest examples start to score under `needed`, and their mean from there.
 
     They fail if they are under it by more than sampling explains. They fail too if they clearly
     score less than the shorter ones, and are so many that their own mean can stand for them.
@@ -31,7 +55,7 @@ def failing_end(lengths: Values, scores: Values, needed: float) -> tuple[int, fl
 
 
 def last_kept(lengths: Values, scores: Values, needed: float, least: int) -> int | None:
-    """In a split that falls short: the length after which it does, if `least` examples show it."""
+    """Find the length after which a failing split falls short, if `least` examples show it."""
     values, counts, sums = _by_length(lengths, scores)
     surplus = np.cumsum(sums - (needed - 1e-9) * counts)[:-1]
     if not len(surplus):
@@ -41,6 +65,6 @@ def last_kept(lengths: Values, scores: Values, needed: float, least: int) -> int
 
 
 def _by_length(lengths: Values, scores: Values) -> tuple[Values, Values, Values]:
-    """Each length in rising order, with its number of examples and the sum of their scores."""
+    """List the lengths in rising order, each with its count of examples and sum of scores."""
     values, places = np.unique(lengths, return_inverse=True)
     return values, np.bincount(places).astype(float), np.bincount(places, scores).astype(float)

@@ -1,19 +1,69 @@
 """The score that a task's source reports: ours, the baseline's and the published one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
+from typing import Protocol
 
 from outrange.core.formatting import percent, spell
+from outrange.core.metrics import PaperScore
 from outrange.store.study_record import GroupEntry, Published, TaskEntry
+from outrange.verdicts.findings import BaselinePassesPaper, Finding
 from outrange.verdicts.results import StoredGroup
-from outrange.verdicts.source_scores import PaperResult, paper_result
-from outrange.verdicts.summary import GroupSummary
+from outrange.verdicts.splits import Scores
+from outrange.verdicts.summary import GroupSummary, PaperResult
 
 Table = tuple[list[str], list[list[str]]]
 """A header and rows, which start with the task and the model."""
 
 
+class _Scored(Protocol):
+    @property
+    def metrics(self) -> Scores: ...
+    @property
+    def baselines(self) -> dict[str, Scores]: ...
+
+
+def paper_result(
+    declared: PaperScore | None, tests: Mapping[int, Mapping[str, _Scored]]
+) -> PaperResult | None:
+    """Compute the declared score from `tests`, by seed and split, if any seed has all it takes."""
+    if declared is None:
+        return None
+    metric, weights = declared.metric, declared.weights
+
+    def mean(by_split: Sequence[Scores]) -> float:
+        return fmean([scores[metric] for scores in by_split], list(weights.values()))
+
+    whole = {
+        seed: [own[split] for split in weights]
+        for seed, own in tests.items()
+        if all(split in own and metric in own[split].metrics for split in weights)
+    }
+    if not whole:
+        return None
+    seeds = {seed: mean([test.metrics for test in own]) for seed, own in whole.items()}
+    every = [test.baselines for own in whole.values() for test in own]
+    baselines = {
+        name: fmean(mean([test.baselines[name] for test in own]) for own in whole.values())
+        for name in every[0]
+        if all(metric in found.get(name, ()) for found in every)
+    }
+    name = max(baselines, key=baselines.__getitem__, default="none")
+    return PaperResult(
+        name=declared.name,
+        metric=metric,
+        solved_at=declared.solved_at,
+        mean=fmean(seeds.values()),
+        best=max(seeds.values()),
+        seeds=seeds,
+        baseline=baselines.get(name, 0.0),
+        baseline_name=name,
+    )
+
+
 def paper_score_of(group: StoredGroup) -> PaperResult | None:
+    """Give a group's score, with the figures that its study cites for the same model."""
     found = paper_result(group.task.paper_score, {run.entry.seed: run.tests for run in group.runs})
     if found is None:
         return None
@@ -28,8 +78,15 @@ def paper_score_of(group: StoredGroup) -> PaperResult | None:
     return replace(found, published=published)
 
 
+def paper_findings(found: PaperResult | None) -> Iterator[Finding]:
+    if found and found.baseline >= found.solved_at:
+        yield BaselinePassesPaper(
+            found.name, found.metric, found.solved_at, found.baseline_name, found.baseline
+        )
+
+
 def paper_tables(groups: Sequence[GroupSummary]) -> dict[str, Table]:
-    """By heading."""
+    """Lay the groups' scores out in tables, by heading."""
     by_heading: dict[str, list[tuple[GroupSummary, PaperResult]]] = {}
     for group in groups:
         if found := group.paper_score:
@@ -51,7 +108,7 @@ def _table(results: Sequence[tuple[GroupSummary, PaperResult]]) -> Table:
 
 
 def without_paper_score(task: TaskEntry) -> Iterator[Published]:
-    """The task's published tables, less those that the table of the paper's score shows whole."""
+    """Give the task's published tables, less those that `paper_tables` shows whole."""
     for table in task.published:
         columns = {(table.metric, split) for scores in table.scores.values() for split in scores}
         paper = task.paper_score
@@ -62,7 +119,7 @@ def without_paper_score(task: TaskEntry) -> Iterator[Published]:
 
 
 def describes(written: str, entry: GroupEntry) -> bool:
-    """Whether all that a row of [published.scores] says, as in lstm (layers=2), is true of it."""
+    """Tell whether a published row's name, such as lstm (layers=2), is true of a group."""
     name, _, rest = written.partition(" (")
     claims = set(filter(None, rest.removesuffix(")").split(", ")))
     values = {**(entry.train or {}), **entry.model_options}

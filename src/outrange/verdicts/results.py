@@ -20,6 +20,7 @@ from outrange.store.study_record import (
     TaskEntry,
     shareable_values,
 )
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.splits import NOT_FINITE, Scores, best_baseline
 from outrange.verdicts.summary import GroupSummary, SeedSummary, read_summary
 from outrange.verdicts.tested import Criteria
@@ -28,6 +29,8 @@ from outrange.verdicts.thresholds import Thresholds
 
 @dataclass(frozen=True)
 class StoredRun:
+    """What one seed's folder holds so far."""
+
     entry: RunEntry
     folder: RunFolder
     fit: FitRecord | None
@@ -55,13 +58,15 @@ class StoredRun:
         return self.folder.columns(self.entry.tests[split])
 
     def numbers(self, names: list[str], splits: Iterable[str]) -> NDArray[np.float64]:
-        """examples × columns"""
+        """Give the named columns of these splits, with a row for each example."""
         tables = [np.column_stack([own[n] for n in names]) for own in map(self.columns, splits)]
         return np.concatenate([np.empty((0, len(names))), *tables])
 
 
 @dataclass(frozen=True)
 class StoredGroup:
+    """The runs of one model on one task."""
+
     task: TaskEntry
     entry: GroupEntry
     origin: str
@@ -104,7 +109,7 @@ class StoredGroup:
         return best_baseline(test.baselines, metric, self.task.lower_is_better)[1]
 
     def best_baselines(self, metric: str) -> dict[str, float]:
-        """By split, as a mean over seeds."""
+        """Give the best baseline's score on each split, as a mean over seeds."""
         found: dict[str, list[float]] = {}
         for run in self.runs:
             for split, test in run.tests.items():
@@ -114,12 +119,14 @@ class StoredGroup:
 
 @dataclass(frozen=True)
 class Results:
+    """Study folders as they were read, before any judging."""
+
     studies: list[StudyRecord]
     groups: list[StoredGroup]
 
 
 def study_folders(folders: Sequence[str | PathLike[str]]) -> list[Path]:
-    """Each once."""
+    """Check that each folder holds a study, and give each once."""
     paths = list({Path(folder).resolve(): Path(folder) for folder in folders}.values())
     if not paths:
         raise InputError("there is nothing to report on. Name at least one study folder.")
@@ -210,7 +217,7 @@ def _is_lost(seed: SeedSummary, run: StoredRun) -> bool:
     """Whether the report knows more of these very tests than the run's folder does now."""
     if seed.tests not in (None, run.entry.tests) or not set(seed.splits) <= set(run.entry.tests):
         return False
-    if seed.verdict in ("diverged", "failed") and not run.folder.path.exists():
+    if seed.verdict in (Verdict.DIVERGED, Verdict.FAILED) and not run.folder.path.exists():
         return True
     if seed.tests is None and not run.tests and any(run.folder.path.glob("tests/*.json")):
         return False  # it did not name its tests, and the folder has others

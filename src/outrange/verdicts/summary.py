@@ -2,17 +2,30 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import WrapValidator
 
 from outrange.core.errors import InputError
+from outrange.core.formatting import metric_name
 from outrange.store.records import Part, Record
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.intervals import Interval
-from outrange.verdicts.source_scores import PaperResult
 from outrange.verdicts.splits import Scores
+from outrange.verdicts.wording import Note, reach_phrase
 
 NEARLY_ALL = 0.95
+MAX_WITHOUT_OVERVIEW = 4
+MAX_MODELS = 9
+"""A task with no more models than this, which fill one sheet, always shows each of them."""
+MAX_GROUPS = 27
+"""With more in the featured tasks together, the other tasks show only featured models."""
+
+# Pydantic would copy a Note into a plain string, which has lost its finding.
+_Note = Annotated[str, WrapValidator(lambda it, check: it if isinstance(it, Note) else check(it))]
 
 
 class FamilySeed(Part):
@@ -41,7 +54,7 @@ class FamilySplit(Part):
 
 
 class FamilySummary(Part):
-    verdict: str | None
+    verdict: Verdict | None
     """None where a baseline is exact, or there is no outside split."""
     verdict_count: int
     splits: dict[str, FamilySplit]
@@ -52,14 +65,36 @@ class FamilySummary(Part):
         return min(shares) >= NEARLY_ALL
 
 
+@dataclass(frozen=True)
+class PaperResult:
+    """The score that a task's source reports, beside that of the best trivial baseline."""
+
+    name: str
+    metric: str
+    solved_at: float
+    mean: float
+    best: float
+    """Of the seeds. It is chosen on the tests, so it flatters a model, as some papers do."""
+    seeds: dict[int, float]
+    baseline: float
+    baseline_name: str
+    published: dict[str, float] = field(default_factory=dict)
+    """The study's published figures for this model, by source."""
+
+    @property
+    def heading(self) -> str:
+        return f"The paper's score, {metric_name(self.metric)} on {self.name}"
+
+
 class SeedSummary(Part):
+    """One seed's verdict and scores."""
+
     seed: int
     run: str
     tests: dict[str, str] | None = None
     """The names of the tests' files, by split."""
-    verdict: str
-    """Also `diverged`, `failed` or `unfinished`."""
-    far_verdict: str | None
+    verdict: Verdict
+    far_verdict: Verdict | None
     holds_to: int | None = None
     fails_at: int | None = None
     notes: list[str] = []
@@ -79,12 +114,14 @@ class SeedSummary(Part):
 
 
 class GroupSummary(Part):
+    """The verdict of one model on one task, and its scores over the seeds."""
+
     task: str
     model: str
-    verdict: str
+    verdict: Verdict
     verdict_count: int
     """How many seeds have the commonest verdict."""
-    far_verdict: str | None
+    far_verdict: Verdict | None
     far_verdict_count: int
     apart: list[str] = []
     """The tested splits that `far_verdict` is of."""
@@ -92,7 +129,7 @@ class GroupSummary(Part):
     """From the training range upward, the greatest tested length that most seeds hold to."""
     fails_at: int | None = None
     """The next tested length, if they fail there."""
-    notes: list[str] = []
+    notes: list[_Note] = []
     """What qualifies the verdict, or why there is none."""
     seeds: list[int]
     headline: str
@@ -134,7 +171,12 @@ class GroupSummary(Part):
 
     @property
     def reach(self) -> str:
-        return "" if self.holds_to is None else f"holds to {self.holds_to:,}"
+        return reach_phrase(self.holds_to)
+
+    @property
+    def planned_splits(self) -> set[str]:
+        """The splits that it will have scores on once every run has been tested."""
+        return {*self.splits, *(split for run in self.runs for split in run.tests or ())}
 
     def family_split(self, family: str, split: str) -> FamilySplit | None:
         return self.families[family].splits.get(split) if family in self.families else None
@@ -144,7 +186,7 @@ class Pooled(Part):
     """Means over tasks. The metric `headline` takes each task's own."""
 
     tasks: int
-    verdicts: dict[str, int]
+    verdicts: dict[Verdict, int]
     splits: dict[str, Scores]
     baselines: dict[str, Scores]
     causes: dict[str, Scores]
@@ -172,6 +214,8 @@ class Difference(Part):
 
 
 class Summary(Record):
+    """A study's verdicts and scores, as summary.json holds them."""
+
     name: str
     groups: list[GroupSummary]
     differences: list[Difference] = []
@@ -183,7 +227,7 @@ class Summary(Record):
 
 
 def read_summary(folder: Path) -> Summary | None:
-    """None if the folder has none that can be read."""
+    """Read a folder's summary.json, or give None if it has none that can be read."""
     try:
         return Summary.read(folder / "summary.json")
     except InputError:
@@ -191,13 +235,13 @@ def read_summary(folder: Path) -> Summary | None:
 
 
 def outside_means(by_split: Mapping[str, Scores], apart: Collection[str]) -> Scores:
-    """Every outside split weighs the same. Those that are judged apart are left out."""
+    """Average over the outside splits that are not judged apart, all weighing the same."""
     outside = [scores for split, scores in by_split.items() if split not in ("id", *apart)]
     return average_shares(outside)
 
 
 def average_shares(shares: Sequence[Scores]) -> Scores:
-    """A cause that one of them lacks did not occur there."""
+    """Average the shares of causes. A cause that one of them lacks did not occur there."""
     names = dict.fromkeys(name for each in shares for name in each)
     return {name: fmean(each.get(name, 0.0) for each in shares) for name in names}
 
@@ -209,7 +253,7 @@ def by_task(groups: Sequence[GroupSummary]) -> Mapping[str, list[GroupSummary]]:
     return tasks
 
 
-def count_verdicts(groups: Sequence[GroupSummary]) -> dict[str, int]:
+def count_verdicts(groups: Sequence[GroupSummary]) -> dict[Verdict, int]:
     return dict(Counter(group.verdict for group in groups).most_common())
 
 
@@ -219,13 +263,6 @@ def families_of(groups: Sequence[GroupSummary]) -> list[str]:
 
 def splits_of(groups: Sequence[GroupSummary]) -> list[str]:
     return list(dict.fromkeys(split for group in groups for split in group.splits))
-
-
-MAX_WITHOUT_OVERVIEW = 4
-MAX_MODELS = 9
-"""A task with no more models than this, which fill one sheet, always shows each of them."""
-MAX_GROUPS = 27
-"""With more in the featured tasks together, the other tasks show only featured models."""
 
 
 def has_overview(tasks: int) -> bool:

@@ -92,7 +92,7 @@ class Evidence:
         baselines: Mapping[str, Scores],
         columns: Mapping[str, Values],
     ) -> Self:
-        """`columns` are the examples' metrics and numeric coordinates."""
+        """Weigh a split's scores. `columns` are the examples' metrics and numeric coordinates."""
         headline, own = criteria.headline, "generated_accuracy"
         wholly_right, generated = means.get("exact_match"), None
         if own in means and own in columns:
@@ -117,7 +117,7 @@ def evidence_from_rows(
     predictions: Sequence[Prediction],
     scored: SplitScores,
 ) -> Evidence:
-    """For rows that someone else chose, in which a repeated input is not more evidence."""
+    """Weigh rows that someone else chose, in which a repeated input is not more evidence."""
     firsts = sorted({example.input: row for row, example in [*enumerate(examples)][::-1]}.values())
     repeats = len(examples) - len(firsts)
     if repeats and _repeats_more_than_draws(task, split, examples):

@@ -7,9 +7,15 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from outrange.core.options import Options, Share
+from outrange.verdicts.findings import Verdict
 
 
 class Thresholds(Options):
+    """The levels of skill that part one verdict from another.
+
+    Skill is 0 at the best trivial baseline's score, and 1 for a perfect one.
+    """
+
     fit: Share = Field(0.75, gt=0)
     """A seed whose `id` skill is lower did not fit."""
     generalizes: Share = 0.9
@@ -26,18 +32,19 @@ class Thresholds(Options):
         return self
 
     def skill(self, score: float, baseline: float) -> float | None:
-        """0 at the baseline and 1 when perfect; None where the baseline leaves nothing to show."""
+        """Turn a score into skill, or None where the baseline leaves nothing to show."""
         return None if baseline >= self.uninformative else (score - baseline) / (1 - baseline)
 
-    def changes(self) -> list[str]:
-        return [
-            f"{name} = {value:g} (by default {default:g})"
+    def changes(self) -> dict[str, tuple[float, float]]:
+        """Give the value and the default of each threshold that was changed."""
+        return {
+            name: (value, default)
             for name, value in self
             if value != (default := Thresholds.model_fields[name].default)
-        ]
+        }
 
 
-def majority(verdicts: Sequence[str]) -> tuple[str, int]:
-    """A group's verdict, and how many seeds have the commonest one."""
+def majority(verdicts: Sequence[Verdict]) -> tuple[Verdict, int]:
+    """Give a group's verdict, and how many seeds have the commonest one."""
     verdict, count = Counter(verdicts).most_common(1)[0]
-    return (verdict if 2 * count > len(verdicts) else "unstable"), count
+    return (verdict if 2 * count > len(verdicts) else Verdict.UNSTABLE), count

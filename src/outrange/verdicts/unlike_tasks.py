@@ -9,7 +9,8 @@ OUTSIDE = "mean outside"
 
 
 def are_unlike(groups: Sequence[GroupSummary]) -> bool:
-    outside = [own for group in groups if (own := set(group.splits) - {"id"})]
+    """Tell whether the tasks share no outside split, so that only a mean can compare them."""
+    outside = [own for group in groups if (own := group.planned_splits - {"id"})]
     return bool(outside) and not set.intersection(*outside)
 
 

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
 from statistics import median_low
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from outrange.core.examples import Example, split_tokens
-from outrange.tasks.base import Task, TokenTask
 
 _STOP = (
     r"</s>|<eos>|<eot>|<end_of_turn>|\[(?:eos|sep)\]|<\W(?:end\w*|im_end|eo[st]\w*|return)\W>"
@@ -63,16 +62,6 @@ class Spelling:
     end: str
     takes_numbers: bool
     """Any number is a symbol too."""
-
-    @classmethod
-    def of(cls, task: Task[Any], examples: Sequence[Example]) -> "Spelling":
-        known, is_spelled = task.vocabulary, isinstance(task, TokenTask)
-        has_commas = any("," in example.target for example in examples)
-        separator = known.separator if is_spelled else "," if has_commas else " "
-        used = {token for e in examples for token in split_tokens(e.target, separator)}
-        end = "" if known.end is None else known.symbols[known.end]
-        symbols = frozenset(known.symbols)
-        return cls(symbols | used, separator, end, not is_spelled or not used <= symbols)
 
     def tokens(self, text: str) -> Sequence[str]:
         return split_tokens(text, self.separator)
@@ -148,7 +137,7 @@ def count_answers(text: str, target: str, spelling: Spelling) -> int:
 def read_answers(
     texts: Sequence[str], examples: Sequence[Example], spelling: Spelling, forms: Sequence[bool]
 ) -> list[Answer]:
-    """The answers of one column.
+    """Read the answers of one column.
 
     `forms` says of each row whether its target is written with the end mark. A file may join rows
     that have it, as exported ones do, with a dataset's own rows.

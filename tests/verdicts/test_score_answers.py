@@ -8,7 +8,7 @@ import pytest
 import outrange
 from outrange import InputError
 
-FILES = Path(__file__).with_name("cases") / "files"
+FILES = Path(__file__).parents[1] / "cases" / "files"
 COPY = {"train_lengths": [5, 7], "test_lengths": [[9, 11]]}
 OPTIONS = {"coper": {}, "copy": COPY}
 
