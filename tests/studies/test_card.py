@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from outrange.studies.atlas.card import TaskCard, sentences
 from outrange.studies.atlas.stored import Atlas, Origin, Result, SeedResult, standing
-from outrange.verdicts.thresholds import majority
+from outrange.verdicts.findings import majority
 
 G, P, M, N = "generalizes", "partial", "memorized", "did-not-fit"
 

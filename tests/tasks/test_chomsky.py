@@ -16,7 +16,7 @@ from scipy import stats
 import outrange
 from outrange.tasks import SUITES
 from outrange.tasks.checks import check_task
-from outrange.verdicts.source_scores import paper_result
+from outrange.verdicts.paper_scores import paper_findings, paper_result
 from outrange.verdicts.splits import best_baseline, score_all
 
 every_task = pytest.mark.parametrize("name", SOLVERS)
@@ -266,7 +266,7 @@ def test_the_papers_score_is_a_mean_of_the_seeds_that_have_every_split():
     result = paper_result(declared, {0: tested(1, 1, 0), 1: tested(1, 0, 0), 2: tested(1)})
     assert result.seeds == pytest.approx({0: 160 / 460, 1: 60 / 460})
     assert (result.mean, result.best, result.baseline) == pytest.approx((110 / 460, 160 / 460, 0.5))
-    assert not result.caution
+    assert not list(paper_findings(result))
     assert paper_result(declared, {2: tested(1)}) is None
 
 

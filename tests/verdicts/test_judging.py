@@ -9,10 +9,10 @@ import outrange
 from outrange import Prediction, Thresholds
 from outrange.core.formatting import percent
 from outrange.tasks import make_task
+from outrange.verdicts.findings import majority
 from outrange.verdicts.judging import judge
 from outrange.verdicts.splits import score_all
-from outrange.verdicts.tested import Criteria, Evidence, evidence_from_rows
-from outrange.verdicts.thresholds import majority
+from outrange.verdicts.tested import Criteria, SplitEvidence, evidence_from_rows
 from outrange.verdicts.wording import sentence
 
 PERIODS = Criteria("score", ("hollow", "extrapolation"), apart=("far",))
@@ -21,7 +21,7 @@ PERIODS = Criteria("score", ("hollow", "extrapolation"), apart=("far",))
 def means(**splits):
     """A score alone has the baseline 0.2, so its skill is (score - 0.2) / 0.8."""
     return {
-        name: Evidence(*(found if isinstance(found, tuple) else (found, 0.2)), n=100)
+        name: SplitEvidence(*(found if isinstance(found, tuple) else (found, 0.2)), n=100)
         for name, found in splits.items()
     }
 
@@ -37,7 +37,7 @@ def by_length(chance, ranges, n=1000, seed=0):
         lengths = rng.integers(low, high + 1, n).astype(float)
         scores = (rng.random(n) < np.vectorize(chance, otypes=[float])(lengths)).astype(float)
         name = f"{low}-{high}" if splits else "id"
-        splits[name] = Evidence(scores.mean(), 0.0, n, scores, lengths)
+        splits[name] = SplitEvidence(scores.mean(), 0.0, n, scores, lengths)
     return judged(splits, Criteria("score", tuple(splits)[1:]))
 
 
@@ -148,9 +148,9 @@ def test_only_a_headline_that_allows_for_wrong_tokens_stands(declared, verdict):
 
 def test_finite_answers_that_are_wrong_still_count():
     scores, broken = np.zeros(100), np.arange(100) >= 60
-    splits = means(id=1) | {"hollow": Evidence(0, 0.2, 100, scores, not_finite=broken)}
+    splits = means(id=1) | {"hollow": SplitEvidence(0, 0.2, 100, scores, not_finite=broken)}
     assert judged(splits).verdict == "memorized"
-    splits["hollow"] = Evidence(0.6, 0.2, 100, 1.0 - broken, not_finite=broken)
+    splits["hollow"] = SplitEvidence(0.6, 0.2, 100, 1.0 - broken, not_finite=broken)
     assert judged(splits).verdict == "uninformative"
 
 
@@ -158,7 +158,7 @@ def test_finite_answers_that_are_wrong_still_count():
 def test_73_percent_at_the_longest_trained_lengths_is_no_fit(first_weak):
     lengths = np.repeat(np.arange(1.0, 21), 100)
     scores = np.where(lengths >= first_weak, np.arange(2000) % 100 < 73, 1.0)
-    splits = {"id": Evidence(scores.mean(), 0.0, 2000, scores, lengths), **means(hollow=0.2)}
+    splits = {"id": SplitEvidence(scores.mean(), 0.0, 2000, scores, lengths), **means(hollow=0.2)}
     found = judged(splits)
     assert (found.verdict, found.reach.holds_to) == ("did-not-fit", None)
     assert f"73.0% from length {first_weak} on" in said(found)
@@ -196,7 +196,7 @@ def test_a_verdict_says_how_far_it_holds(last_right, verdict, reach):
 @pytest.mark.parametrize("order", [("longer", "denser"), ("denser", "longer")])
 def test_a_split_that_passes_does_not_cover_for_one_of_the_same_length(order):
     def at(length, score):
-        return Evidence(score, 0.0, 100, np.full(100, score), np.full(100, float(length)))
+        return SplitEvidence(score, 0.0, 100, np.full(100, score), np.full(100, float(length)))
 
     outside = {"longer": at(128, 1.0), "denser": at(128, 0.7)}
     splits = {"id": at(64, 1.0), "middle": at(96, 1.0)} | {name: outside[name] for name in order}

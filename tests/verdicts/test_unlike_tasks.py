@@ -7,8 +7,8 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TRANSFORMER, small_study
+from outrange.verdicts.cohorts import with_outside
 from outrange.verdicts.notes import qualified
-from outrange.verdicts.unlike_tasks import with_outside
 
 TESTED = [[[4, 5]], [[4, 5], [6, 7]], [[6, 7]], [[8, 9]]]
 

@@ -74,7 +74,7 @@ def _counted(verdicts: Mapping[str, int]) -> str:
 def _print_overview(summary: "Summary", tasks: int) -> None:
     from outrange.report.featured import MAX_MODELS, MAX_WITH_TABLES
     from outrange.report.wording import explain_causes, explain_cost
-    from outrange.verdicts.unlike_tasks import shared_splits, with_outside
+    from outrange.verdicts.cohorts import shared_splits, with_outside
 
     groups, cohorts, splits = summary.groups, summary.across_tasks, shared_splits(summary.groups)
     headlines = dict.fromkeys(metric_name(group.headline) for group in groups)
@@ -132,7 +132,7 @@ def _print_task(groups: Sequence["GroupSummary"]) -> None:
 
 def _print_families(group: "GroupSummary") -> None:
     """Of the first model alone: the page has every one."""
-    from outrange.verdicts.family_skill import ERROR, least_error
+    from outrange.verdicts.splits import ERROR, least_error
 
     def cell(split: "FamilySplit | None") -> str:
         if split is None:

@@ -98,7 +98,7 @@ def predict(
 
 
 def _print_answer(answer: "Answer") -> None:
-    from outrange.verdicts.family_skill import ERROR
+    from outrange.verdicts.splits import ERROR
 
     lines = {
         "input": f"{answer.input}  (split: {answer.split or 'none'})",

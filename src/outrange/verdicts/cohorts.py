@@ -1,21 +1,49 @@
-"""Cohorts: one model's groups across tasks, and the means over them."""
+"""One model's groups across tasks (a cohort), and the means that can compare those tasks."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Self
 
 from outrange.core.formatting import spell
-from outrange.verdicts.programs import Program
+from outrange.store.records import Part
 from outrange.verdicts.results import StoredGroup
-from outrange.verdicts.splits import Scores
+from outrange.verdicts.splits import Scores, average
 from outrange.verdicts.summary import (
     CohortSummary,
     GroupSummary,
     Pooled,
     by_task,
     count_verdicts,
+    splits_of,
 )
-from outrange.verdicts.unlike_tasks import are_unlike, with_outside
+
+OUTSIDE = "mean outside"
+
+
+class Program(Part):
+    """What a task's facts say of its program."""
+
+    program: str
+    depth: int
+    entropy: float
+    needs_unseen: bool
+    distinct: bool | None
+    length_only: bool
+
+    @classmethod
+    def of(cls, group: StoredGroup) -> Self | None:
+        """Read the facts, or give None unless the task says that it is a program."""
+        return cls.model_validate(group.entry.facts) if "programs" in group.task.figures else None
+
+    @property
+    def failed_controls(self) -> list[str]:
+        failed = {
+            "needs unseen": self.needs_unseen,
+            "not distinct": self.distinct is False,
+            "length only": self.length_only,
+        }
+        return [name for name, fails in failed.items() if fails]
 
 
 @dataclass(frozen=True)
@@ -61,7 +89,7 @@ class Cohort:
 
 
 def cohorts_of(stored: Sequence[StoredGroup], summaries: Sequence[GroupSummary]) -> list[Cohort]:
-    """Programs are pooled only within a format: a mean over formats would hide their effect."""
+    """Sort groups by model, and programs by format too, whose effect a mean would hide."""
     members = [Member(s, g, Program.of(s)) for s, g in zip(stored, summaries, strict=True)]
     formats = [_format_of(member) for member in members if member.program]
     keys = dict.fromkeys(key for options in formats for key in options)
@@ -71,12 +99,12 @@ def cohorts_of(stored: Sequence[StoredGroup], summaries: Sequence[GroupSummary])
         options = _format_of(member) if member.program else {}
         variant = ", ".join(f"{key}={options[key]}" for key in differing if key in options)
         found.setdefault((member.summary.model, variant), []).append(member)
-    unlike, left_out = are_unlike(summaries), tasks_lacking_scores(summaries)
+    unlike, left_out = _are_unlike(summaries), tasks_lacking_scores(summaries)
     return [Cohort(*key, own, unlike, left_out) for key, own in found.items()]
 
 
 def tasks_lacking_scores(groups: Sequence[GroupSummary]) -> list[str]:
-    """The tasks on which some model has not got the scores that another has.
+    """Name the tasks on which some model has not got the scores that another has.
 
     In the means, such a task would count against the others alone, so failing would pay.
     """
@@ -126,3 +154,38 @@ def mean_by_split(tables: Iterable[Mapping[str, Scores]]) -> dict[str, Scores]:
 def mean_where_present(scores: Sequence[Scores]) -> Scores:
     names = dict.fromkeys(name for each in scores for name in each)
     return {name: fmean(each[name] for each in scores if name in each) for name in names}
+
+
+def _are_unlike(groups: Sequence[GroupSummary]) -> bool:
+    """Tell whether the tasks share no outside split, so that only a mean can compare them."""
+    outside = [own for group in groups if (own := group.planned_splits - {"id"})]
+    return bool(outside) and not set.intersection(*outside)
+
+
+def shared_splits(groups: Sequence[GroupSummary]) -> list[str]:
+    """Give the columns of a table that holds several tasks."""
+    return ["id", OUTSIDE] if _are_unlike(groups) else splits_of(groups)
+
+
+def counted_outside(group: GroupSummary) -> list[str]:
+    """Give the outside splits that count for a group's verdict."""
+    left_out = ("id", *group.uninformative, *group.apart)
+    return [split for split in group.splits if split not in left_out]
+
+
+def with_outside(group: GroupSummary) -> GroupSummary:
+    """Give a group one more split: the mean over the outside splits that count."""
+    counted = counted_outside(group)
+
+    def with_mean(by_split: dict[str, Scores]) -> dict[str, Scores]:
+        outside = [scores for split, scores in by_split.items() if split in counted]
+        return {**by_split, OUTSIDE: average(outside)} if outside else by_split
+
+    causes = {OUTSIDE: group.outside_causes} if group.outside_causes else {}
+    return group.model_copy(
+        update={
+            "splits": with_mean(group.splits),
+            "baselines": with_mean(group.baselines),
+            "causes": group.causes | causes,
+        }
+    )

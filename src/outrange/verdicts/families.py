@@ -7,15 +7,13 @@ import numpy as np
 import pandas as pd
 
 from outrange.store.records import FamilyRecord, SplitRecord
-from outrange.verdicts.family_skill import ERROR, least_error, skill_of
-from outrange.verdicts.findings import Verdict
+from outrange.verdicts.findings import Verdict, majority
 from outrange.verdicts.intervals import Moments, mean_interval
 from outrange.verdicts.judging import judge
 from outrange.verdicts.results import StoredGroup, StoredRun
-from outrange.verdicts.splits import average
+from outrange.verdicts.splits import ERROR, average, least_error, skill_of
 from outrange.verdicts.summary import FamilySeed, FamilySplit, FamilySummary
-from outrange.verdicts.tested import Evidence, Values
-from outrange.verdicts.thresholds import majority
+from outrange.verdicts.tested import SplitEvidence, Values
 
 
 def summarize_families(group: StoredGroup, verdicts: Sequence[Verdict]) -> dict[str, FamilySummary]:
@@ -77,10 +75,10 @@ def _skills(record: FamilyRecord, rows: pd.DataFrame) -> Values:
     return 1 - np.asarray(rows[ERROR], np.float64) / least_error(record.baselines)
 
 
-def _evidence(record: FamilyRecord, rows: pd.DataFrame) -> Evidence:
+def _evidence(record: FamilyRecord, rows: pd.DataFrame) -> SplitEvidence:
     """On the scale of verdicts, a baseline scores 0, and an exact one 1."""
     skill, losses = _seed(record).skill, rows["loss"]
-    return Evidence(
+    return SplitEvidence(
         score=1.0 if skill is None else skill,
         baseline=float(skill is None),
         n=record.n,

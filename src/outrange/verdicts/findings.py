@@ -1,6 +1,7 @@
 """The verdicts that a model can get, and the typed findings that qualify one."""
 
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -33,6 +34,12 @@ class Verdict(StrEnum):
     def is_of_stopped_run(self) -> bool:
         """Whether the run ended, or stands, short of the scores that judging needs."""
         return self in (Verdict.UNFINISHED, Verdict.DIVERGED, Verdict.FAILED)
+
+
+def majority(verdicts: Sequence[Verdict]) -> tuple[Verdict, int]:
+    """Give a group's verdict, and how many seeds have the commonest one."""
+    verdict, count = Counter(verdicts).most_common(1)[0]
+    return (verdict if 2 * count > len(verdicts) else Verdict.UNSTABLE), count
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from outrange.core.metrics import is_share
 from outrange.core.privacy import shareable
 from outrange.store.records import SplitRecord
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
-from outrange.verdicts.findings import ByOlderRules, FromEarlierReport, Remark, Verdict
+from outrange.verdicts.findings import ByOlderRules, FromEarlierReport, Remark, Verdict, majority
 from outrange.verdicts.intervals import ERROR_SIZE, SHARE, Interval, Moments, mean_interval
 from outrange.verdicts.judging import Judgment, judge
 from outrange.verdicts.lengths import Reach, reach_of_most
@@ -25,8 +25,7 @@ from outrange.verdicts.summary import (
     average_shares,
     outside_means,
 )
-from outrange.verdicts.tested import Evidence, Values
-from outrange.verdicts.thresholds import majority
+from outrange.verdicts.tested import SplitEvidence, Values
 from outrange.verdicts.wording import Note, sentence
 
 
@@ -175,14 +174,16 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
     return _Seed(summary, judgment, moments)
 
 
-def _evidence(group: StoredGroup, test: SplitRecord, columns: Mapping[str, Values]) -> Evidence:
+def _evidence(
+    group: StoredGroup, test: SplitRecord, columns: Mapping[str, Values]
+) -> SplitEvidence:
     not_finite = None
     if "not_finite" in columns:
         not_finite = columns["not_finite"] > 0
     elif not test.is_finite:
         not_finite = ~np.isfinite(columns.get("loss", np.full(test.n, np.nan)))
     return replace(
-        Evidence.of(group.criteria, test.n, test.metrics, test.baselines, columns),
+        SplitEvidence.of(group.criteria, test.n, test.metrics, test.baselines, columns),
         not_finite=not_finite,
         overlap=pooled_overlap(test),
         in_earlier_training=test.in_earlier_training,

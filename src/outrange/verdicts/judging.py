@@ -10,7 +10,7 @@ from outrange.verdicts import findings
 from outrange.verdicts.findings import Finding, Verdict
 from outrange.verdicts.intervals import SHARE, Moments, mean_interval
 from outrange.verdicts.lengths import Reach, failing_end, last_kept
-from outrange.verdicts.tested import Criteria, Evidence
+from outrange.verdicts.tested import Criteria, SplitEvidence
 from outrange.verdicts.thresholds import Thresholds
 
 MIN_EXAMPLES = 10
@@ -33,7 +33,7 @@ class Judgment:
 
 
 def judge(
-    splits: Mapping[str, Evidence],
+    splits: Mapping[str, SplitEvidence],
     criteria: Criteria,
     thresholds: Thresholds,
     others: Iterable[Finding] = (),
@@ -62,7 +62,7 @@ class _Case:
     """The evidence that counts, and the findings that are noted while it is weighed."""
 
     def __init__(
-        self, splits: Mapping[str, Evidence], criteria: Criteria, thresholds: Thresholds
+        self, splits: Mapping[str, SplitEvidence], criteria: Criteria, thresholds: Thresholds
     ) -> None:
         self.tested, self.criteria, self.thresholds = splits, criteria, thresholds
         self.findings: dict[Hashable, Finding] = {}
@@ -76,7 +76,7 @@ class _Case:
     def _note(self, finding: Finding) -> None:
         self.findings[finding.key] = finding
 
-    def _sift(self) -> dict[str, Evidence]:
+    def _sift(self) -> dict[str, SplitEvidence]:
         """Keep the splits that can count, and note why each of the others cannot."""
         counted, reasons = {}, dict[findings.LeftOut, list[str]]()
         for name, split in self.tested.items():
@@ -94,7 +94,7 @@ class _Case:
             self._note(replace(reason, splits=tuple(names)))
         return counted
 
-    def _why_left_out(self, name: str, split: Evidence) -> findings.LeftOut | None:
+    def _why_left_out(self, name: str, split: SplitEvidence) -> findings.LeftOut | None:
         """Give the reason without the split's name, so that splits can share one."""
         if split.n < MIN_EXAMPLES:
             return findings.TooFewExamples((), split.n, MIN_EXAMPLES)
@@ -155,7 +155,7 @@ class _Case:
             self._note(findings.NeedsTrueTokens(name, own, split.wholly_right))
         return fails
 
-    def _has_few_right_answers(self, split: Evidence) -> bool:
+    def _has_few_right_answers(self, split: SplitEvidence) -> bool:
         if self.criteria.needs_generation or split.wholly_right is None:
             return False
         return split.wholly_right < split.score / 2
@@ -230,7 +230,7 @@ class _Case:
         if close := [name for name, split in outside.items() if self._is_close(split)]:
             self._note(findings.CloseToThreshold(tuple(close)))
 
-    def _note_lengths(self, outside: Mapping[str, Evidence]) -> None:
+    def _note_lengths(self, outside: Mapping[str, SplitEvidence]) -> None:
         if (trained := self.counted["id"].lengths) is None:
             return
         longest = {name: s.lengths.max() for name, s in outside.items() if s.lengths is not None}
@@ -240,19 +240,19 @@ class _Case:
         if failing := [name for name in shorter if self._falls_short(name, self._levels()[1])]:
             self._note(findings.FailsWhenShorter(tuple(failing)))
 
-    def _is_close(self, split: Evidence) -> bool:
+    def _is_close(self, split: SplitEvidence) -> bool:
         interval = (
             None if split.scores is None else mean_interval([Moments.of(split.scores)], SHARE)
         )
         return bool(interval and interval[0] < _needed(split, self._levels()[1]) < interval[1])
 
 
-def _needed(split: Evidence, skill: float) -> float:
+def _needed(split: SplitEvidence, skill: float) -> float:
     """Give the score that has this skill."""
     return split.baseline + skill * (1 - split.baseline)
 
 
-def _finite_part(split: Evidence) -> Evidence:
+def _finite_part(split: SplitEvidence) -> SplitEvidence:
     assert split.not_finite is not None
     finite = ~split.not_finite
     if split.scores is None or not finite.any():

@@ -63,7 +63,7 @@ class Criteria:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SplitEvidence:
     """One seed's results on one split. The arrays have a value for each example."""
 
     score: float
@@ -116,7 +116,7 @@ def evidence_from_rows(
     examples: Sequence[Example],
     predictions: Sequence[Prediction],
     scored: SplitScores,
-) -> Evidence:
+) -> SplitEvidence:
     """Weigh rows that someone else chose, in which a repeated input is not more evidence."""
     firsts = sorted({example.input: row for row, example in [*enumerate(examples)][::-1]}.values())
     repeats = len(examples) - len(firsts)
@@ -134,7 +134,7 @@ def evidence_from_rows(
     lengths = [example.coordinates.get(criteria.length_axis) for example in examples]
     if all(isinstance(length, int | float | np.number) for length in lengths):
         columns[criteria.length_axis] = np.array(lengths, float)
-    found = Evidence.of(criteria, len(examples), scored.means, scored.baselines, columns)
+    found = SplitEvidence.of(criteria, len(examples), scored.means, scored.baselines, columns)
     not_finite = np.array([not prediction.is_finite for prediction in predictions])
     overlap = task.known_overlap(examples)
     return replace(found, repeats=repeats, not_finite=not_finite, overlap=overlap)

@@ -1,13 +1,10 @@
-"""The thresholds of a verdict, and the verdict of a group of seeds."""
+"""The thresholds of a verdict, which a study can change."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
 
 from outrange.core.options import Options, Share
-from outrange.verdicts.findings import Verdict
 
 
 class Thresholds(Options):
@@ -42,9 +39,3 @@ class Thresholds(Options):
             for name, value in self
             if value != (default := Thresholds.model_fields[name].default)
         }
-
-
-def majority(verdicts: Sequence[Verdict]) -> tuple[Verdict, int]:
-    """Give a group's verdict, and how many seeds have the commonest one."""
-    verdict, count = Counter(verdicts).most_common(1)[0]
-    return (verdict if 2 * count > len(verdicts) else Verdict.UNSTABLE), count

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from outrange.report.figures.canvas import SHADE, Figure, wrap
 from outrange.report.figures.looks import Scheme
-from outrange.verdicts.family_skill import ERROR
 from outrange.verdicts.results import StoredGroup
+from outrange.verdicts.splits import ERROR
 from outrange.verdicts.summary import GroupSummary, families_of, splits_of
 
 # MERGED: Forecast error beside the baselines: by family, by horizon, and by epoch.

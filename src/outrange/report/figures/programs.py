@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.canvas import Figure, baseline_handle, wrap
 from outrange.report.figures.looks import Scheme
-from outrange.verdicts.cohorts import Cohort, pool
-from outrange.verdicts.programs import Program
+from outrange.verdicts.cohorts import Cohort, Program, pool
 from outrange.verdicts.summary import outside_means, splits_of
 
 # MERGED: A study's programs: how many there are at each depth, and their entropy.

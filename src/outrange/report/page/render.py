@@ -16,9 +16,9 @@ from outrange.report.page.published import citations
 from outrange.report.page.samples import samples_of
 from outrange.report.pictures import Picture
 from outrange.report.verdict_marks import MARKS
+from outrange.verdicts.cohorts import OUTSIDE, Program, shared_splits, with_outside
 from outrange.verdicts.notes import groups_by_note, merged_notes, qualified
 from outrange.verdicts.paper_scores import paper_tables
-from outrange.verdicts.programs import Program
 from outrange.verdicts.results import Results, StoredGroup
 from outrange.verdicts.splits import Scores, average
 from outrange.verdicts.summary import (
@@ -29,7 +29,6 @@ from outrange.verdicts.summary import (
     families_of,
     splits_of,
 )
-from outrange.verdicts.unlike_tasks import OUTSIDE, shared_splits, with_outside
 
 # MERGED: The grid that opens the page, and where each note on a verdict stands.
 MAX_COLUMNS, MAX_COLUMNS_IN_WORDS = 24, 4

@@ -6,8 +6,8 @@ from statistics import fmean, median_low
 from typing import Literal, Self
 
 from outrange.store.records import Part, Record
+from outrange.verdicts.cohorts import counted_outside
 from outrange.verdicts.summary import GroupSummary, SeedSummary
-from outrange.verdicts.unlike_tasks import counted_outside
 
 STUDY = "atlas"
 FILE = Path(__file__).with_name("atlas.json")
