@@ -11,7 +11,7 @@ import helpers
 from helpers import EXAMPLES, USER_CODE, objective_of, shaken, small_setup
 from outrange import TokenBatch, catalog
 from outrange.engine.checkpoints import load_weights, save_weights
-from outrange.engine.objectives.decoding import decode
+from outrange.engine.objectives.tokens import decode
 from outrange.engine.optimizers import new_optimizer
 from outrange.engine.steps import accumulate_gradients, take_step
 from outrange.models.mixers import MIXERS

@@ -11,8 +11,8 @@ import torch
 
 from helpers import SMALL_TASK, SMALL_TRANSFORMER, shaken
 from outrange import TokenBatch
-from outrange.bench import compare, recurrence, sides, timing
-from outrange.bench.cases import CASES
+from outrange.bench import compare, recurrence
+from outrange.bench.cases import CASES, their_work
 from outrange.bench.recurrence import RECURRENCE_CASES
 from outrange.models.base import count_parameters
 
@@ -36,8 +36,8 @@ def tiny(monkeypatch):
     monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
     monkeypatch.setattr(recurrence, "EXAMPLES", 2)
     monkeypatch.setattr(recurrence, "LENGTH", 45)
-    monkeypatch.setattr(timing, "CPU_MATRIX_SIDE", 32)
-    sides._their_work.cache_clear()
+    monkeypatch.setattr(compare, "CPU_MATRIX_SIDE", 32)
+    their_work.cache_clear()
 
 
 def test_it_compares_every_case_and_skips_a_missing_baseline(cli, monkeypatch):
@@ -56,11 +56,11 @@ def test_the_figures_are_those_of_a_scripted_clock(monkeypatch, name, examples):
     ours, theirs = iter([2, 0.5, 1, 2, 4]), iter([2, 1, 6, 3, 12])
     monkeypatch.setattr(compare, "TURN_SECONDS", 2.5)
     monkeypatch.setattr(compare, "seconds_of", lambda work, times, device: next(ours))
-    monkeypatch.setattr(sides, "time_theirs", lambda name, path, times: next(theirs))
+    monkeypatch.setattr(compare, "time_theirs", lambda name, path, times: next(theirs))
     (found,) = compare.benchmark([name], device="cpu", progress=False).comparisons
-    assert found.ours == timing.Spread(3 * examples / 2, 3 * examples / 4, 3 * examples / 1)
-    assert found.theirs == timing.Spread(3 * examples / 6, 3 * examples / 12, 3 * examples / 3)
-    assert found.speedup == timing.Spread(3, 1.5, 6)
+    assert found.ours == compare.Spread(3 * examples / 2, 3 * examples / 4, 3 * examples / 1)
+    assert found.theirs == compare.Spread(3 * examples / 6, 3 * examples / 12, 3 * examples / 3)
+    assert found.speedup == compare.Spread(3, 1.5, 6)
 
 
 def test_the_table_has_a_row_for_each_one_named(cli):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from helpers import CPU, objective_of, small_setup
-from outrange.engine import hardware as determinism
+from outrange.engine import hardware
 from outrange.engine.hardware import running_on
 from outrange.engine.loop import TrainingRun, train
 
@@ -16,7 +16,7 @@ OFF, WARNS, RAISES = range(3)
 
 @pytest.fixture
 def as_gpu(monkeypatch):
-    monkeypatch.setattr(determinism, "needs_determinism", lambda path: True)
+    monkeypatch.setattr(hardware, "needs_determinism", lambda path: True)
 
 
 def train_with(hook, folder):
@@ -32,7 +32,7 @@ def train_with(hook, folder):
 
 def test_only_cuda_needs_it():
     paths = [CPU.model_copy(update={"device": name}) for name in ("cpu", "mps", "cuda", "cuda:1")]
-    assert [determinism.needs_determinism(path) for path in paths] == [False, False, True, True]
+    assert [hardware.needs_determinism(path) for path in paths] == [False, False, True, True]
 
 
 def test_steps_insist_on_it_and_testing_asks_for_it(as_gpu, tmp_path):
@@ -66,7 +66,7 @@ def unpool(x):
 @pytest.mark.parametrize("layer", [put, unpool])
 def test_a_layer_with_no_deterministic_form_trains_and_is_named_once(monkeypatch, tmp_path, layer):
     expected, _ = train_with(layer, tmp_path)
-    monkeypatch.setattr(determinism, "needs_determinism", lambda path: True)
+    monkeypatch.setattr(hardware, "needs_determinism", lambda path: True)
     with warnings.catch_warnings(action="error"):
         weights, (notice,) = train_with(layer, tmp_path)
     assert "may not repeat" in notice

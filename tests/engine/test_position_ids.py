@@ -15,7 +15,7 @@ from helpers import SMALL_TRANSFORMER, objective_of, shaken, small_setup, small_
 from outrange.core.errors import InputError
 from outrange.engine.checks import check_untrained
 from outrange.engine.loop import TrainingRun
-from outrange.engine.objectives.decoding import decode
+from outrange.engine.objectives.tokens import decode
 from outrange.engine.position_ids import check_split_fits
 from outrange.tasks import make_task
 

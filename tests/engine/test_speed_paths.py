@@ -8,7 +8,7 @@ import torch
 from stand_in_kernels import FLASH, masked_attention, stand_in_kernels  # noqa: F401
 
 from helpers import CPU, objective_of, shaken, small_setup
-from outrange.engine import code_paths, memory
+from outrange.engine import code_paths, limits
 from outrange.engine.hardware import has_kernels
 from outrange.engine.objectives.compiled import CompiledNextToken, can_compile
 from outrange.engine.optimizers import new_optimizer
@@ -56,13 +56,13 @@ def test_a_step_is_split_to_fit_the_memory_budget(monkeypatch):
     setup = small_setup("mamba", {})
     examples = setup.task.sample("train", 32, 0)
     whole = loss_and_gradient(setup, CPU, examples)
-    monkeypatch.setattr(memory, "CPU_BUDGET", 500_000)
-    monkeypatch.setattr(memory, "SMALL_MODEL", 0)
+    monkeypatch.setattr(limits, "CPU_BUDGET", 500_000)
+    monkeypatch.setattr(limits, "SMALL_MODEL", 0)
     objective = objective_of(setup)
     passes = objective.passes(examples)
     assert len(passes) > 2
     for one in passes:
-        kept = memory.bytes_kept(
+        kept = limits.bytes_kept(
             objective.model, partial(objective.loss_sum, one), objective.device
         )
         assert kept < 1.2 * 500_000

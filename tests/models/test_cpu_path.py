@@ -16,7 +16,7 @@ import torch
 import outrange
 from helpers import CPU, SMALL_MODELS, small_study
 from outrange.engine.hardware import running_on
-from outrange.engine.memory import keep_freed_memory
+from outrange.engine.limits import keep_freed_memory
 from outrange.models.ops import backends
 from outrange.models.ops.cpu.launching import kernel
 from outrange.models.ops.elementwise import Gelu

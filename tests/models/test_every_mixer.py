@@ -6,7 +6,7 @@ from small_mixers import LENGTHS, WIDTH, alone, assert_agree, layer_of, model_of
 
 from helpers import small_setup
 from outrange.engine.checks import check_untrained
-from outrange.engine.checks.cost import Meter
+from outrange.engine.checks.trial import Meter
 from outrange.models.base import count_parameters
 from outrange.models.context import Cache, Context
 from outrange.models.layout import Layout

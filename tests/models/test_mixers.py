@@ -13,7 +13,7 @@ import outrange
 from helpers import shaken, small_setup
 from outrange import InputError
 from outrange.core.examples import Vocabulary
-from outrange.engine.objectives.decoding import decode
+from outrange.engine.objectives.tokens import decode
 from outrange.models.mixers.attention import Attention
 from outrange.models.transformer import Transformer, TransformerOptions
 

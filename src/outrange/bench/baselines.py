@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from outrange.bench.timing import Work
 from outrange.core.errors import import_extra
 from outrange.core.examples import Example
 from outrange.engine.hardware import autocast
@@ -22,6 +21,8 @@ from outrange.models.rwkv import Rwkv
 from outrange.store.records import CodePath
 
 IGNORED = -100
+Work = Callable[[], object]
+"""It does the next step, or the same decoding again."""
 
 
 def plain_loop(

@@ -1,13 +1,28 @@
-"""What is compared: the task, the model's size, the batch and the baseline."""
+"""What is compared: each case's task, model, batch and baseline, and the work of its two sides."""
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
+from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from outrange.bench import baselines
+import torch
+
+from outrange.bench import baselines, recurrence
+from outrange.bench.baselines import Work
+from outrange.core.examples import Example
+from outrange.engine.code_paths import choose_path
+from outrange.engine.data import training_examples
+from outrange.engine.hardware import autocast
+from outrange.engine.loop import TrainingRun
+from outrange.engine.objectives.base import Objective, make_objective
+from outrange.engine.objectives.tokens import decode
 from outrange.engine.settings import TrainSettings
+from outrange.engine.steps import Notify, Stepper
 from outrange.runs.setups import Component, Setup
+from outrange.store.records import CodePath
 
 Values = Mapping[str, Any]
 
@@ -88,3 +103,55 @@ CASES = {
         "decoding",
     ),
 }
+
+
+def path_of(case: Case, device: str, notify: Notify) -> CodePath:
+    setup = case.setup()
+    return choose_path(setup.new_model(0), setup.task, setup.train, device, notify)
+
+
+def decoded_examples(setup: Setup) -> list[Example]:
+    assert setup.train is not None
+    return setup.task.sample("id", setup.train.batch_size, 0)
+
+
+def our_work(case: Case, path: CodePath, notify: Notify) -> Work:
+    """Build our side with the code that `run` uses."""
+    setup = case.setup()
+    if case.kind == "training":
+        return _training(setup, path, notify)
+    model, examples = _objective(setup, path).model.eval(), decoded_examples(setup)
+
+    @torch.no_grad()
+    def answer() -> None:
+        with autocast(path):
+            decode(model, examples, torch.device(path.device))
+
+    return answer
+
+
+@cache
+def their_work(name: str, path: CodePath) -> Work:
+    if name in recurrence.RECURRENCE_CASES:
+        return recurrence.their_work(recurrence.RECURRENCE_CASES[name], torch.device(path.device))
+    case = CASES[name]
+    setup = case.setup()
+    assert setup.train is not None
+    network = case.network(setup.new_model(0))
+    path = path.model_copy(update={"precision": case.baseline_precision or path.precision})
+    if case.kind == "decoding":
+        return baselines.generating(cast(Any, network), decoded_examples(setup), path)
+    return baselines.plain_loop(network, training_examples(setup.task, 0), setup.train, path)
+
+
+def _objective(setup: Setup, path: CodePath) -> Objective:
+    assert setup.train is not None
+    return make_objective(setup.new_model(0).to(path.device), setup.task, setup.train, path)
+
+
+def _training(setup: Setup, path: CodePath, notify: Notify) -> Work:
+    with tempfile.TemporaryDirectory() as empty:
+        run = TrainingRun(_objective(setup, path), 0, Path(empty, "none"), {}, 1, lambda _: None)
+    stepper = Stepper(run.objective, run.optimizer, run.seed, notify)
+    losses = (stepper.take(run.next_examples(step), step) for step in count())
+    return lambda: next(losses)

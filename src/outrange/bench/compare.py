@@ -1,20 +1,21 @@
-"""Runs the comparisons, and works out their figures."""
+"""Times both sides of each comparison in turns, so that they meet the same machine."""
 
 import math
 import multiprocessing
+import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from statistics import fmean
+from statistics import fmean, median
 
 import torch
 from torch import nn
 
-from outrange.bench import recurrence, sides
-from outrange.bench.cases import CASES, Case
+from outrange.bench import recurrence
+from outrange.bench.baselines import Work
+from outrange.bench.cases import CASES, Case, decoded_examples, our_work, path_of, their_work
 from outrange.bench.recurrence import RECURRENCE_CASES, RecurrenceCase
-from outrange.bench.timing import Spread, matrix_rate, seconds_of
 from outrange.core.errors import InputError, unknown
 from outrange.engine.data import training_examples
 from outrange.engine.hardware import choose_device, describe_environment, running_on
@@ -26,6 +27,20 @@ MAX_REPEATS = 100
 TURN_SECONDS = 2.0
 # A compiled step records a CUDA graph when it meets a size, and these steps meet nearly all.
 GPU_WARMUP_STEPS = 200
+
+MATRIX_SIDES = {"cuda": 8192}
+CPU_MATRIX_SIDE = 1536
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Spread":
+        return cls(median(values), min(values), max(values))
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,8 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Benchmark:
+    """What `benchmark` measured: the machine, and each comparison's speeds."""
+
     hardware: str
     device: str
     threads: int
@@ -75,7 +92,7 @@ def benchmark(
         case = cases[name]
         reporter.note(f"timing {case.work}")
         if isinstance(case, Case):
-            path = sides.path_of(case, device, reporter.note)
+            path = path_of(case, device, reporter.note)
         else:
             path = CodePath(device=device, precision="fp32", threads=torch.get_num_threads())
         try:
@@ -91,16 +108,12 @@ def _compare(
     name: str, case: Case | RecurrenceCase, path: CodePath, repeats: int, notify: Notify
 ) -> Comparison:
     device = torch.device(path.device)
-    ours = (
-        sides.our_work(case, path, notify)
-        if isinstance(case, Case)
-        else recurrence.our_work(device)
-    )
+    ours = our_work(case, path, notify) if isinstance(case, Case) else recurrence.our_work(device)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
 
         def turn(times: int) -> tuple[float, float]:
             """Both sides take the same steps, and so the same examples."""
-            theirs = apart.submit(sides.time_theirs, name, path, times).result()
+            theirs = apart.submit(time_theirs, name, path, times).result()
             return seconds_of(ours, times, device), theirs
 
         untimed = GPU_WARMUP_STEPS if path.compiled else 1
@@ -133,9 +146,35 @@ def _work_of_a_step(case: Case | RecurrenceCase, first: int, steps: int) -> tupl
     layers = (part for part in setup.new_model(0).modules() if isinstance(part, nn.Linear))
     weights, size = sum(layer.weight.numel() for layer in layers), setup.train.batch_size
     if case.kind == "decoding":
-        examples, factor = sides.decoded_examples(setup), 2
+        examples, factor = decoded_examples(setup), 2
         size = len(examples)
     else:
         stream = training_examples(setup.task, 0, first * size)
         examples, factor = list(islice(stream, steps * size)), 6
     return size, size * factor * weights * fmean(len(example.given) for example in examples)
+
+
+def seconds_of(work: Work, times: int, device: torch.device) -> float:
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    started = now()
+    for _ in range(times):
+        work()
+    return now() - started
+
+
+def time_theirs(name: str, path: CodePath, times: int) -> float:
+    """Time a baseline. In a process of its own, it meets torch and the allocator as users do."""
+    torch.set_num_threads(path.threads)
+    return seconds_of(their_work(name, path), times, torch.device(path.device))
+
+
+def matrix_rate(device: torch.device, precision: str) -> float:
+    """Operations a second in the best of eight large matrix products."""
+    side = MATRIX_SIDES.get(device.type, CPU_MATRIX_SIDE)
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    matrix = torch.randn(side, side, device=device, dtype=dtype)
+    return 2.0 * side**3 / min(seconds_of(lambda: matrix @ matrix, 1, device) for _ in range(8))

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from outrange.bench.timing import Work
+from outrange.bench.baselines import Work
 from outrange.core.errors import InputError
 from outrange.models.layout import Layout
 from outrange.models.ops.chunked import CHUNKED, Steps

@@ -169,7 +169,7 @@ def status(
 
 # MERGED: The `bench` command.
 if TYPE_CHECKING:
-    from outrange.bench.timing import Spread
+    from outrange.bench.compare import Spread
 
 
 def bench(

@@ -14,59 +14,17 @@ from torch import nn
 
 import outrange
 from outrange.core.errors import InputError, first_line
-from outrange.engine.limits import cores_at_hand
-from outrange.engine.memory import keep_freed_memory
+from outrange.engine.limits import cores_at_hand, keep_freed_memory
 from outrange.models.ops.backends import cpu_kernels
 from outrange.store.records import CodePath, Environment
 
-
-# MERGED: Makes a CUDA GPU repeat its results. A CPU does so by itself, and MPS cannot be made to.
-def needs_determinism(path: CodePath) -> bool:
-    return path.device.startswith("cuda")
-
-
-@contextmanager
-def deterministic(path: CodePath, strict: bool) -> Iterator[None]:
-    """Inside, torch takes its deterministic algorithms; after, the caller has its settings back.
-
-    Only if `strict` does an operation without one raise, and only then does attention's
-    backward pass take its own.
-    """
-    if not needs_determinism(path):
-        yield
-        return
-    was_on = torch.are_deterministic_algorithms_enabled()
-    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    cudnn = torch.backends.cudnn
-    memory: Any = torch.utils.deterministic
-    before = cudnn.benchmark, memory.fill_uninitialized_memory
-    torch.use_deterministic_algorithms(True, warn_only=not strict)
-    # Benchmarking picks kernels by the clock, and filling new tensors only costs time.
-    cudnn.benchmark = memory.fill_uninitialized_memory = False
-    try:
-        if strict:
-            yield
-        else:
-            with warnings.catch_warnings():  # the loop says it once, in its own words
-                warnings.filterwarnings("ignore", ".*deterministic (implementation|algorithm)")
-                yield
-    finally:
-        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
-        cudnn.benchmark, memory.fill_uninitialized_memory = before
-
-
-def is_refusal_of_nondeterminism(error: Exception) -> bool:
-    return isinstance(error, RuntimeError) and "use_deterministic_algorithms" in str(error)
-
-
-# MERGED: Which device and precision a run uses, and a record of the machine.
 # With smaller matrices, a CPU loses more to casts and to preparing a kernel for each new batch
 # shape than it gains from bf16.
 MIN_MATRIX_FOR_CPU_BF16 = 512 * 512
 
 
 def available_devices() -> list[str]:
-    """`auto` takes the first. MPS is last: it is untested, and keeps a graph for every shape."""
+    """List the devices, best first. MPS is last: it is untested, and keeps a graph per shape."""
     count = 0 if gpu_obstacle() else torch.cuda.device_count()
     gpus = [f"cuda:{index}" for index in range(count)]
     mps = ["mps"] if torch.backends.mps.is_available() else []
@@ -140,6 +98,26 @@ def has_kernels(path: CodePath) -> bool:
     return path.tuned and path.device.startswith("cuda") and path.precision == "bf16"
 
 
+@contextmanager
+def running_on(path: CodePath) -> Iterator[None]:
+    """Use the run's threads, and repeat. The caller gets its settings and random state back."""
+    device, threads = torch.device(path.device), torch.get_num_threads()
+    torch.set_num_threads(path.threads)
+    memory = keep_freed_memory() if path.tuned and device.type == "cpu" else nullcontext()
+    try:
+        forked = torch.random.fork_rng([device] if device.type == "cuda" else [])
+        with (
+            memory,
+            forked,
+            deterministic(path, strict=False),
+            without_tf32(path),
+            cpu_kernels(path.tuned),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def autocast(path: CodePath) -> AbstractContextManager[object]:
     kind = torch.device(path.device).type
     return torch.autocast(kind, torch.bfloat16, enabled=path.precision == "bf16")
@@ -169,24 +147,43 @@ def without_tf32(path: CodePath) -> Iterator[None]:
         yield
 
 
+def needs_determinism(path: CodePath) -> bool:
+    """Only CUDA has to be asked to repeat: a CPU does so by itself, and MPS cannot."""
+    return path.device.startswith("cuda")
+
+
 @contextmanager
-def running_on(path: CodePath) -> Iterator[None]:
-    """Use the run's threads, and repeat. The caller gets its settings and random state back."""
-    device, threads = torch.device(path.device), torch.get_num_threads()
-    torch.set_num_threads(path.threads)
-    memory = keep_freed_memory() if path.tuned and device.type == "cpu" else nullcontext()
+def deterministic(path: CodePath, strict: bool) -> Iterator[None]:
+    """Inside, torch takes its deterministic algorithms; after, the caller has its settings back.
+
+    Only if `strict` does an operation without one raise, and only then does attention's
+    backward pass take its own.
+    """
+    if not needs_determinism(path):
+        yield
+        return
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    cudnn = torch.backends.cudnn
+    memory: Any = torch.utils.deterministic
+    before = cudnn.benchmark, memory.fill_uninitialized_memory
+    torch.use_deterministic_algorithms(True, warn_only=not strict)
+    # Benchmarking picks kernels by the clock, and filling new tensors only costs time.
+    cudnn.benchmark = memory.fill_uninitialized_memory = False
     try:
-        forked = torch.random.fork_rng([device] if device.type == "cuda" else [])
-        with (
-            memory,
-            forked,
-            deterministic(path, strict=False),
-            without_tf32(path),
-            cpu_kernels(path.tuned),
-        ):
+        if strict:
             yield
+        else:
+            with warnings.catch_warnings():  # the loop says it once, in its own words
+                warnings.filterwarnings("ignore", ".*deterministic (implementation|algorithm)")
+                yield
     finally:
-        torch.set_num_threads(threads)
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+        cudnn.benchmark, memory.fill_uninitialized_memory = before
+
+
+def is_refusal_of_nondeterminism(error: Exception) -> bool:
+    return isinstance(error, RuntimeError) and "use_deterministic_algorithms" in str(error)
 
 
 def describe_environment(path: CodePath) -> Environment:

@@ -19,13 +19,17 @@ from outrange.core.options import (
 from outrange.store.folders import RunFolder
 from outrange.usercode.data import file_digest
 
-# MERGED: The keys of [train] that set a length curriculum.
 _USED_BY = {
     "curriculum_start": ("steps", "accuracy"),
     "curriculum_growth": ("steps", "accuracy"),
     "curriculum_every": ("steps", "accuracy"),
     "curriculum_threshold": ("accuracy",),
 }
+
+# Raise it when the same settings give other weights: old runs are then not reused.
+REVISION = 1
+
+Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class CurriculumSettings(Options):
@@ -49,13 +53,6 @@ class CurriculumSettings(Options):
             raise ValueError(f'{key} needs a curriculum. Set curriculum = "steps" or "accuracy".')
         unused = [key for key, kinds in _USED_BY.items() if values.get("curriculum") not in kinds]
         return {key: value for key, value in values.items() if key not in unused}
-
-
-# MERGED: The [train] table of a study.
-# Raise it when the same settings give other weights: old runs are then not reused.
-REVISION = 1
-
-Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class TrainSettings(CurriculumSettings):

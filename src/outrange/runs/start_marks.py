@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 
 from outrange.core.errors import InputError
-from outrange.engine.checks.weights import shake
+from outrange.engine.checks.stages import shake
 from outrange.models.base import TokenModel
 from outrange.models.frames.attention_stack import AttentionStackOptions
 from outrange.runs.init_from import starting_run

@@ -17,7 +17,9 @@ SHORT = 16
 
 
 @dataclass(frozen=True)
-class Sample:
+class CheckSample:
+    """An example to check on, with the split that a refusal names."""
+
     split: str
     example: Example
 
@@ -35,9 +37,11 @@ def draw(task: Task[Any], split: str) -> list[Example]:
     return examples
 
 
-def choose(splits: Mapping[str, Sequence[Example]]) -> list[Sample]:
+def choose(splits: Mapping[str, Sequence[Example]]) -> list[CheckSample]:
     """From short to long: a short example, one for each doubling, and each split's longest."""
-    every = [Sample(split, example) for split, examples in splits.items() for example in examples]
+    every = [
+        CheckSample(split, example) for split, examples in splits.items() for example in examples
+    ]
     every.sort(key=lambda sample: sample.example.length)
     short = next((sample for sample in every if sample.example.length >= SHORT), every[-1])
     by_doubling = {size(sample.example).bit_length(): sample for sample in every}

@@ -6,15 +6,13 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from outrange.core.errors import InputError, located
 from outrange.core.examples import Example
-from outrange.engine.checks.outputs import check_outputs
-from outrange.engine.checks.position_ids import check_position_ids
-from outrange.engine.checks.samples import Sample, choose, draw, size
+from outrange.engine.checks.outputs import check_outputs, check_position_ids
+from outrange.engine.checks.samples import CheckSample, choose, draw, size
 from outrange.engine.checks.trial import Trial, needed_by
-from outrange.engine.checks.weights import check_gradients, check_none_added, shake
 from outrange.engine.hardware import choose_code_path, has_bf16, running_on
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.optimizers import check_marks
@@ -22,9 +20,13 @@ from outrange.engine.position_ids import check_fits
 from outrange.engine.settings import TrainSettings
 from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, TokenModel
+from outrange.models.mixers.plain import PlainMixer
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task, TokenTask
 from outrange.usercode import describe_fault
+
+# A layer that starts at zero would hide a leak, so the check before training shakes the weights.
+SHAKE = 0.02
 
 
 def check_suited(
@@ -73,8 +75,8 @@ def check_untrained(
     path = choose_code_path(device, settings.precision, model).model_copy(update={"threads": 1})
     with _checking(model, task, settings, path, in_training[0]) as objective:
         _check_shape(objective, in_training[0])
-        check_none_added(model, parameters)
-        check_gradients(objective, [in_training[0].example])
+        _check_none_added(model, parameters)
+        _check_gradients(objective, [in_training[0].example])
         shake(model)
         check_position_ids(Trial(objective, training=False), in_training[0])
         check_outputs(Trial(objective, training=False), choose(drawn), is_trained=False)
@@ -104,7 +106,7 @@ def check_trained(
 
 @contextmanager
 def _checking(
-    model: Model[Any], task: Task[Any], settings: TrainSettings, path: CodePath, short: Sample
+    model: Model[Any], task: Task[Any], settings: TrainSettings, path: CodePath, short: CheckSample
 ) -> Iterator[Objective]:
     """In fp32, where a smaller fault shows, unless the model has a GPU kernel that needs bf16."""
     objective = make_objective(model, task, settings, path.model_copy(update={"precision": "fp32"}))
@@ -127,7 +129,7 @@ def _checking(
         yield objective
 
 
-def _fault(objective: Objective, sample: Sample) -> str | None:
+def _fault(objective: Objective, sample: CheckSample) -> str | None:
     try:
         Trial(objective, training=False).outputs([sample.example])
     except Exception as error:
@@ -170,7 +172,7 @@ def _has_labels_in_prompt(examples: Sequence[Example]) -> bool:
     return any(example.label_positions[0] < example.prompt_end - 1 for example in examples)
 
 
-def _check_shape(objective: Objective, sample: Sample) -> None:
+def _check_shape(objective: Objective, sample: CheckSample) -> None:
     model, one = objective.model.eval(), objective.collate([sample.example] * 2)
     expected = tuple(one.targets.shape)
     if isinstance(model, TokenModel):
@@ -183,3 +185,62 @@ def _check_shape(objective: Objective, sample: Sample) -> None:
         )
     if (shape := tuple(outputs.shape)) != expected:
         raise InputError(f"its output has the shape {shape}. It should be {expected}.")
+
+
+@torch.no_grad()
+def shake(model: nn.Module) -> None:
+    """Frozen weights stay as they are: one may be a mask."""
+    noise = torch.Generator().manual_seed(0)
+    for weight in (parameter for parameter in model.parameters() if parameter.requires_grad):
+        weight.add_(torch.randn(weight.shape, generator=noise).to(weight.device), alpha=SHAKE)
+
+
+def _check_none_added(model: nn.Module, before: Sequence[nn.Parameter]) -> None:
+    """The optimizer gets the parameters that the model has before its first call."""
+    known = set(before)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad and parameter not in known:
+            raise InputError(
+                f"it makes the parameter {name} in forward, too late to be trained. "
+                "Make it in __init__."
+            )
+
+
+def _check_gradients(objective: Objective, examples: Sequence[Example]) -> None:
+    model = objective.model.train()
+
+    def loss() -> Tensor:
+        return objective.loss_sum(objective.collate(examples))
+
+    total, registered = loss(), set(model.parameters())
+    # A tensor that forward makes anew, for a gradient of its own, is no weight.
+    strangers = set(_leaves(total)) - registered
+    if strangers and (lasting := strangers & set(_leaves(loss()))):
+        shapes = ", ".join(sorted({str(tuple(tensor.shape)) for tensor in lasting}))
+        raise InputError(
+            f"it uses parameters that are not registered (of shape {shapes}), so they would never "
+            "be trained, counted or saved. Make each an nn.Parameter or a layer that is an "
+            "attribute, with nn.ModuleList, nn.ModuleDict or nn.ParameterList for several."
+        )
+    mend = "Look for a detach() or a no_grad()."
+    if not total.requires_grad:
+        raise InputError(f"no gradient reaches its parameters. {mend}")
+    total.backward()
+    # The residual path carries a gradient past a mixer that gets none itself.
+    for mixer in (part for part in model.modules() if isinstance(part, PlainMixer)):
+        trained = [parameter for parameter in mixer.parameters() if parameter.requires_grad]
+        if trained and all(parameter.grad is None for parameter in trained):
+            raise InputError(f"no gradient reaches its mixer's parameters. {mend}")
+    model.zero_grad()
+
+
+def _leaves(result: Tensor) -> Iterator[Tensor]:
+    """The tensors that a backward pass from the result would give a gradient to."""
+    waiting: list[Any] = [result.grad_fn]
+    seen = {None}
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            seen.add(node)
+            waiting.extend(following for following, _ in node.next_functions)
+            if hasattr(node, "variable"):
+                yield node.variable

@@ -1,17 +1,17 @@
-"""Runs a model for a check, and leaves it as it was."""
+"""Runs a model for a check and leaves it as it was, and tells true differences from rounding."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Example
-from outrange.engine.checks.cost import Cost, Meter
-from outrange.engine.checks.rounding import Pair, differing
-from outrange.engine.checks.samples import Sample, size
+from outrange.engine.checks.samples import CheckSample, size
 from outrange.engine.layer_state import LayerState
 from outrange.engine.objectives.base import Objective
 from outrange.models.auxiliary import output_of
@@ -23,6 +23,66 @@ ROUNDING = {"fp32": 1e-4, "bf16": 3e-2}
 # A layer that is seldom random needs several seeds to show it.
 SEEDS = 32
 
+# Rough seconds on one CPU core. A fused attention hides its pairs of tokens, so all are assumed.
+CALL, VALUE, PRODUCT, PAIR_OF_TOKENS = 4e-6, 5e-10, 3e-11, 1e-8
+_MATRIX_PRODUCTS = ("matmul", "mm", "bmm", "addmm", "baddbmm")
+
+# Below this, float64 cannot be told from its own rounding.
+FLOAT64_ROUNDING = 1e-9
+# A chaotic network blows up any rounding. Nudging its weights by this share shows by how much.
+NUDGE, CHAOS_MARGIN = 1e-14, 1e3
+
+_WIDER = {
+    **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32], torch.float64),
+    torch.complex64: torch.complex128,
+}
+_NARROWING = {Tensor.half, Tensor.bfloat16, Tensor.float}
+
+Pair = Callable[[], tuple[Tensor, Tensor]]
+"""Computes two outputs that should be equal, each examples × time × values."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What a forward pass costs, counted and not timed, so that a check is the same everywhere."""
+
+    per_pass: float
+    per_example: float
+    largest: int
+    """The number of values in its largest tensor."""
+
+    def of(self, examples: int) -> float:
+        return self.per_pass + examples * self.per_example
+
+
+class Meter(TorchFunctionMode):
+    """Counts the calls to torch that are made inside it, their values and their products."""
+
+    calls = values = products = largest = 0
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.calls += 1
+            self.values += result.numel()
+            self.largest = max(self.largest, result.numel())
+            if getattr(func, "__name__", "") in _MATRIX_PRODUCTS and len(args) > 1:
+                self.values += args[-2].numel() + args[-1].numel()
+                self.products += result.numel() * args[-2].shape[-1]
+        return result
+
+    def cost(self, tokens: int, parameters: int) -> Cost:
+        """Of what it saw, which was one example."""
+        unseen = tokens * (parameters * PRODUCT + tokens * PAIR_OF_TOKENS)
+        seen = self.values * VALUE + self.products * PRODUCT
+        return Cost(self.calls * CALL, seen + unseen, self.largest)
+
 
 class Trial:
     """A model in training or testing mode. Each pass starts from the same state and seed."""
@@ -32,7 +92,7 @@ class Trial:
         self.when = " in training" if training else ""
         self.rounding = ROUNDING[objective.path.precision]
         self._layers = LayerState(self.model)
-        self._restore = _remember(self.model, self._layers)
+        self._restore = _restorer(self.model, self._layers)
         self._generator = torch.default_generator
         if objective.device.type == "cuda":
             index = torch.empty(0, device=objective.device).device.index
@@ -101,7 +161,7 @@ class Trial:
 
 
 @contextmanager
-def needed_by(sample: Sample) -> Iterator[None]:
+def needed_by(sample: CheckSample) -> Iterator[None]:
     """Says at which length, and for which split, the model raised an error."""
     try:
         yield
@@ -111,8 +171,8 @@ def needed_by(sample: Sample) -> Iterator[None]:
         raise InputError(f"it cannot run at {where}. {fault}") from error
 
 
-def _remember(model: nn.Module, layers: LayerState) -> Callable[[], None]:
-    """Gives what puts back its mode, its buffers, and whatever its layers keep in attributes."""
+def _restorer(model: nn.Module, layers: LayerState) -> Callable[[], None]:
+    """Give a function that puts back its mode, its buffers, and its layers' attributes."""
     attributes = [vars(module) for module in model.modules()]
     held = [value for own in attributes for name, value in own.items() if "_hooks" not in name]
     dicts = [(own, dict(own)) for own in [*attributes, *held] if isinstance(own, dict)]
@@ -127,3 +187,63 @@ def _remember(model: nn.Module, layers: LayerState) -> Callable[[], None]:
             buffer.data = values.clone()
 
     return restore
+
+
+def _gaps(one: Tensor, other: Tensor) -> Tensor:
+    """examples × time. An output that is not finite is for the report to name, and has no gap."""
+    return ((one - other).abs() / (1 + one.abs())).nan_to_num(0, 0).amax(-1)
+
+
+def differing(pair: Pair, ignored: float, rounding: float, chaos: float = CHAOS_MARGIN) -> Tensor:
+    """Whether the outputs truly differ, for each example.
+
+    A gap up to `ignored` is not looked into. `rounding` is allowed where float64 cannot be had.
+    """
+    found = _gaps(*pair())
+    if not (found > ignored).any():
+        return (found > ignored).any(1)
+    try:
+        with Float64():
+            one, other = pair()
+        exact = _gaps(one, other).where(found > ignored, 0)
+        allowed = torch.tensor(max(FLOAT64_ROUNDING, ignored / 10))
+        if chaos and (exact > allowed).any():
+            with Float64(1 + NUDGE):
+                allowed = allowed + chaos * _gaps(one, pair()[0]).cummax(1).values
+    except Exception:  # a custom kernel may take no float64, and fails in a way of its own
+        return (found > rounding).any(1)
+    return (exact > allowed).any(1)
+
+
+class Float64(TorchFunctionMode):
+    """Inside it torch computes in float64, even where a layer asks for less."""
+
+    def __init__(self, factor: float = 1.0) -> None:
+        super().__init__()
+        self.factor = factor
+        # Kept, so that what a layer writes into one of its tensors is there when it reads it.
+        self.copies: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func in _NARROWING:
+            return self._widen(args[0] if args[0].is_floating_point() else func(args[0]))
+        keywords = {name: self._widen(value) for name, value in (kwargs or {}).items()}
+        return func(*map(self._widen, args), **keywords)
+
+    def _widen(self, value: Any) -> Any:
+        if isinstance(value, Tensor) and value.dtype in _WIDER:
+            if id(value) not in self.copies:
+                wide = value.to(_WIDER[value.dtype])
+                if isinstance(value, torch.nn.Parameter):
+                    wide = (self.factor * wide).detach().requires_grad_(value.requires_grad)
+                self.copies[id(value)] = value, wide
+            return self.copies[id(value)][1]
+        if type(value) in (list, tuple):
+            return type(value)(map(self._widen, value))
+        return _WIDER.get(value, value) if isinstance(value, torch.dtype) else value

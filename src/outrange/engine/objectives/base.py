@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from outrange.core.examples import Example, Prediction
-from outrange.engine import memory
+from outrange.engine import limits
 from outrange.engine.hardware import autocast, has_kernels
 from outrange.engine.settings import TrainSettings
 from outrange.models.auxiliary import output_of
@@ -27,11 +27,12 @@ from outrange.store.records import CodePath
 from outrange.tasks.base import Task
 from outrange.usercode import load_reference
 
-# MERGED: Splits examples into forward passes that fit in memory and hold little padding.
 MAX_TOKENS = 16_384
 MAX_LOGITS = 2**25  # 128 MiB in fp32, of which a pass holds a few copies
 # A model that cannot skip padding starts a new pass where examples fall under half the length.
 MIN_SHARE_OF_LONGEST = 0.5
+
+BYTES_PER_LOGIT = 8  # the logit and its log-probability, in fp32
 
 
 def tokens_per_pass(symbols: int) -> int:
@@ -42,7 +43,7 @@ def tokens_per_pass(symbols: int) -> int:
 def plan_passes(
     examples: Sequence[Example], packed: bool, max_tokens: int = MAX_TOKENS
 ) -> list[list[int]]:
-    """The examples' numbers, pass by pass, longest first."""
+    """Split the examples' numbers into passes that fit and hold little padding, longest first."""
     lengths = [example.length for example in examples]
     passes: list[list[int]] = []
     tokens = longest = 0
@@ -56,10 +57,6 @@ def plan_passes(
     return passes
 
 
-# MERGED: An objective owns collation, loss and prediction, so that the loop knows none of them.
-BYTES_PER_LOGIT = 8  # the logit and its log-probability, in fp32
-
-
 @dataclass(frozen=True)
 class Pass:
     """One forward pass: what the model sees, and what it does not."""
@@ -70,6 +67,8 @@ class Pass:
 
 
 class Objective(ABC):
+    """Turns a task's examples into passes of a model, and its outputs into losses and answers."""
+
     def __init__(
         self, model: Model[Any], task: Task[Any], settings: TrainSettings, path: CodePath
     ) -> None:
@@ -86,16 +85,16 @@ class Objective(ABC):
     @cached_property
     def token_limit(self) -> int:
         """How many tokens fit in a training pass."""
-        limit = int(memory.budget(self.device) / self._bytes_per_token())
+        limit = int(limits.budget(self.device) / self._bytes_per_token())
         return limit if self.device.type == "cuda" else min(limit, MAX_TOKENS)
 
     def _bytes_per_token(self) -> float:
         """For a large model, from what one more long example adds to a pass."""
-        if count_parameters(self.model) < memory.SMALL_MODEL:
-            return max(memory.SMALL_MODEL_BYTES, BYTES_PER_LOGIT * len(self.task.vocabulary))
+        if count_parameters(self.model) < limits.SMALL_MODEL:
+            return max(limits.SMALL_MODEL_BYTES, BYTES_PER_LOGIT * len(self.task.vocabulary))
         longest = max(self.task.trial_examples(64), key=lambda example: example.length)
         once, twice = (
-            memory.bytes_kept(self.model, partial(self.loss_sum, one), self.device)
+            limits.bytes_kept(self.model, partial(self.loss_sum, one), self.device)
             for one in map(self.collate, ([longest], [longest] * 2))
         )
         return max(twice - once, 1) / longest.length
@@ -158,6 +157,8 @@ class Objective(ABC):
 
 
 class Regression(Objective):
+    """The objective of tasks whose answers are numbers, under the squared error."""
+
     def collate(self, examples: Sequence[Example]) -> Pass:
         targets = self._pad([example.answer for example in examples])
         lengths = to_device(np.array([len(example.prompt) for example in examples]), self.device)

@@ -1,11 +1,12 @@
-"""The objective of token tasks: a label at each of some places, whatever the example's form."""
+"""How token models are trained and asked: labels at places, greedy decoding, and scratchpads."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,49 +16,28 @@ from torch import Tensor
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Example, Prediction, split_tokens
-from outrange.engine.objectives.base import Objective, Pass, tokens_per_pass
-from outrange.engine.objectives.decoding import decode
-from outrange.engine.position_ids import check_fits
-from outrange.models.base import Model
+from outrange.engine.objectives.base import (
+    MAX_TOKENS,
+    Objective,
+    Pass,
+    plan_passes,
+    tokens_per_pass,
+)
+from outrange.engine.position_ids import check_fits, extend
+from outrange.models.auxiliary import output_of
+from outrange.models.base import Model, TokenModel
 from outrange.models.batch import TokenBatch
+from outrange.models.context import Cache
 from outrange.models.layout import offsets_of, to_device
 from outrange.tasks.base import Task
 
-
-# MERGED: Answers that follow the model's own scratchpad. The true one would give the answer away.
-class Room:
-    """Lets a model write to the length of its split's longest example: its steps may be longer."""
-
-    def __init__(self, model: Model[Any], task: Task[Any]) -> None:
-        self.model, self.task, self._longest = model, task, cache(task.longest)
-
-    def around(self, example: Example) -> Example:
-        if split := self.task.split_of(example):
-            spare = max(self._longest(split) - example.length, 0)
-            longer = replace(example, answer=np.pad(example.answer, (0, spare)))
-            with suppress(InputError):  # a split that was not tested may be past the model's reach
-                check_fits(self.model, self.task, [longer])
-                return longer
-        return example
-
-
-def scratchpad_notes(task: Task[Any]) -> dict[str, str]:
-    note = "It was shown scratchpads, and is scored on the answer that follows its own steps."
-    return {"scratchpad": note} if task.vocabulary.scratchpad_mark else {}
-
-
-def final_answer(task: Task[Any], example: Example, written: str, loss: float | None) -> Prediction:
-    """`written` is all that the model generated. Without the mark, it has given no answer."""
-    vocabulary = task.vocabulary
-    scratchpad, answer = vocabulary.split_scratchpad(written) or (written, "")
-    size = len(example.answer) - example.scratchpad_size
-    answer = vocabulary.separator.join(split_tokens(answer, vocabulary.separator)[:size])
-    return Prediction(answer, answer, loss, scratchpad=scratchpad)
-
-
-# MERGED: The objective of token tasks: a label at each of some places, whatever the example's form.
 # A CPU prepares a bf16 kernel for each number of rows that it meets, so it is shown few.
 CPU_BF16_ROWS = 128
+
+# A cached step computes one token per example, so a pass can hold this many times more.
+CACHED_FACTOR = 4
+# Asking whether every answer has ended waits on the device.
+STEPS_BETWEEN_CHECKS = 8
 
 
 @dataclass(frozen=True)
@@ -70,22 +50,9 @@ class TokenPass(Pass):
         return flat if self.places is None else flat.index_select(0, self.places)
 
 
-def mark_labels(examples: Sequence[Example], spans: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Which tokens have a label, in a flat run that gives each example its span."""
-    starts = offsets_of(spans)
-    marks = np.zeros(starts[-1], bool)
-    counts = [len(example.answer) for example in examples]
-    positions = np.concatenate([example.label_positions for example in examples])
-    marks[starts[:-1].repeat(counts) + positions] = True
-    return marks
-
-
-def labels_first(marks: NDArray[np.bool_], count: int) -> NDArray[np.int64]:
-    """List `count` places: the labels in order, and then places that have no loss."""
-    return np.argsort(~marks, kind="stable")[:count]
-
-
 class NextToken(Objective):
+    """The objective of token tasks, under the cross-entropy of each label."""
+
     def collate(self, examples: Sequence[Example]) -> TokenPass:
         return self._collate(examples, loss_on_prompt=self.settings.loss_on == "all")
 
@@ -165,11 +132,127 @@ class NextToken(Objective):
                 text, loss = self.task.spell(answer.tokens), loss if answer.is_finite else math.nan
             text = vocabulary.up_to_end(text)
             if examples[row].scratchpad:
-                predictions[row] = final_answer(self.task, examples[row], text, loss)
+                predictions[row] = _final_answer(self.task, examples[row], text, loss)
             else:
                 predictions[row] = replace(predictions[row], generated=text, loss=loss)
         return predictions
 
     @cached_property
-    def _room(self) -> Room:
+    def _room(self) -> "Room":
         return Room(self.model, self.task)
+
+
+def mark_labels(examples: Sequence[Example], spans: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Which tokens have a label, in a flat run that gives each example its span."""
+    starts = offsets_of(spans)
+    marks = np.zeros(starts[-1], bool)
+    counts = [len(example.answer) for example in examples]
+    positions = np.concatenate([example.label_positions for example in examples])
+    marks[starts[:-1].repeat(counts) + positions] = True
+    return marks
+
+
+def labels_first(marks: NDArray[np.bool_], count: int) -> NDArray[np.int64]:
+    """List `count` places: the labels in order, and then places that have no loss."""
+    return np.argsort(~marks, kind="stable")[:count]
+
+
+class Decoded(NamedTuple):
+    tokens: NDArray[np.int64]
+    """As many as the target has. What follows an end token means nothing."""
+    is_finite: bool
+    """False if a token was chosen from logits that had overflowed."""
+
+
+def decode(
+    model: TokenModel[Any],
+    examples: Sequence[Example],
+    device: torch.device,
+    end: int | None = None,
+    max_tokens: int = MAX_TOKENS,
+) -> list[Decoded]:
+    """Each example's greedy answer, fed back. Of the true answer, only the length is used."""
+    alike = defaultdict(list)
+    for row, example in enumerate(examples):
+        alike[len(example.prompt) if model.extends_from_prompt else 0].append(row)
+    answers: dict[int, Decoded] = {}
+    limit = CACHED_FACTOR * max_tokens if model.caches else max_tokens
+    for rows in alike.values():
+        blanked = [replace(examples[row], answer=0 * examples[row].answer) for row in rows]
+        for places in plan_passes(blanked, False, limit):
+            decoded = _decode_pass(model, [blanked[place] for place in places], device, end)
+            answers.update(zip([rows[place] for place in places], decoded, strict=True))
+    return [answers[row] for row in range(len(examples))]
+
+
+def _decode_pass(
+    model: TokenModel[Any], examples: Sequence[Example], device: torch.device, end: int | None
+) -> list[Decoded]:
+    """All examples step together; one that is still in its prompt keeps the prompt's token.
+
+    They come longest first, so those that have reached their length fall off the end.
+    """
+    batch, _ = TokenBatch.collate(examples, device)
+    tokens = torch.nn.functional.pad(batch.tokens, (0, 1))
+    cache = model.new_cache(tokens.shape[1]) if model.caches else None
+    fed, done = 0, torch.zeros_like(batch.lengths, dtype=torch.bool)
+    greatest = torch.zeros(tokens.shape, device=device)  # each step's greatest logit
+    lengths = np.array([example.length for example in examples])
+    for time in range(min(len(example.prompt) for example in examples), tokens.shape[1]):
+        live = len(examples)
+        if isinstance(cache, Cache):
+            live = int((lengths > time).sum())
+            cache.keep_first(live)
+        if model.caches:
+            ids = None if batch.position_ids is None else batch.position_ids[:live, fed:time]
+            logits, fed = extend(model, tokens[:live, fed:time], cache, ids), time
+        else:
+            logits = output_of(model(replace(batch, tokens=tokens[:, :-1])))[:, time - 1]
+        answering = time >= batch.answer_starts
+        greatest[:live, time], best = logits.max(-1)
+        tokens[:live, time] = torch.where(answering[:live], best, tokens[:live, time])
+        if end is not None:
+            done |= (answering & (tokens[:, time] == end)) | (time >= batch.lengths)
+            if time % STEPS_BETWEEN_CHECKS == 0 and done.all():
+                break
+    # The other logits need not be finite: a model may rule a token out with -inf.
+    rows = zip(examples, tokens.cpu().numpy(), greatest.isfinite().cpu().numpy(), strict=True)
+    answers = []
+    for example, row, finite in rows:
+        span = slice(len(example.prompt), example.length)
+        ends = np.flatnonzero(row[span] == end)
+        meant = finite[span][: ends[0] + 1] if len(ends) else finite[span]
+        answers.append(Decoded(row[span], bool(meant.all())))
+    return answers
+
+
+class Room:
+    """Lets a model write to the length of its split's longest example: its steps may be longer."""
+
+    def __init__(self, model: Model[Any], task: Task[Any]) -> None:
+        self.model, self.task, self._longest = model, task, cache(task.longest)
+
+    def around(self, example: Example) -> Example:
+        if split := self.task.split_of(example):
+            spare = max(self._longest(split) - example.length, 0)
+            longer = replace(example, answer=np.pad(example.answer, (0, spare)))
+            with suppress(InputError):  # a split that was not tested may be past the model's reach
+                check_fits(self.model, self.task, [longer])
+                return longer
+        return example
+
+
+def scratchpad_notes(task: Task[Any]) -> dict[str, str]:
+    note = "It was shown scratchpads, and is scored on the answer that follows its own steps."
+    return {"scratchpad": note} if task.vocabulary.scratchpad_mark else {}
+
+
+def _final_answer(
+    task: Task[Any], example: Example, written: str, loss: float | None
+) -> Prediction:
+    """Find the answer after the model's own scratchpad. Without the mark, it has given none."""
+    vocabulary = task.vocabulary
+    scratchpad, answer = vocabulary.split_scratchpad(written) or (written, "")
+    size = len(example.answer) - example.scratchpad_size
+    answer = vocabulary.separator.join(split_tokens(answer, vocabulary.separator)[:size])
+    return Prediction(answer, answer, loss, scratchpad=scratchpad)
