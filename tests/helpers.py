@@ -10,7 +10,9 @@ from outrange.engine import loop
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.runs.setups import Component, Setup
+from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.records import CodePath
+from outrange.verdicts.evidence.base import SplitTest
 
 USER_CODE = Path(__file__).with_name("user_code.py")
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -105,6 +107,12 @@ def objective_of(setup, seed=0, path=CPU):
 def train(objective, seed, checkpoint, watched, curve_points, on_step):
     run = loop.TrainingRun(objective, seed, checkpoint, watched, curve_points, on_step)
     return loop.train(run)
+
+
+def collected(kind, setup, model, examples):
+    """The record of one kind of evidence on these examples."""
+    test = SplitTest(setup.task, "id", examples, seed=0)
+    return kind.collect(TorchModelUnderTest(setup, model, CPU), test)
 
 
 def command(*arguments):

@@ -24,7 +24,7 @@ def few_examples(count=64):
 def cheapen(patch):
     """Fewer still, and no checks or figures: for tests of how runs are carried out."""
     _draw_fewer(patch, 16, in_curves=4)
-    for check in "studies.plan.check_untrained", "runs.testing.check_trained":
+    for check in "studies.plan.check_untrained", "runs.phases.check_trained":
         patch.setattr(f"outrange.{check}", lambda *arguments: None)
     for drawing in "draw_task", "draw_overview":
         patch.setattr(f"outrange.report.build.{drawing}", lambda *arguments: [])

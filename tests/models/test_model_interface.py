@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from small_mixers import own
 
 import helpers
-from helpers import USER_CODE, objective_of, shaken, small_setup
+from helpers import USER_CODE, collected, objective_of, shaken, small_setup
 from outrange import Example, TokenBatch
 from outrange.engine.steps import accumulate_gradients
-from outrange.runs.heads import record_attention
-from outrange.runs.pointers import record_reading
+from outrange.verdicts.evidence.attention import Attention
+from outrange.verdicts.evidence.pointers import Pointers
 
 CPU = torch.device("cpu")
 STACKS = ["transformer", "fanformer", "tfkan", "mamba", "rwkv", "lstm"]
@@ -112,13 +112,13 @@ def test_a_models_own_reading_and_attention_maps_are_its_probes():
 def test_pictures_are_taken_at_the_labels(monkeypatch):
     setup, batch = small_setup("orbit"), TokenBatch.collate([AT_BLANKS], CPU)[0]
     orbit, transformer = setup.new_model(0).eval(), small_setup().new_model(0).eval()
-    reading = record_reading(orbit, setup.task.vocabulary, [A_FEW, AT_BLANKS], "cpu")
+    reading = collected(Pointers(), setup, orbit, [A_FEW, AT_BLANKS])
     assert len(reading.prompt) == 2
     np.testing.assert_allclose(
         reading.weights, orbit.probes(batch)["pointers"][0, :, 1:], atol=1e-3
     )
     monkeypatch.setattr(setup.task, "alignment", lambda example: {0: [1], 1: [0]})
-    heads = record_attention(transformer, setup.task, [AT_BLANKS], "cpu")
+    heads = collected(Attention(), setup, transformer, [AT_BLANKS])
     maps = transformer.probes(batch)["attention"][0]
     np.testing.assert_allclose(heads.aligned, (maps[..., 2, 1] + maps[..., 3, 0]) / 2, atol=1e-6)
     assert heads.aligned_chance == pytest.approx((1 / 3 + 1 / 4) / 2)

@@ -12,6 +12,7 @@ from helpers import SMALL_TRANSFORMER, small_study
 from outrange.report.figures.looks import Scheme
 from outrange.report.figures.scores import draw_states
 from outrange.report.paper_subset import choose
+from outrange.verdicts.evidence.attention import Attention
 from outrange.verdicts.results import load_results
 
 LENGTHS = {"train_lengths": [2, 4], "train_examples": 64}
@@ -88,7 +89,7 @@ def test_far_lengths_get_a_log_axis_and_losses_share_theirs(drawn):
 def test_the_attention_picture_is_not_of_the_shortest_example(folder):
     run = load_results([folder]).groups[0].runs[0]
     lengths = run.examples("id")["length"][:8]
-    shown = run.folder.attention(run.entry.tests["id"])
+    shown = dict(Attention().stored(run.folder, run.entry.tests))["id"]
     assert len(shown.tokens) - shown.answer_start - 1 == lengths.max() > lengths.min()
 
 

@@ -19,6 +19,7 @@ from outrange.report.figures.looks import Scheme
 from outrange.report.figures.programs import draw_depths, draw_entropy_scores, draw_programs
 from outrange.report.page.samples import sample_of
 from outrange.verdicts.cohorts import cohorts_of
+from outrange.verdicts.evidence.attention import Attention
 from outrange.verdicts.groups import summarize_group
 from outrange.verdicts.results import load_results
 
@@ -223,7 +224,7 @@ def test_the_figures_across_programs_agree_with_the_stored_answers(cohort, group
 
 def test_the_attention_figures_show_the_stored_arrays(groups):
     run = groups[0].runs[0]
-    stored = [run.folder.attention(name) for name in run.entry.tests.values()]
+    stored = [record for _, record in Attention().stored(run.folder, run.entry.tests)]
     table = draw_heads(groups[:1], Scheme()).axes[1].images[0].get_array().data
     assert table == pytest.approx(np.array([[*a.aligned[0], a.aligned_chance] for a in stored]))
 

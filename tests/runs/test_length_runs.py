@@ -7,10 +7,19 @@ import pytest
 import torch
 
 import outrange
-from helpers import SMALL_TRANSFORMER, objective_of, shaken, small_setup, small_study, weights_of
+from helpers import (
+    SMALL_TRANSFORMER,
+    collected,
+    objective_of,
+    shaken,
+    small_setup,
+    small_study,
+    weights_of,
+)
 from outrange import InputError, TokenBatch, make_task
-from outrange.runs.heads import record_attention
 from outrange.store.folders import RunFolder, StudyFolder
+from outrange.verdicts.evidence.attention import Attention
+from outrange.verdicts.evidence.base import StoredTest
 
 TASK = {"symbols": 2, "train_lengths": [2, 4], "test_lengths": [[5, 6]], "train_examples": 64}
 CPU = torch.device("cpu")
@@ -75,7 +84,7 @@ def test_answer_tokens_are_aligned_with_their_sources(name, options, text, expec
 def test_head_scores_agree_with_sums_by_hand(name, position):
     setup = small_setup(name, {"layers": 2, "position": position}, TASK, task_name="reverse")
     model, examples = shaken(setup.new_model(0)), setup.task.sample("5-6", 3, 0)
-    found = record_attention(model, setup.task, examples, "cpu")
+    found = collected(Attention(), setup, model, examples)
     induction, aligned, even = [], [], []
     for example in examples:
         batch, _ = TokenBatch.collate([example], CPU)
@@ -96,9 +105,9 @@ def test_head_scores_agree_with_sums_by_hand(name, position):
 def test_attention_is_kept_only_where_it_means_something():
     for setup in small_setup(), small_setup("lstm", task=TASK, task_name="copy"):
         examples = setup.task.sample("id", 2, 0)
-        assert record_attention(setup.new_model(0), setup.task, examples, "cpu") is None
+        assert collected(Attention(), setup, setup.new_model(0), examples) is None
     setup = small_setup(task_name="parity")
-    found = record_attention(setup.new_model(0), setup.task, [setup.task.solve("101")], "cpu")
+    found = collected(Attention(), setup, setup.new_model(0), [setup.task.solve("101")])
     assert np.isnan(found.aligned).all()
     assert np.isfinite(found.induction).all()
 
@@ -124,7 +133,8 @@ def stored(folder, split):
 
 def test_a_run_stores_causes_and_attention(folder):
     run, name = stored(folder, "5-6")
-    record, table, attention = run.test(name), run.examples(name), run.attention(name)
+    record, table = run.test(name), run.examples(name)
+    attention = Attention().read(StoredTest(run, name))
     assert (table.cause.isna() == (table.exact_match == 1)).all()
     assert (table.cause.isna() == table.first_wrong.isna()).all()
     assert record.causes == {c: (table.cause == c).sum() / len(table) for c in record.causes}
@@ -158,8 +168,8 @@ def test_testing_in_another_way_trains_nothing(folder):
 
 
 def test_damaged_attention_is_named(tmp_path):
-    assert RunFolder(tmp_path).attention("x") is None
+    assert Attention().read(StoredTest(RunFolder(tmp_path), "x")) is None
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests" / "x.attention.npz").write_bytes(b"PK\x03\x04 cut short")
     with pytest.raises(InputError, match="damaged"):
-        RunFolder(tmp_path).attention("x")
+        Attention().read(StoredTest(RunFolder(tmp_path), "x"))

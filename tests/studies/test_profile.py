@@ -12,7 +12,7 @@ from torch import nn
 
 import outrange
 from outrange import InputError
-from outrange.runs.progress import Tally
+from outrange.runs.progress import Countdown
 from outrange.studies import plan
 from outrange.studies.atlas.profiling import card_of, protocol_for
 from outrange.studies.atlas.stored import Result, stored_atlas
@@ -176,9 +176,11 @@ def test_what_cannot_be_profiled_is_refused_before_any_training(layer, choices, 
 
 def test_the_tally_counts_earlier_runs_and_estimates_from_new_ones():
     lines, times = [], iter([0, 5, 30, 31, 60])
-    tally = Tally(total=10, left=6, are_trials=False, write=lines.append, clock=lambda: next(times))
+    countdown = Countdown(
+        total=10, left=6, are_trials=False, write=lines.append, clock=lambda: next(times)
+    )
     for runs in 1, 1, 1, 3:
-        tally.add(runs)
+        countdown.add(runs)
     assert lines == ["6 of 10 runs have ended; about 60 s left"]
 
 

@@ -12,9 +12,10 @@ import pytest
 from shortcuts import few_examples
 
 import outrange
-from helpers import EXAMPLES, USER_CODE
+from helpers import EXAMPLES, USER_CODE, small_setup
 from outrange import InputError, Prediction, make_task
-from outrange.runs.overlap import Tally, seen_in_training
+from outrange.runs.init_from import Ancestor
+from outrange.runs.overlap import OverlapCounter, seen_in_training
 from outrange.store.records import FitRecord
 from outrange.verdicts.splits import score_all
 
@@ -291,13 +292,14 @@ def test_output_that_is_not_finite_is_counted_and_has_its_own_cause(case, cli, n
 def test_overlap_counts_what_the_starting_weights_were_trained_on():
     lengths = {"train_lengths": [5, 6], "test_lengths": [[1, 1], [8, 9]]}
     task = make_task("copy", {"train_examples": "fresh", **lengths})
-    before = make_task("copy", {"train_lengths": [1, 1], "test_lengths": [], "train_examples": 500})
+    short_ones = {"train_lengths": [1, 1], "test_lengths": [], "train_examples": 500}
+    before, other = small_setup(task_name="copy", task=short_ones), small_setup()
     with few_examples():
         tests = {split: task.sample(split, 50, 0) for split in task.default_tests}
         fit, long, short = (FitRecord(parameters=1, examples_seen=n) for n in (1, 500, 10))
-        earlier = [(before, 0, long), (make_task("coper", {"train_examples": 64}), 0, short)]
+        earlier = [Ancestor(None, before, 0, long), Ancestor(None, other, 0, short)]
         alone, continued = (
-            seen_in_training(None, (task, 0, fit), e, Tally(task, tests)) for e in ([], earlier)
+            seen_in_training(None, 0, fit, e, OverlapCounter(task, tests)) for e in ([], earlier)
         )
     assert (alone.keys["overlap"], alone.outside_splits) == (set(), set())
     assert continued.keys["overlap"] == {example.input for example in tests["1-1"]}

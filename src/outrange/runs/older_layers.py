@@ -18,7 +18,7 @@ from outrange.engine.optimizers import has_marks
 from outrange.engine.steps import accumulate_gradients
 from outrange.models.base import Model
 from outrange.runs.setups import Setup
-from outrange.runs.testing import mean_loss, predict_examples
+from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath
 
@@ -73,7 +73,7 @@ def loss_repeats(setup: Setup, seed: int, folder: RunFolder, path: CodePath = _C
     model, environment, fit = setup.new_model(seed), folder.environment(), folder.fit()
     load_weights(folder.weights, model.to(path.device))
     examples = validation_examples(setup.task, seed)
-    loss = mean_loss(predict_examples(setup, model, path, examples, False))
+    loss = TorchModelUnderTest(setup, model, path).loss(examples)
     trained = environment.code_path if environment else _CPU
     tolerance = 1e-5 if (trained.device, trained.precision) == ("cpu", "fp32") else 1e-2
     return math.isclose(loss or 0, (fit and fit.val_loss) or -1, rel_tol=tolerance, abs_tol=1e-6)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -12,22 +12,10 @@ from outrange.models.base import Model, Predictor
 from outrange.runs.init_from import Ancestor
 from outrange.store.records import FitRecord
 from outrange.tasks.base import BLOCK, Task
+from outrange.verdicts.evidence.base import SeenInTraining
 
 
-@dataclass
-class SeenInTraining:
-    keys: dict[str, set[Hashable]]
-    """By kind of overlap, the tests' keys that were trained on."""
-    tokens: set[str] | None = None
-    """The tokens that were trained on; None where that says nothing."""
-    outside_splits: set[str] = field(default_factory=set)
-    """Those in or past whose range the starting weights had been trained."""
-
-    def needs_unseen(self, task: Task[Any], example: Example) -> bool:
-        return self.tokens is not None and not task.symbols_in([example.answer]) <= self.tokens
-
-
-class Tally:
+class OverlapCounter:
     """Looks for the tests' keys, and for tokens, among the examples that it is given."""
 
     def __init__(self, task: Task[Any], tests: Mapping[str, Sequence[Example]]) -> None:
@@ -54,27 +42,31 @@ class Tally:
 
 
 def seen_in_training(
-    model: Model[Any], seed: int, fit: FitRecord, earlier: Sequence[Ancestor], tally: Tally
+    model: Model[Any],
+    seed: int,
+    fit: FitRecord,
+    earlier: Sequence[Ancestor],
+    counter: OverlapCounter,
 ) -> SeenInTraining:
-    """What the run has met of the tally's tests, in its own training and in `earlier` ones."""
-    task = tally.task
+    """What the run has met of the counter's tests, in its own training and in `earlier` ones."""
+    task = counter.task
     if isinstance(model, Predictor):
         # Its shots count as its training set, but it knows tokens that they do not hold.
-        tally.count(task, model.shots)
-        return SeenInTraining(tally.found)
-    # Examples are drawn again only if the tally has missed some, as when a run was resumed.
-    if tally.watched < fit.examples_seen:
-        tally.count(task, examples_trained_on(task, seed, fit))
+        counter.count(task, model.shots)
+        return SeenInTraining(counter.found)
+    # Examples are drawn again only if the counter has missed some, as when a run was resumed.
+    if counter.watched < fit.examples_seen:
+        counter.count(task, examples_trained_on(task, seed, fit))
     reached: set[str | None] = set()
     for ancestor in earlier:
-        tally.count(ancestor.setup.task, ancestor.examples())
+        counter.count(ancestor.setup.task, ancestor.examples())
         theirs = list(islice(ancestor.examples(last_stage=True), BLOCK))
-        reached |= _splits_passed(task, seed, theirs, tally.tests)
+        reached |= _splits_passed(task, seed, theirs, counter.tests)
         for example in theirs:
             with suppress(ValueError, LookupError):  # it is no input of this task
                 reached |= task.splits_reached(example)
     outside = {split for split in task.outside_splits if split in reached}
-    return SeenInTraining(tally.found, tally.tokens or None, outside)
+    return SeenInTraining(counter.found, counter.tokens or None, outside)
 
 
 def _splits_passed(

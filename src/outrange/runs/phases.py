@@ -1,68 +1,92 @@
-"""Finishes a run: an optional fit, then predict, then score. What is stored is not done again."""
+"""Takes one run through its phases. `finish_run` shows them in order."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from outrange.core.examples import Example
 from outrange.core.files import remove_partial_files
-from outrange.engine.checkpoints import load_weights, lost_state
+from outrange.engine.checkpoints import load_weights
+from outrange.engine.checks import check_trained
 from outrange.engine.code_paths import choose_path
 from outrange.engine.hardware import available_devices, running_on
 from outrange.models.base import Model
 from outrange.runs.configs import store_config
 from outrange.runs.init_from import ancestors
+from outrange.runs.overlap import OverlapCounter, seen_in_training
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
-from outrange.runs.testing import draw_tests, test_model
-from outrange.runs.training import fit_alone
-from outrange.store.records import CodePath
+from outrange.runs.testing import TorchModelUnderTest, draw_tests, test_run
+from outrange.runs.training import train_run
+from outrange.store.records import CodePath, FitRecord
 
 
-def prepare(run: Run, reporter: Reporter) -> None:
-    """Clear up after whatever stopped the last attempt. The caller holds the folder's lock."""
+def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter) -> None:
+    """Train, check and test a run, and skip each phase whose record is stored.
+
+    Its study has checked the untrained model already, and the caller holds the folder's lock.
+    """
+    _clear_up(run, reporter)
+    model = run.setup.new_model(run.seed)
+    path = _choose_code_path(run, model, device, device_is_named, reporter)
+    with running_on(path):
+        # Tests are drawn first, so that their overlap with training is counted as it goes.
+        counter = OverlapCounter(run.setup.task, draw_tests(run))
+        fit = _load_stored(run, model) or train_run(run, model, path, reporter, counter)
+        if fit.diverged or not counter.tests:
+            return
+        reporter.note(f"{run.label}: testing on {', '.join(counter.tests)}")
+        _check(run, model, path, counter.tests)
+        _test(run, model, path, fit, counter)
+
+
+def _clear_up(run: Run, reporter: Reporter) -> None:
+    """Clear up after whatever stopped the last attempt."""
     folder = run.folder
     remove_partial_files(folder.path, folder.path / "tests", *folder.path.glob("sources/**/"))
     if folder.config() is None:
         store_config(run.setup, run.seed, run.folder)
-    has_model = folder.weights.exists() and not lost_state(folder.weights)
-    if run.setup.train and folder.fit() and not has_model:
+    if folder.fit() and not run.can_be_loaded():
         reporter.note(f"{run.label}: a test needs its weights, so it is trained again")
         folder.forget_training()
 
 
-def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter) -> None:
-    """Do what is left. The caller holds the folder's lock."""
-    prepare(run, reporter)
-    model = run.setup.new_model(run.seed)
-    path = code_path(run, model, device, device_is_named, reporter)
-    with running_on(path):
-        tally = draw_tests(run)
-        if (fit := run.folder.fit()) is None:
-            fit = fit_alone(run, model, path, reporter, tally)
-        elif run.setup.train:
-            load_weights(run.folder.weights, model)
-        else:
-            model.load_pretrained()
-        run.folder.clear_progress()
-        if not fit.diverged and run.tested:
-            reporter.note(f"{run.label}: testing on {', '.join(run.missing_tests())}")
-            # The study's checks have asked for trust in those runs.
-            earlier = list(ancestors(run.setup, True))
-            test_model(run, model, path, fit, earlier, tally)
-
-
-def path_so_far(run: Run) -> CodePath | None:
-    """None with nothing to go on from: it then takes this command's share of the machine."""
-    has_begun = run.folder.checkpoint.exists() or run.folder.weights.exists()
-    started = run.folder.environment() if has_begun else None
-    return started.code_path if started else None
-
-
-def code_path(
+def _choose_code_path(
     run: Run, model: Model[Any], device: str, device_is_named: bool, reporter: Reporter
 ) -> CodePath:
-    """It also moves the model to the path's device."""
-    before, notify = path_so_far(run), reporter.about(run.label)
+    """Choose the device, precision and threads, and move the model. A begun run keeps its own."""
+    has_begun = run.folder.checkpoint.exists() or run.folder.weights.exists()
+    started = run.folder.environment() if has_begun else None
+    before, notify = started.code_path if started else None, reporter.about(run.label)
     if before and before.device in ([device] if device_is_named else available_devices()):
         device = before.device
     elif before:
         notify(f"it moves from {before.device} to {device}, so it will not repeat bit for bit")
     return choose_path(model, run.setup.task, run.setup.train, device, notify, before)
+
+
+def _load_stored(run: Run, model: Model[Any]) -> FitRecord | None:
+    """If the run's training is finished, give the model its weights, and return its record."""
+    if (fit := run.folder.fit()) is None:
+        return None
+    if run.setup.train:
+        load_weights(run.folder.weights, model)
+    else:
+        model.load_pretrained()
+    run.folder.clear_progress()
+    return fit
+
+
+def _check(
+    run: Run, model: Model[Any], path: CodePath, tests: Mapping[str, Sequence[Example]]
+) -> None:
+    """Check the trained model on each split that has no scores yet: training can open a leak."""
+    unscored = {split: tests[split] for split in run.missing_tests()}
+    check_trained(model, run.setup.task, run.setup.train, path, unscored)
+
+
+def _test(
+    run: Run, model: Model[Any], path: CodePath, fit: FitRecord, counter: OverlapCounter
+) -> None:
+    earlier = list(ancestors(run.setup, trust_code=True))  # the study's checks have asked for it
+    seen = seen_in_training(model, run.seed, fit, earlier, counter)
+    test_run(run, TorchModelUnderTest(run.setup, model, path), counter.tests, seen)

@@ -23,6 +23,8 @@ SECONDS_BETWEEN_LOG_LINES, SECONDS_BETWEEN_STEP_NEWS = 20, 0.5
 
 @dataclass(frozen=True)
 class StepNews:
+    """How far one run's training has come."""
+
     label: str
     steps: int
     step: int = 0
@@ -57,7 +59,7 @@ class StepLog:
             self._logged[news.label] = news.seconds
 
 
-class Tally:
+class Countdown:
     """Says now and then how many runs are done, and how long the others take at that pace."""
 
     def __init__(
@@ -83,7 +85,7 @@ class Tally:
 
 
 class _Bars:
-    """They hold the terminal only while a run trains. Workers' news comes on several threads."""
+    """Draws a bar for each run, only while it trains. Workers' news comes on several threads."""
 
     def __init__(self, console: Console) -> None:
         self._tasks, self._turn = dict[str, TaskID](), threading.Lock()
@@ -113,6 +115,8 @@ class _Bars:
 
 
 class Reporter:
+    """Shows the news of runs on standard error, and passes their curves to listeners."""
+
     def __init__(self, enabled: bool, relay: Callable[[News], None] | None = None) -> None:
         """A worker prints nothing: it gives its news to `relay`, for the command's own reporter."""
         self.relay = relay

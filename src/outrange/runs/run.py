@@ -9,12 +9,14 @@ from pydantic import Field
 
 from outrange.core.errors import InputError, located
 from outrange.core.options import Count, Options
+from outrange.engine.checkpoints import lost_state
 from outrange.runs.configs import config_is_stored, store_config
 from outrange.runs.setups import Setup
 from outrange.store.folders import RunFolder, fingerprint
 from outrange.tasks.base import Task
+from outrange.verdicts.evidence import missing_evidence
+from outrange.verdicts.evidence.base import EvidenceKind
 
-# MERGED: The [eval] table of a study, and the names of its tests.
 # Raise it when the same weights get other scores: old tests are then not reused.
 REVISION = 1
 
@@ -22,6 +24,8 @@ Examples = Annotated[Count, Field(le=1_000_000)]
 
 
 class EvalSettings(Options):
+    """How a study tests its runs: its [eval] table."""
+
     examples: Examples = 1000
     """Test examples in each split. A split that is a file is tested whole."""
     splits: tuple[str, ...] | None = None
@@ -51,7 +55,7 @@ class EvalSettings(Options):
         return {s: task.size(s) or self.examples_by_split.get(s, self.examples) for s in ordered}
 
     def test_names(self, setup: Setup) -> dict[str, str]:
-        """Tests are named apart from the run, so a new test trains nothing."""
+        """Name each split's test. The names are not the run's, so a new test trains nothing."""
         task, model = (
             part.identity(part.options.naming_values())
             for part in (setup.task_part, setup.model_part)
@@ -66,9 +70,10 @@ class EvalSettings(Options):
         }
 
 
-# MERGED: One run, and what its folder says is left of it.
 @dataclass(frozen=True)
 class Run:
+    """One setup and one seed, with the folder that stores what has been done of it."""
+
     label: str
     setup: Setup
     seed: int
@@ -77,16 +82,32 @@ class Run:
     tested: bool = True
     """False for a trial of [tune]: it is judged on `val` alone."""
 
-    def missing_tests(self) -> dict[str, str]:
-        names = self.eval.test_names(self.setup) if self.tested else {}
-        return {split: name for split, name in names.items() if not self.folder.test(name)}
+    def test_names(self) -> dict[str, str]:
+        return self.eval.test_names(self.setup) if self.tested else {}
+
+    def missing_tests(self) -> list[str]:
+        """List the splits that have no scores yet."""
+        return [split for split, name in self.test_names().items() if not self.folder.test(name)]
+
+    def missing_evidence(self) -> dict[str, list[EvidenceKind[Any]]]:
+        """List, by split, the kinds of evidence that are still to be collected."""
+        return missing_evidence(self.folder, self.test_names())
+
+    def can_be_loaded(self) -> bool:
+        """Whether the finished model can be had again without training."""
+        weights = self.folder.weights
+        return self.setup.train is None or (weights.exists() and not lost_state(weights))
 
     def is_done(self) -> bool:
-        fit = self.folder.fit()
-        return fit is not None and (fit.diverged or not self.missing_tests())
+        """Whether nothing is left to do. Only missing scores are worth training a run again."""
+        if (fit := self.folder.fit()) is None:
+            return False
+        if fit.diverged:
+            return True
+        return not (self.missing_tests() or (self.missing_evidence() and self.can_be_loaded()))
 
     def save_config(self) -> None:
-        """Also for a finished run: options outside its name may have changed since."""
+        """Store its settings, even if it is finished: options outside its name may have changed."""
         if not config_is_stored(self.setup, self.seed, self.folder):
             with suppress(Timeout), self.folder.locked(wait=False):  # or its holder does it
                 store_config(self.setup, self.seed, self.folder)

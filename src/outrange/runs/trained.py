@@ -1,4 +1,4 @@
-"""A stored run, ready to be asked."""
+"""Loads a finished run, so that its model can be asked about new inputs."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ from outrange.models.base import Model, TokenModel
 from outrange.runs.older_layers import LOST_STATE, older_fault
 from outrange.runs.setups import Setup
 from outrange.runs.stored import naming_missing_paths, stored_setup
-from outrange.runs.testing import predict_examples
+from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task
@@ -33,8 +33,12 @@ TOO_LONG = "the input is too long for this model"
 
 @dataclass(frozen=True)
 class Answer:
+    """A model's answer to one input, beside the right one."""
+
     input: str
+    """The input, as the task spells it."""
     target: str
+    """The right answer."""
     answer: str
     """The model's own greedy answer."""
     correct: bool | None
@@ -42,25 +46,30 @@ class Answer:
     split: str | None
     """The split whose range holds the input."""
     scores: dict[str, float]
+    """The answer's score on each of the task's metrics."""
     scratchpad: str | None = None
     """The steps that the model wrote before its answer, if the task has them."""
 
 
 @dataclass(frozen=True)
 class TrainedRun:
+    """A finished run's model and task, which `load` returns."""
+
     model: Model[Any]
     """A torch module with the run's weights, in testing mode."""
     task: Task[Any]
+    """The task that it was trained on."""
     _setup: Setup = field(repr=False)
     _path: CodePath = field(repr=False)
 
     def predict(self, text: str) -> Answer:
-        """The model's answer to an input of the task, beside the right one."""
+        """Ask the model about `text`, an input of the task, and score its answer."""
         with self._setup.beside_its_data(), without_tf32(self._path):
             (example,) = self.task.with_position_ids([self.task.solve(text)])
             with located(TOO_LONG):
                 check_fits(self.model, self.task, [example])
-            (prediction,) = predict_examples(self._setup, self.model, self._path, [example], True)
+            asked = TorchModelUnderTest(self._setup, self.model, self._path)
+            (prediction,) = asked.predict([example], generate=True)
             answer = prediction.forced if prediction.generated is None else prediction.generated
             return Answer(
                 input=example.input,
@@ -73,7 +82,10 @@ class TrainedRun:
             )
 
     def logits(self, text: str) -> Tensor:
-        """Time × vocabulary, for any string of the task's symbols, such as a part of an input."""
+        """Compute the model's logits, as time × vocabulary.
+
+        `text` is any string of the task's symbols, such as a part of an input.
+        """
         setup, model = self._setup, self.model
         if not (setup.train and isinstance(model, TokenModel)):
             raise InputError("only a trained model of tokens has logits. Use predict.")
@@ -89,13 +101,13 @@ class TrainedRun:
             return model.logits_of(tokens, prompt_end, ids).float()
 
     def _position_ids(self, tokens: list[int]) -> NDArray[np.int64]:
-        """A part of an input gets the ids that the task gives to that part alone."""
+        """Give a part of an input the ids that the task gives to that part alone."""
         with self._setup.beside_its_data(), blaming(self.task, "position_ids"):
             prompt = np.array(tokens[: self._prompt_end(tokens)])
             return self.task.ids_after(prompt, len(tokens))
 
     def _prompt_end(self, tokens: list[int]) -> int | None:
-        """After the shortest start that is a whole input, and that the text goes on from."""
+        """Find the shortest start of the tokens that is a whole input, and return its end."""
         for end in range(1, len(tokens) + 1):
             with suppress(Exception):  # a user's `solve` may refuse a part in any way
                 example = self.task.solve(self.task.vocabulary.decode(tokens[:end]))
@@ -105,9 +117,10 @@ class TrainedRun:
 
 
 def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = False) -> TrainedRun:
-    """Load a finished run from its folder in a study's runs/, in the precision of its training.
+    """Load a finished run, in the precision of its training.
 
-    Code that this user has not trained needs `trust_code`.
+    `run` is its folder in a study's runs/. `device` is a torch device, or "auto" for the best one
+    here. Stored code that this user has not trained runs only with `trust_code`.
     """
     folder, here = RunFolder(Path(run)), choose_device(device)
     setup, config = stored_setup(folder, trust_code), folder.finished_config()
@@ -134,5 +147,8 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
 def predict(
     run: str | PathLike[str], text: str, *, device: str = "auto", trust_code: bool = False
 ) -> Answer:
-    """A trained model's answer beside the right one."""
+    """Ask a finished run's model about one input, and return its answer beside the right one.
+
+    `text` is an input of the run's task. `run`, `device` and `trust_code` are as for `load`.
+    """
     return load(run, device=device, trust_code=trust_code).predict(text)

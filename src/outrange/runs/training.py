@@ -20,19 +20,86 @@ from outrange.engine.position_ids import id_notes
 from outrange.models.base import Model, Predictor, count_parameters
 from outrange.models.state_size import measure_state
 from outrange.runs.init_from import load_start, starting_run
-from outrange.runs.overlap import Tally
+from outrange.runs.overlap import OverlapCounter
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
-from outrange.runs.testing import mean_loss, predict_examples
+from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath, FitRecord, Progress
 from outrange.tasks.base import Task
 
-# MERGED: Stores a run's curves and its progress while it trains, for whoever watches the folder.
 SECONDS_BETWEEN_WRITES = 2.0
+AUXILIARY_NOTE = (
+    "Its auxiliary loss was added to the task's loss in training. The curves show the task's alone."
+)
+# Enough for a model that is rebuilt without some of its state to answer otherwise.
+EXAMPLES_TO_COMPARE = 64
 
 
-class LiveRecord:
+def train_run(
+    run: Run, model: Model[Any], path: CodePath, reporter: Reporter, counter: OverlapCounter
+) -> FitRecord:
+    """Train the model from its start or its checkpoint, and store its weights and its record."""
+    if run.setup.train is None:
+        return _store_untrained(run, model, path)
+    with reporter.training(run.label, run.setup.train.steps) as show:
+        training = _start_training(run, model, path, reporter, show)
+        if counter.tests and not training.history.step:
+            # Without a curriculum, the first round of a fixed set shows all of it.
+            size = run.setup.task.size("train") if run.setup.train.curriculum == "none" else None
+            training.on_examples = partial(counter.watch, size or math.inf)
+        train(training)
+    return _store_fit(run, training, reporter)
+
+
+def _store_untrained(run: Run, model: Model[Any], path: CodePath) -> FitRecord:
+    run.folder.save(describe_environment(path))
+    model.load_pretrained()
+    fit = FitRecord(
+        parameters=count_parameters(model),
+        examples_seen=len(model.shots) if isinstance(model, Predictor) else 0,
+        built_in=model.built_in,
+        notes=_task_notes(model, run.setup.task),
+    )
+    run.folder.save(fit)
+    return fit
+
+
+def _task_notes(model: Model[Any], task: Task[Any]) -> dict[str, str]:
+    return id_notes(model, task) | scratchpad_notes(task)
+
+
+def _start_training(
+    run: Run,
+    model: Model[Any],
+    path: CodePath,
+    reporter: Reporter,
+    show: Callable[[History], None],
+) -> TrainingRun:
+    assert run.setup.train is not None
+    folder = run.folder
+    folder.save(describe_environment(path).model_copy(update={"follows_layers": True}))
+    model.load_pretrained()
+    objective = make_objective(model, run.setup.task, run.setup.train, path)
+    training = TrainingRun(
+        objective,
+        run.seed,
+        folder.checkpoint,
+        run.setup.task.watched(run.eval.counts(run.setup.task), run.seed),
+        run.eval.curve_points,
+        show,
+        folder.before_decay,
+        load_start=partial(load_start, run.setup, model),
+        notify=reporter.about(run.label),
+    )
+    live = _LiveRecord(folder, run.setup.train.steps, training.history, reporter)
+    training.recorder = live.update
+    return training
+
+
+class _LiveRecord:
+    """Stores a run's curves and progress while it trains, for whoever watches the folder."""
+
     def __init__(self, folder: RunFolder, steps: int, history: History, reporter: Reporter) -> None:
         self.folder, self.steps, self.history, self.reporter = folder, steps, history, reporter
         self._points = len(history.curves)
@@ -62,75 +129,11 @@ class LiveRecord:
         self.folder.save(Progress(step=history.step, steps=self.steps, seconds=history.seconds))
 
 
-# MERGED: The fit of a run: what it watches in training, and what it stores at the end.
-AUXILIARY_NOTE = (
-    "Its auxiliary loss was added to the task's loss in training. The curves show the task's alone."
-)
-# Enough for a model that is rebuilt without some of its state to answer otherwise.
-EXAMPLES_TO_COMPARE = 64
-
-
-def fit_alone(
-    run: Run, model: Model[Any], path: CodePath, reporter: Reporter, tally: Tally
-) -> FitRecord:
-    if run.setup.train is None:
-        run.folder.save(describe_environment(path))
-        model.load_pretrained()
-        shots = len(model.shots) if isinstance(model, Predictor) else 0
-        fit = FitRecord(
-            parameters=count_parameters(model),
-            examples_seen=shots,
-            built_in=model.built_in,
-            notes=_task_notes(model, run.setup.task),
-        )
-        run.folder.save(fit)
-        return fit
-    with reporter.training(run.label, run.setup.train.steps) as show:
-        training = start_training(run, model, path, reporter, show)
-        if tally.tests and not training.history.step:
-            # Without a curriculum, the first round of a fixed set shows all of it.
-            size = run.setup.task.size("train") if run.setup.train.curriculum == "none" else None
-            training.on_examples = partial(tally.watch, size or math.inf)
-        train(training)
-    return store_fit(run, training, reporter)
-
-
-def _task_notes(model: Model[Any], task: Task[Any]) -> dict[str, str]:
-    return id_notes(model, task) | scratchpad_notes(task)
-
-
-def start_training(
-    run: Run,
-    model: Model[Any],
-    path: CodePath,
-    reporter: Reporter,
-    show: Callable[[History], None],
-) -> TrainingRun:
-    assert run.setup.train is not None
-    folder = run.folder
-    folder.save(describe_environment(path).model_copy(update={"follows_layers": True}))
-    model.load_pretrained()
-    objective = make_objective(model, run.setup.task, run.setup.train, path)
-    training = TrainingRun(
-        objective,
-        run.seed,
-        folder.checkpoint,
-        run.setup.task.watched(run.eval.counts(run.setup.task), run.seed),
-        run.eval.curve_points,
-        show,
-        folder.before_decay,
-        load_start=partial(load_start, run.setup, model),
-        notify=reporter.about(run.label),
-    )
-    training.recorder = LiveRecord(folder, run.setup.train.steps, training.history, reporter).update
-    return training
-
-
-def store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord:
+def _store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord:
     objective, history, model = training.objective, training.history, training.objective.model
     validation = validation_examples(objective.task, run.seed)
     with state_kept(model):  # so that its first tests start from what is stored, as later ones do
-        loss = mean_loss(predict_examples(run.setup, model, objective.path, validation, False))
+        loss = TorchModelUnderTest(run.setup, model, objective.path).loss(validation)
     assert loss is not None
     _store_weights(run, training, validation[:EXAMPLES_TO_COMPARE])
     reporter.note(f"{run.label}: trained in {history.seconds:.0f} s, val loss {loss:.3f}")
@@ -161,7 +164,10 @@ def store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord:
 
 
 def _store_weights(run: Run, training: TrainingRun, examples: Sequence[Example]) -> None:
-    """State that cannot be stored is as a rule scratch. If it is not, loading will refuse."""
+    """Store the weights, and mark them as unfit to load if they need state that cannot be stored.
+
+    Such state is as a rule scratch, which a rebuilt model with the same loss shows.
+    """
     model, path = training.objective.model, training.objective.path
     changes = training.layer_state.changes()
     save_weights(run.folder.weights, model, replace(changes, lost=[]))
@@ -171,7 +177,7 @@ def _store_weights(run: Run, training: TrainingRun, examples: Sequence[Example])
     load_weights(run.folder.weights, rebuilt)
     with state_kept(model):
         ours, theirs = (
-            predict_examples(run.setup, one, path, examples, False) for one in (model, rebuilt)
+            TorchModelUnderTest(run.setup, one, path).loss(examples) for one in (model, rebuilt)
         )
-    if not math.isclose(mean_loss(ours) or 0, mean_loss(theirs) or 0, rel_tol=1e-6):
+    if not math.isclose(ours or 0, theirs or 0, rel_tol=1e-6):
         save_weights(run.folder.weights, model, changes)

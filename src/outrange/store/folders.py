@@ -18,7 +18,6 @@ from pyarrow.parquet import ParquetFile
 
 from outrange.core.errors import InputError
 from outrange.core.files import check_writable, explaining_full_disk, write_file
-from outrange.store.attention import HeadAttention, HeadScores
 from outrange.store.curves import CurvePoint, read_curves, write_curves
 from outrange.store.records import (
     ComponentConfig,
@@ -213,15 +212,6 @@ class RunFolder:
                 f"{path} is missing or damaged. Run the study again; "
                 "if this message stays, delete that file first."
             ) from error
-
-    def attention(self, name: str) -> HeadAttention | None:
-        return HeadAttention.read(self.path / "tests" / f"{name}.attention.npz")
-
-    def head_scores(self, name: str) -> HeadScores | None:
-        return HeadScores.read(self.path / "tests" / f"{name}.attention.npz")
-
-    def save_attention(self, name: str, attention: HeadAttention) -> None:
-        attention.write(self.path / "tests" / f"{name}.attention.npz")
 
     def save_test(self, name: str, record: SplitRecord, examples: pd.DataFrame) -> None:
         write_file(self.path / "tests" / f"{name}.parquet", examples.to_parquet(index=False))

@@ -166,16 +166,6 @@ class Failure(Record):
 
 
 # MERGED: What a run stores of one tested split.
-class Reading(Part):
-    """Where a model read on one example."""
-
-    prompt: list[str]
-    weights: list[list[list[float]]]
-    """heads × answer steps × places; the first place is a begin mark before the prompt."""
-    stack: list[int] = []
-    """For a model with a stack, what each token does: 1 pushes, −1 pops, and 0 leaves it."""
-
-
 class FamilyRecord(Part):
     """A split's scores on one family of sequences."""
 
@@ -189,9 +179,13 @@ class FamilyRecord(Part):
 
 
 class SplitRecord(Record):
-    """Written after the split's per-example scores: with it, the test is finished."""
+    """A split's mean scores. It is written last, so with it the test is finished.
 
-    indent = None  # a reading would take thousands of lines
+    Other kinds of evidence may keep their records in it, under keys of their own.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    indent = None  # those records can take thousands of lines
 
     split: str
     n: int
@@ -203,7 +197,6 @@ class SplitRecord(Record):
     unseen_tokens: float
     """The share of test answers that hold a token never seen in training."""
     seconds: float
-    reading: Reading | None = None
     causes: dict[str, float] = {}
     """For each cause that the task tells apart, the share of all answers that are wrong by it."""
     families: dict[str, FamilyRecord] = {}

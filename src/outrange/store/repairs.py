@@ -10,7 +10,7 @@ from outrange.store.folders import RunFolder, StudyFolder
 from outrange.store.records import DamagedError, SplitRecord
 
 _TRAINING = ("fit.json", "weights.safetensors")
-_TEST = (".json", ".parquet", ".attention.npz")
+_TEST = (".json", ".parquet")
 _CONSEQUENCES = {
     **dict.fromkeys(_TRAINING, "the run is trained again"),
     "curves.csv": "it is set aside as curves.damaged, and the report leaves out these curves",
@@ -72,7 +72,8 @@ def _damaged(folder: RunFolder) -> Iterator[Path]:
         yield folder.path / "curves.csv"
     for record in folder.test_files("json"):
         files = [record.with_name(record.stem + end) for end in _TEST]
-        yield from filter(_is_garbled, files)
+        archives = record.parent.glob(f"{record.stem}.*.npz")  # of other kinds of evidence
+        yield from filter(_is_garbled, [*files, *archives])
         if not files[1].exists():
             yield files[1]
 

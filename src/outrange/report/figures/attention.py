@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.canvas import Figure, baseline_handle, wrap
 from outrange.report.figures.looks import Scheme
-from outrange.store.attention import HeadScores
+from outrange.verdicts.evidence.attention import Attention, HeadScores
+from outrange.verdicts.evidence.base import StoredTest
 from outrange.verdicts.results import StoredGroup, StoredRun
 
 # MERGED: Induction scores and aligned attention, in and out of range.
@@ -19,7 +20,10 @@ MAX_HEADS_WITH_NUMBERS = 8
 
 def head_scores(run: StoredRun) -> dict[str, HeadScores]:
     """By split. Empty without `id`, which the others are read against."""
-    found = {split: run.folder.head_scores(run.entry.tests[split]) for split in run.tests}
+    found = {
+        split: HeadScores.read(StoredTest(run.folder, run.entry.tests[split]))
+        for split in run.tests
+    }
     return {split: scores for split, scores in found.items() if scores} if found.get("id") else {}
 
 
@@ -127,7 +131,7 @@ def draw_maps(group: StoredGroup, scheme: Scheme) -> Figure | None:
         return None
     outside = [split for split in scores if split != "id"]
     splits = ["id", *sorted(outside, key=lambda s: max(group.task.cells[s], default=()))[-1:]]
-    examples = {s: found for s in splits if (found := run.folder.attention(run.entry.tests[s]))}
+    examples = dict(Attention().stored(run.folder, {s: run.entry.tests[s] for s in splits}))
     heads: dict[tuple[int, int], list[str]] = {}
     for kind, name in reversed(SCORES.items()):
         if head := top_head(scores["id"], kind):

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from outrange.report.figures.canvas import Figure, wrap
 from outrange.report.figures.looks import Scheme
-from outrange.store.records import Reading
+from outrange.verdicts.evidence.pointers import Pointers, Reading
 from outrange.verdicts.results import StoredGroup
 
 COLUMNS = 4
@@ -18,10 +18,9 @@ MAX_HEADS = 16
 def draw_pointers(group: StoredGroup, scheme: Scheme) -> Figure | None:
     """For the first seed that has a reading, on its last split that does: the farthest out."""
     found = (
-        (run.entry.seed, split, test.reading)
+        (run.entry.seed, split, own)
         for run in group.runs
-        for split, test in reversed(run.tests.items())
-        if test.reading
+        for split, own in Pointers().stored(run.folder, dict(reversed(run.entry.tests.items())))
     )
     if (first := next(found, None)) is None:
         return None

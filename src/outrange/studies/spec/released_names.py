@@ -18,7 +18,7 @@ from outrange.engine.data import validation_examples
 from outrange.runs.copies import NamedCode
 from outrange.runs.setups import Setup
 from outrange.runs.start_marks import starts_of, stored_mark
-from outrange.runs.testing import mean_loss, predict_examples
+from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder, StudyFolder
 from outrange.store.records import CodeConfig, CodePath, FitRecord
 from outrange.studies.spec.groups import TUNING_SEED, Group, Trial
@@ -179,6 +179,6 @@ def _loss_repeats(setup: Setup, run: RunFolder) -> bool:
     load_weights(run.weights, model)
     path = CodePath(device="cpu", precision="fp32", threads=1)
     examples = validation_examples(setup.task, seed)
-    loss = mean_loss(predict_examples(setup, model, path, examples, False))
+    loss = TorchModelUnderTest(setup, model, path).loss(examples)
     tolerance = LOSS_TOLERANCE[environment.code_path.precision if environment else "fp32"]
     return math.isclose(loss or 0, fit.val_loss or -1, rel_tol=tolerance, abs_tol=1e-6)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from outrange.core.errors import InputError, import_extra
 from outrange.runs.configs import set_aside_if_outdated
-from outrange.runs.progress import Reporter, Tally
+from outrange.runs.progress import Countdown, Reporter
 from outrange.runs.run import Run
 from outrange.runs.trust import vouch_for
 from outrange.studies.workers.default import default_finisher
@@ -55,7 +55,9 @@ def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> N
     left = pending = [run for run in runs if not run.is_done()]
     if len(pending) < len(runs):
         reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
-    tally = Tally(len(runs), len(pending), not any(run.tested for run in runs), reporter.note)
+    countdown = Countdown(
+        len(runs), len(pending), not any(run.tested for run in runs), reporter.note
+    )
     held: list[Run] = []
     while left or held:
         again, before = [], {id(run): _progress(run) for run in left}
@@ -67,7 +69,7 @@ def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> N
             else:
                 if outcome.death:
                     _fail_dead(run, outcome.death, reporter)
-                tally.add(1)
+                countdown.add(1)
         left = again or _take_freed(held, reporter)
     # They may have read more files, and a worker's trust in them is not this user's.
     _save_configs([run for run in runs if run.setup.code and pending], reporter)
