@@ -13,7 +13,8 @@ from outrange.engine import loop
 from outrange.engine.curriculum import Curriculum
 from outrange.engine.data import examples_trained_on, training_examples
 from outrange.engine.settings import TrainSettings
-from outrange.runs.overlap import Tally, seen_in_training
+from outrange.runs.init_from import Ancestor
+from outrange.runs.overlap import OverlapCounter, seen_in_training
 from outrange.store.folders import RunFolder
 from outrange.store.records import FitRecord
 from outrange.tasks import make_task
@@ -79,10 +80,12 @@ def test_the_overlap_is_measured_on_what_was_really_trained_on(size, steps):
 def test_starting_weights_count_as_trained_as_far_as_their_curriculum_came(steps, reached):
     before = make_task("copy", TASK)
     stages = [s for s in go_through(before, BY_STEPS, steps)[0].stages if s.step < steps]
-    earlier = (before, 0, FitRecord(parameters=1, curriculum=stages))
+    setup = small_setup(task_name="copy", task=TASK)
+    earlier = Ancestor(None, setup, 0, FitRecord(parameters=1, curriculum=stages))
     task = make_task("copy", {"train_lengths": [2, 4], "test_lengths": [[6, 6], [7, 9]]})
-    own, tests = (task, 0, FitRecord(parameters=1)), {"id": task.sample("id", 5, 0)}
-    assert seen_in_training(None, own, [earlier], Tally(own[0], tests)).outside_splits == reached
+    counter = OverlapCounter(task, {"id": task.sample("id", 5, 0)})
+    seen = seen_in_training(None, 0, FitRecord(parameters=1), [earlier], counter)
+    assert seen.outside_splits == reached
 
 
 class Sums(outrange.TokenTask):

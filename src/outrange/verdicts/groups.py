@@ -10,6 +10,7 @@ import numpy as np
 from outrange.core.metrics import is_share
 from outrange.core.privacy import shareable
 from outrange.store.records import SplitRecord
+from outrange.verdicts.evidence import stored_findings
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
 from outrange.verdicts.findings import ByOlderRules, FromEarlierReport, Remark, Verdict, majority
 from outrange.verdicts.intervals import ERROR_SIZE, SHARE, Interval, Moments, mean_interval
@@ -137,7 +138,8 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
             metric: moments_of(run, split, metric, columns) for metric in test.metrics
         }
     remarks = [Remark(*pair) for pair in fit.notes.items()] if fit else []
-    found = judge(evidence, group.criteria, group.thresholds, remarks)
+    others = [*remarks, *stored_findings(run.folder, run.entry.tests)]
+    found = judge(evidence, group.criteria, group.thresholds, others)
     judgment, failure = None, None
     if fit and fit.diverged:
         verdict = Verdict.DIVERGED
