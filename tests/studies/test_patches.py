@@ -9,10 +9,12 @@ import torch
 import torch.nn.functional as F
 from commands import TRANSFORMER, patch_only_the_command, run_apart, write_model, write_study
 from shortcuts import cheapen, skip_page
+from torch.utils.flop_counter import FlopCounterMode
 
 import outrange
 from helpers import weights_of
 from outrange.models.ops.elementwise import Gelu
+from outrange.models.transformer import Transformer
 from outrange.studies.workers import default, local, patches
 
 
@@ -153,3 +155,75 @@ def test_workers_that_were_asked_for_give_way_to_a_patch(tmp_path):
     code, log = run_apart(study, tmp_path / "out", *options, before=patch_only_the_command)
     assert (code, log.count("since this program has changed torch.sigmoid")) == (0, 1), log
     assert len(list(tmp_path.glob("out/runs/*/tests/*.parquet"))) == 2
+
+
+def test_a_patched_and_an_unpatched_program_do_not_take_each_others_runs(tmp_path, monkeypatch):
+    cheapen(monkeypatch)
+    skip_page(monkeypatch)
+    study = write_study(tmp_path, '{name = "mamba", width = 8, layers = 1}')
+
+    def run_in(folder):
+        (run,) = outrange.run_study(study, tmp_path / folder, device="cpu").runs
+        return run.name, (run / "weights.safetensors").read_bytes()
+
+    plain = run_in("plain first")
+    with replaced("torch.nn.functional.silu", F.relu):
+        patched = run_in("patched first")
+        assert run_in("plain first") == patched
+    assert run_in("patched first") == plain
+    assert (plain[0] != patched[0], plain[1] != patched[1]) == (True, True)
+
+
+def patches_with(change):
+    with change:
+        return patches.deciding_patches("cpu")
+
+
+@pytest.mark.parametrize("name", [name for name in REPLACEMENTS if "outrange" not in name])
+def test_a_replacement_enters_the_names_of_runs(name):
+    assert list(patches_with(replaced(name, REPLACEMENTS[name]))) == [name]
+
+
+def test_a_replaced_method_of_a_built_in_model_enters_the_names_of_runs():
+    name = f"{Transformer.__module__}.Transformer.forward"
+    assert list(patches_with(replaced(name, lambda self, batch: batch))) == [name]
+
+
+@pytest.mark.parametrize("words", SETTINGS)
+def test_only_a_setting_that_changes_more_than_rounding_enters_the_names_of_runs(words):
+    is_deciding = words in ("default dtype", "default device", "forward hooks")
+    found = patches_with(SETTINGS[words]())
+    assert (bool(found), words in str(list(found))) == (is_deciding, is_deciding)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "silu = lambda x: x * {}",
+        "SLOPE = {}\nsilu = lambda x: (lambda: x * SLOPE)()",
+        "SLOPE = torch.tensor([{}])\nsilu = lambda x: x * SLOPE",
+        "def scale(x): return scale(x) * {}\ndef silu(x): return scale(x)",
+        "silu = (lambda slope: lambda x: x * slope)({})",
+        "silu = torch.no_grad()(lambda x: x * {})",
+        "silu = partial(torch.nn.functional.elu, alpha={})",
+        "silu = torch.nn.LeakyReLU({})",
+        "class Act:\n def of(self, x): return x * self.a\nact = Act(); act.a = {}; silu = act.of",
+    ],
+)
+def test_a_patch_is_known_by_what_it_does_and_not_by_where_it_stands(source):
+    def digests(number, above=""):
+        cell = {"__name__": "__main__", "torch": torch, "partial": partial}
+        exec(above + source.format(number), cell)
+        return patches_with(replaced("torch.nn.functional.silu", cell["silu"]))
+
+    assert digests(2) == digests(2, above="\n\n") != digests(3)
+
+
+def test_an_unpatched_program_has_no_patches_whatever_it_has_used():
+    for kind in "models", "tasks":
+        for entry in outrange.catalog(kind):
+            outrange.show(f"{kind}.{entry.name}")
+    weight = torch.zeros(1, requires_grad=True)
+    torch.optim.AdamW([weight]).step()  # which loads torch's compiler, and that wraps much
+    assert patches_with(FlopCounterMode(display=False)) == {}
+    assert patches_with(replaced("torch.Tensor.__repr__", lambda self: "a tensor")) == {}

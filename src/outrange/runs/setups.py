@@ -49,6 +49,8 @@ class Setup:
     """For a stored run whose code reads data: where its copies lie as the originals did."""
     hub: HubVersion | None = None
     """The commit to read of its checkpoint on the hub, so that all its runs get the same one."""
+    patches: str = ""
+    """A digest of what the program has changed in torch, NumPy or outrange, if anything."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds the task anew: it may hold caches, or what cannot be pickled."""
@@ -77,6 +79,7 @@ class Setup:
             "model": self.model_part.identity(self.model_part.options.deciding_values()),
             "train": self.train and self.train.deciding_values(),
             "engine": settings.REVISION,
+            **({"patches": self.patches} if self.patches else {}),
         }
 
     @cached_property

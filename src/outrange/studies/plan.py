@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import filterfalse
 from os import PathLike
@@ -12,6 +12,7 @@ from typing import Any
 from torch.nn.parameter import is_lazy
 
 from outrange.core.errors import InputError, located
+from outrange.core.formatting import some_of
 from outrange.engine.checks import check_suited, check_untrained
 from outrange.engine.curriculum import check_curriculum
 from outrange.engine.hardware import choose_device
@@ -22,13 +23,14 @@ from outrange.runs.init_from import check_start
 from outrange.runs.progress import Reporter
 from outrange.runs.setups import Setup
 from outrange.runs.sizes import outline
-from outrange.store.folders import StudyFolder
+from outrange.store.folders import StudyFolder, fingerprint
 from outrange.store.study_record import Published
 from outrange.studies.costs import Costs
-from outrange.studies.spec.groups import Group, expand
+from outrange.studies.spec.groups import Group, Trial, expand
 from outrange.studies.spec.published import published_by_task
 from outrange.studies.spec.released_names import keep_released_names
 from outrange.studies.spec.study_file import Study, StudySource, load_study
+from outrange.studies.workers.patches import deciding_patches
 from outrange.tasks.checks import check_task
 from outrange.usercode import faults_as_input_errors
 from outrange.usercode.loading import reading_once
@@ -65,6 +67,7 @@ def check_study(
             with located("[verdict]"):
                 thresholds = Thresholds.parse(file.study.verdict)
             groups, seeds = expand(file.study, file.base), file.study.seeds
+            groups = _with_patches(groups, deciding_patches(device), note)
             groups = keep_released_names(groups, seeds, folder, note) if folder else groups
             checker, needs = _Checker(device), {}
             for group, trial in [(one, trial) for one in groups for trial in one.trials]:
@@ -77,6 +80,21 @@ def check_study(
             with faults_as_input_errors():
                 published = published_by_task(file, written, groups)
     return CheckedStudy(file.study, thresholds, published, groups, device, needs)
+
+
+def _with_patches(
+    groups: list[Group], patches: dict[str, str], note: Callable[[str], None]
+) -> list[Group]:
+    """Give a patched program runs of its own, since it may train other weights."""
+    if not patches:
+        return groups
+    note(f"this program has changed {some_of(list(patches))}, so its runs have other names")
+    patched = partial(replace, patches=fingerprint(patches))
+
+    def named(trial: Trial) -> Trial:
+        return Trial(trial.values, patched(trial.setup), trial.unmarked and patched(trial.unmarked))
+
+    return [replace(group, trials=tuple(map(named, group.trials))) for group in groups]
 
 
 def _was_tested(setup: Setup, group: Group, seed: int, folder: StudyFolder | None) -> bool:

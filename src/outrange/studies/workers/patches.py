@@ -1,22 +1,35 @@
-"""Finds what a program has changed in torch, NumPy or outrange, which a worker would lack.
+"""Finds what a program has changed in torch, NumPy or outrange, since that changes its runs.
 
-A worker imports them anew, and would train other weights under the same run's name. So the
-program surveys its own definitions and settings, and a new worker compares them with its own.
+A worker imports them anew, and would train other weights. So the program surveys its definitions
+and settings, and a new worker compares them with its own. The patches that can change a result
+also enter the names of the program's runs, so that no other program takes those runs for its own.
 """
 
+import dis
+import json
+import os
+import re
+import subprocess
 import sys
 import warnings
-from collections.abc import Iterator
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial, partialmethod
+from functools import cache, cached_property, partial, partialmethod
 from importlib import import_module
 from operator import attrgetter
-from types import FunctionType, MethodType, ModuleType, NoneType
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
+from outrange.core.errors import InputError, first_line
+from outrange.core.user_state import keep_note, note_on
+from outrange.store.folders import fingerprint
 from outrange.studies.workers.outcomes import PatchedError
 from outrange.usercode.libraries import is_library
 
@@ -30,6 +43,14 @@ _PRIVATE_PARTS = ("_C", "_VF", "_tensor")
 _OWN_WRAPPERS = ("torch._compile", "torch._dynamo", "torch.optim.optimizer")
 # No run needs these, so a worker does not import them just to compare them.
 _ABOVE_RUNS = tuple(f"outrange.{name}" for name in ("bench", "cli", "exports", "report", "studies"))
+# The modules that a run computes with. All are loaded with torch, whatever else is imported.
+_COMPUTING = re.compile(
+    r"torch(\.(_tensor|autograd|fft|functional|linalg|random|special|optim(\..+)?))?"
+    r"|torch\.nn(\.(functional|init|parameter|modules\..+|utils|utils\.clip_grad))?"
+    r"|numpy(\.(linalg|random))?"
+)
+_OWN_COMPUTING = re.compile(r"outrange\.(models(?!\.ops)|tasks)\..+")
+_HARMLESS = ("__repr__", "__str__", "load", "save")
 _ANYTHING, _MUST_BE_THERE, _SETTINGS = "*", "!", "the settings"
 _CPU_FLAGS = (
     *("mkldnn.enabled", "mkldnn.deterministic"),
@@ -55,29 +76,40 @@ _FUNCTION_IN = {
 
 
 def survey(device: str = "auto") -> Survey:
-    """What a run on this device would find. Some settings are the calling thread's own."""
-    found: Survey = {_SETTINGS: {name: str(value) for name, value in _settings(device)}}
+    """Describe what a run on this device would find. Some settings are the calling thread's own."""
+    settings = {name: str(value) for name, value in _settings(device)}
+    return {_SETTINGS: settings, **_definitions(_is_watched)}
+
+
+def _definitions(is_wanted: Callable[[str], object]) -> Survey:
+    return {key: _members(holder, key) for key, holder in _holders(is_wanted).items()}
+
+
+def _holders(is_wanted: Callable[[str], object]) -> dict[str, ModuleType | type]:
+    """Give the wanted modules that are loaded, and the classes in them."""
+    found: dict[str, ModuleType | type] = {}
     # Public names come first, so that a patch is called what its author would call it.
-    watched = filter(_is_watched, list(sys.modules))
+    watched = filter(_is_watched, filter(is_wanted, list(sys.modules)))
     for name in sorted(watched, key=lambda name: (name.startswith("outrange"), len(name))):
         if not issubclass(type(module := sys.modules[name]), ModuleType):
             continue
-        found[name] = _members(module, name)
+        found[name] = module
         for value in list(vars(module).values()):
             if issubclass(type(value), type):
                 key = f"{(home := str(value.__module__))}:{value.__qualname__}"
-                if key not in found and _is_watched(home):
-                    found[key] = _members(value, home)
+                if is_wanted(home):
+                    found.setdefault(key, value)
     return found
 
 
 def check_unpatched(theirs: Survey) -> None:
+    """In a worker, raise PatchedError if the program's survey differs from this process."""
     if patch := first_patch(theirs):
         raise PatchedError(f"this program has changed {patch}, and a worker would lack the change.")
 
 
 def first_patch(theirs: Survey) -> str | None:
-    """The first thing in a program's survey that is otherwise in this process."""
+    """Name the first thing in a program's survey that is otherwise in this process."""
     for name in filter(_is_watched, theirs):
         if ":" not in name and name not in sys.modules and not name.startswith(_ABOVE_RUNS):
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
@@ -85,12 +117,119 @@ def first_patch(theirs: Survey) -> str | None:
     ours = survey()
     for holder in (holder for holder in theirs if holder in ours):
         for name, value in theirs[holder].items():
-            own = ours[holder].get(name)
-            if own is None and not value.startswith(_MUST_BE_THERE):
-                continue  # libraries add names as they are used
-            if own != value and not value.endswith(_ANYTHING):
+            if _is_patch(value, ours[holder].get(name)):
                 return name if holder == _SETTINGS else f"{holder.replace(':', '.')}.{name}"
     return None
+
+
+def _is_patch(found: str, original: str | None) -> bool:
+    if original is None:
+        return found.startswith(_MUST_BE_THERE)  # libraries add names as they are used
+    return found != original and not found.endswith(_ANYTHING)
+
+
+def deciding_patches(device: str) -> dict[str, str]:
+    """Give a digest of each patch that can change a result, by the name of what was patched.
+
+    Settings that only change rounding are left out, as the machine and its threads are.
+    """
+    found = dict(_deciding_settings(device))
+    for key, holder in _holders(_COMPUTING.fullmatch).items():
+        if (original := _unpatched().get(key)) is not None:
+            for name, text in _members(holder, key).items():
+                if name not in _HARMLESS and _is_patch(text, original.get(name)):
+                    found[f"{key.replace(':', '.')}.{name}"] = vars(holder)[name]
+    for key, holder in _holders(_OWN_COMPUTING.fullmatch).items():
+        for name, value in vars(holder).items():
+            # Python writes a named tuple's __new__ outside any module, as a user's code may be.
+            if name not in (*_HARMLESS, "__new__") and _is_users(_function_in(value)):
+                found[f"{key.replace(':', '.')}.{name}"] = value
+    return {name: fingerprint(_content(value, set())) for name, value in found.items()}
+
+
+@cache
+def _unpatched() -> Survey:
+    """Ask a new process, since a patch may be older than our import. Its answer is kept on disk."""
+    files = [Path(str(module.__file__)) for module in (torch, np)]
+    stamps = [(str(file), file.stat().st_mtime_ns) for file in files]
+    installed = [sys.version, torch.__version__, np.__version__, stamps]
+    subject = json.dumps(installed).encode() + Path(__file__).read_bytes()
+    with suppress(OSError, ValueError):
+        return dict(json.loads(note_on("unpatched", subject) or ""))
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    command = [sys.executable, "-P", "-m", __name__]
+    try:
+        answer = subprocess.run(
+            command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, check=True
+        ).stdout.splitlines()[-1]
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise InputError(
+            f"cannot tell whether this program has patched torch: {first_line(error)} "
+            f"See why `{' '.join(command)}` fails."
+        ) from error
+    keep_note("unpatched", subject, answer)
+    return dict(json.loads(answer))
+
+
+def _content(value: Any, within: set[int]) -> object:
+    """Describe a patch with the user's code and values that it reaches, but not where they lie."""
+    if id(value) in within:
+        return "itself"
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        return fingerprint(str(value.tolist()))
+    if (parts := _parts_of(value)) is None:
+        return _describe(value)
+    found = [_content(part, within | {id(value)}) for part in parts]
+    return sorted(found, key=str) if type(value) in (set, frozenset) else found
+
+
+def _parts_of(value: Any) -> Iterable[object] | None:
+    """Give what a value is made of, or None if its description says it all."""
+    kind = type(value)
+    if kind in (tuple, list, set, frozenset, dict):
+        return list(value.items() if kind is dict else value)
+    if kind in _FUNCTION_IN:
+        return _FUNCTION_IN[kind](value), value.__self__ if kind is MethodType else None
+    if kind is CodeType:
+        return value.co_code.hex(), value.co_names, value.co_consts
+    if kind is FunctionType:
+        return _parts_of_function(value)
+    if issubclass(kind, type):
+        own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith("_")}
+        return None if _is_librarys(value) else (own, value.__bases__)
+    if not _is_librarys(kind) or issubclass(kind, torch.nn.Module | Namespace | SimpleNamespace):
+        return kind, dict(getattr(value, "__dict__", {}))
+    return None
+
+
+def _parts_of_function(function: FunctionType) -> Iterable[object] | None:
+    code, cells = function.__code__, []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it is empty
+            cells.append(cell.cell_contents)
+    if not _is_users(function):  # a library's decorator may wrap the user's function
+        return (code.co_qualname, function.__name__, cells) if cells else None
+    steps = list(_instructions(code))
+    used = [function.__globals__.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"]
+    for module in [one for one in used if type(one) is ModuleType and not is_library(one)]:
+        used += [vars(module).get(step.argval) for step in steps if step.opcode in dis.hasname]
+    return code, function.__defaults__, function.__kwdefaults__, cells, used
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if type(inner) is CodeType:
+            yield from _instructions(inner)
+
+
+def _is_librarys(kind: type) -> bool:
+    return is_library(sys.modules.get(kind.__module__))
+
+
+def _function_in(value: object) -> object:
+    kind = type(value)
+    return _FUNCTION_IN[kind](value) if kind in (classmethod, staticmethod, property) else value
 
 
 def _is_watched(module: str) -> bool:
@@ -99,7 +238,8 @@ def _is_watched(module: str) -> bool:
     return package in _PACKAGES and not is_hidden and "__main__" not in module
 
 
-def _members(holder: ModuleType | type, module: str) -> dict[str, str]:
+def _members(holder: ModuleType | type, key: str) -> dict[str, str]:
+    module = key.partition(":")[0]
     bases = holder.__mro__[1:] if isinstance(holder, type) else ()
     members = {}
     for name, value in list(vars(holder).items()):
@@ -113,7 +253,7 @@ def _members(holder: ModuleType | type, module: str) -> dict[str, str]:
 
 
 def _is_constant(name: str, value: object, module: str, in_class: bool) -> bool:
-    """Tells it by name and type from a library's state, which differs in every process."""
+    """Tell a constant by name and type from a library's state, which differs in every process."""
     kind, is_public = type(value), not name.startswith("_")
     if not module.startswith(("outrange.", "torch.nn.", "torch.optim.")):
         return is_public and kind is float
@@ -129,7 +269,7 @@ def _is_users(value: object) -> bool:
 
 
 def _describe(value: Any, depth: int = 4) -> str:
-    """The same text for the same thing in any process. It runs no code of the value's own."""
+    """Give the same text for the same thing in any process, without running its code."""
     kind = type(value)
     if value is None or kind in (bool, int, float, str, torch.dtype):
         return repr(value)
@@ -154,7 +294,7 @@ def _describe(value: Any, depth: int = 4) -> str:
 
 
 def _describe_function(function: FunctionType, depth: int) -> str:
-    """By where its code is, since `functools.wraps` copies the name of the original."""
+    """Describe it by where its code is, since `functools.wraps` copies the original's name."""
     home, code = str(function.__globals__.get("__name__")), function.__code__
     wrapped = vars(function).get("__wrapped__")
     if wrapped and home.startswith(_OWN_WRAPPERS):
@@ -185,7 +325,35 @@ def _settings(device: str) -> Iterator[tuple[str, object]]:
         with suppress(AttributeError):  # releases differ in which they have
             value = attrgetter(flag)(torch.backends)
             yield f"torch.backends.{flag}", value() if callable(value) else value
+    yield from ((name, len(hooks)) for name, hooks in _global_hooks())
+
+
+def _global_hooks() -> Iterator[tuple[str, list[object]]]:
     for module in "torch.nn.modules.module", "torch.optim.optimizer":
         for name, hooks in vars(sys.modules[module]).items():
             if name.startswith("_global_") and name.endswith("_hooks"):
-                yield f"torch's {name.strip('_').replace('_', ' ')}", len(hooks)
+                yield f"torch's {name.strip('_').replace('_', ' ')}", list(hooks.values())
+
+
+def _deciding_settings(device: str) -> Iterator[tuple[str, object]]:
+    if torch.get_default_dtype() != torch.float32:
+        yield "torch's default dtype", torch.get_default_dtype()
+    if (default := torch.get_default_device().type) != "cpu":  # its generator draws the weights
+        yield "torch's default device", default
+    for flag in _CPU_FLAGS if device == "cpu" else ():
+        with suppress(AttributeError):
+            if attrgetter(flag)(torch.backends) == "bf16":
+                yield f"torch.backends.{flag}", "bf16"
+    modes = [*_get_current_function_mode_stack(), *_get_current_dispatch_mode_stack()]
+    for name, added in ("torch's modes", modes), *_global_hooks():
+        # torch's own, such as a profiler's, only look on.
+        if foreign := [one for one in added if not _module_of(one).startswith("torch.")]:
+            yield name, foreign
+
+
+def _module_of(value: object) -> str:
+    return str(getattr(value, "__module__", ""))
+
+
+if __name__ == "__main__":
+    print(json.dumps(_definitions(_COMPUTING.fullmatch)))
