@@ -13,6 +13,7 @@ from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import small_study
+from outrange.report.album import RECORD
 from outrange.report.ownership import DIGESTS, OwnFiles, check_report_replaceable
 from outrange.store.study_record import StudyRecord
 from outrange.verdicts.results import load_results
@@ -88,6 +89,7 @@ def test_scores_of_other_tests_are_not_taken_for_lost_ones(folder):
 @pytest.mark.parametrize("name", [*DOCUMENTS[::2], "results.tex", LOSS])
 @pytest.mark.parametrize("fault", ["edited", "read-only"])
 def test_an_edited_or_read_only_file_is_kept(folder, cli, name, fault, has_digests):
+    (folder / RECORD).unlink()  # so that the figures, and the page with them, would change
     if not has_digests:
         (folder / DIGESTS).unlink()
     append(folder / name, "% mine") if fault == "edited" else (folder / name).chmod(0o444)
@@ -132,6 +134,7 @@ def test_an_earlier_report_is_shared_without_paths_and_kept_whole(folder, was_co
         (place / name).write_bytes(content)
     if not was_copied_before:
         (folder / DIGESTS).unlink()
+        (folder / RECORD).unlink()
     whole = Path(outrange.build_report(folder).notices[-1].partition("copy is in ")[2])
     stored = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
     assert not [content for content in stored if bytes(folder.parent) in content]

@@ -1,6 +1,6 @@
 """Builds everything that a reader sees from what the runs stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -8,8 +8,8 @@ from pathlib import Path
 from outrange.core.errors import InputError
 from outrange.core.escaping import without_controls
 from outrange.core.files import check_writable
-from outrange.report.featured import has_overview, labels_for, select
-from outrange.report.figures.gallery import draw_overview, draw_task
+from outrange.report.album import Album, draw_overview, draw_task
+from outrange.report.featured import Selection, has_overview, labels_for, select
 from outrange.report.figures.looks import Scheme
 from outrange.report.frames import results_csv
 from outrange.report.latex import results_tex
@@ -27,11 +27,9 @@ from outrange.report.page.render import Section, notebook_table, render_page
 from outrange.report.paper_subset import Choice
 from outrange.report.pictures import Picture, read_picture
 from outrange.store.study_record import shareable_values
-from outrange.verdicts.cautions import warnings_for
 from outrange.verdicts.cohorts import cohorts_of
-from outrange.verdicts.differences import differences
-from outrange.verdicts.groups import summarize_group
 from outrange.verdicts.results import Results, load_results, study_folders
+from outrange.verdicts.summarizing import summarize
 from outrange.verdicts.summary import Summary, by_task, count_verdicts, read_summary
 
 MAX_IN_REPR = 4
@@ -39,7 +37,10 @@ MAX_IN_REPR = 4
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """The result of a study or a comparison: its verdicts, and where its files are."""
+
     page: Path
+    """The path of report.html."""
     summary: Summary
     """What summary.json holds."""
     failures: list[str]
@@ -51,6 +52,7 @@ class Report:
 
     @property
     def folder(self) -> Path:
+        """The folder that holds the report."""
         return self.page.parent
 
     def __repr__(self) -> str:
@@ -69,12 +71,14 @@ def build_report(
     *folders: str | PathLike[str],
     out: str | PathLike[str] | None = None,
     detail: Sequence[str] = (),
+    on_verdicts: Callable[[Summary], object] | None = None,
 ) -> Report:
     """Report on one study folder, or compare several.
 
     Without `out`, one folder gets its own report, and several get `comparison/` in the first.
     In a large study only some tasks and models get figures. `detail` chooses them: tasks by
-    label or number, and models by label.
+    label or number, and models by label. Figures that the folder holds already are not drawn again.
+    `on_verdicts` is called with the summary before any are drawn, so its `figures` is empty.
     """
     paths = study_folders(folders)
     target = Path(out or (paths[0] if len(paths) == 1 else paths[0] / "comparison"))
@@ -86,45 +90,44 @@ def build_report(
     # One at a time, so that the last report to be written has every command's runs.
     with OwnFiles(target).locked():
         results = load_results(paths)
-        summary, files, earlier = _compose(results, detail, [target, paths[0]])
+        summary = summarize(results)
+        shown = select(summary.groups, labels_for(detail, results.groups))
+        if on_verdicts:
+            on_verdicts(summary)
+        summary = summary.model_copy(update={"detail": shareable_values(detail), "figures": []})
+        models = (g.model for g in summary.groups if g.model in shown.models[g.task])
+        album = Album(target, Scheme(models))
+        files, earlier = _compose(results, summary, shown, album, [target, paths[0]])
         kept = {name for picture in earlier for name in picture.files if (target / name).exists()}
         if any(g.earlier and g.study.path.resolve() == target.resolve() for g in results.groups):
             notices = complete_report(target, files)
         else:
             notices = write_report(target, {n: c for n, c in files.items() if n not in kept}, kept)
+            album.save()
     runs = [run.folder.path for group in results.groups for run in group.runs]
     return Report(target / PAGE, summary, _failures(results), runs, notices)
 
 
 def _compose(
-    results: Results, detail: Sequence[str], places: Sequence[Path]
-) -> tuple[Summary, dict[str, bytes], list[Picture]]:
-    """The summary, every file by its path, and the figures taken from a report in `places`."""
-    groups = [summarize_group(group) for group in results.groups]
-    tasks, cohorts = by_task(groups), cohorts_of(results.groups, groups)
-    shown = select(groups, labels_for(detail, results.groups))
-    scheme = Scheme(group.model for group in groups if group.model in shown.models[group.task])
-    overview = (
-        draw_overview(cohorts, shown.across_tasks, scheme) if has_overview(len(tasks)) else []
-    )
+    results: Results, summary: Summary, shown: Selection, album: Album, places: Sequence[Path]
+) -> tuple[dict[str, bytes], list[Picture]]:
+    """Make every file, by its path, and list the figures in `summary`.
+
+    It also gives the pictures that it took from an earlier report in `places`.
+    """
+    groups, overview = summary.groups, []
+    if has_overview(len(tasks := by_task(groups))):
+        overview = draw_overview(cohorts_of(results.groups, groups), shown.across_tasks, album)
     sections = []
     for number, (task, summaries) in enumerate(tasks.items(), 1):
         stored = [group for group in results.groups if group.task.label == task]
         is_featured = task in shown.tasks
-        pictures = draw_task(number, stored, summaries, shown, scheme) if is_featured else []
+        pictures = draw_task(number, stored, summaries, shown, album) if is_featured else []
         sections.append(
             Section(number, stored, summaries, shown.models[task], pictures, is_featured)
         )
     drawn = overview + [picture for section in sections for picture in section.pictures]
-    summary = Summary(
-        name=" and ".join(dict.fromkeys(study.name for study in results.studies)),
-        groups=groups,
-        differences=differences(results.groups, groups),
-        across_tasks=[cohort.summarize() for cohort in cohorts],
-        warnings=warnings_for(results.groups, groups),
-        figures=[picture.name for picture in drawn],
-        detail=shareable_values(detail),
-    )
+    summary.figures.extend(picture.name for picture in drawn)
     earlier = _earlier_pictures(summary, places)
     summary.figures.extend(picture.name for picture in earlier)
     files = {name: data for picture in drawn + earlier for name, data in picture.files.items()}
@@ -135,11 +138,11 @@ def _compose(
         PAGE: without_controls(page),
         SUMMARY: without_controls(summary.model_dump_json(indent=1) + "\n"),
     }
-    return summary, files | {name: text.encode() for name, text in documents.items()}, earlier
+    return files | {name: text.encode() for name, text in documents.items()}, earlier
 
 
 def _earlier_pictures(summary: Summary, places: Sequence[Path]) -> list[Picture]:
-    """What a report of these very scores drew and this one cannot, as when curves are missing."""
+    """Find what a report of these very scores drew and this one cannot, as without the curves."""
 
     def subject(of: Summary) -> object:
         scores = [(g.task, g.model, [(run.run, run.splits) for run in g.runs]) for g in of.groups]

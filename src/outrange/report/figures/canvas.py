@@ -1,17 +1,20 @@
-"""What all figures share: sizes for a paper's page, and text that stays text."""
+"""Sets figures up for a paper's page, with text that stays text, and saves them as pictures."""
 
+import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.figure
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.lines import Line2D
 
 from outrange.core.escaping import printable
+from outrange.report.pictures import FORMATS, Picture
 
 DPI = 200
 _STYLE: Any = {
@@ -30,6 +33,8 @@ _STYLE: Any = {
     "savefig.dpi": DPI,
     "savefig.bbox": "tight",  # the layout alone can cut off the titles of square panels
 }
+# No dates inside, so that the same results give the same files.
+_METADATA = {"pdf": {"CreationDate": None}}
 
 SHADE = "#E8ECF0"
 MANY = 20
@@ -38,14 +43,14 @@ MANY = 20
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Figures are made and saved inside."""
+    """Apply outrange's style to the figures that are made and saved inside."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
         yield
 
 
 class Figure(matplotlib.figure.Figure):
-    """matplotlib reads its settings for fonts when it saves, which a user may do much later."""
+    """A figure that keeps its style when a user saves it later, as fonts are only chosen then."""
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
         with styled():
@@ -53,7 +58,7 @@ class Figure(matplotlib.figure.Figure):
 
 
 def fade(count: int) -> float:
-    """The opacity of each of so many marks, which would otherwise merge into a blot."""
+    """Give the opacity of each of so many marks, which would otherwise merge into a blot."""
     return min(1, max(0.05, MANY / count))
 
 
@@ -66,8 +71,44 @@ def wrap(label: str, width: int = 34) -> str:
 
 
 def panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
-    """One panel for each model, at most three to a row."""
+    """Make a figure with so many panels, at most three to a row."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(3.0 * columns + 1.2, height * rows + 0.5), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+Sheet = tuple[str, int, Figure | None]
+"""A figure's kind, its number among those of the kind, and the figure if there is one."""
+
+
+def render_sheets(sheets: Iterable[Sheet], stem: str, captions: Mapping[str, str]) -> list[Picture]:
+    """Draw and save figures. `sheets` must be lazy, since the style holds only in here."""
+    with styled():
+        return [
+            render_figure(figure, name, captions[kind])
+            for name, kind, figure in named(sheets, stem)
+        ]
+
+
+def named(sheets: Iterable[Sheet], stem: str) -> Iterator[tuple[str, str, Figure]]:
+    """Give each sheet that has a figure as its file's name, its kind and the figure."""
+    for kind, sheet, figure in sheets:
+        if figure is not None:
+            yield f"{stem}-{kind}-{sheet}" if sheet > 1 else f"{stem}-{kind}", kind, figure
+
+
+def render_figure(figure: Figure, name: str, caption: str) -> Picture:
+    # Laying out takes most of the time, so it is done once for both files.
+    figure.set_dpi(DPI)
+    FigureCanvasAgg(figure)
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
+    box = figure.get_tightbbox().padded(0.1)
+    files = {}
+    for kind in FORMATS:
+        metadata = _METADATA.get(kind, {})
+        figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata, bbox_inches=box)
+        files[f"figures/{name}.{kind}"] = file.getvalue()
+    return Picture(name, caption, files, figure.get_figwidth())

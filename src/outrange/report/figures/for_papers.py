@@ -1,4 +1,4 @@
-"""The report's figures as matplotlib's, of the tasks, models and splits that a paper wants."""
+"""Gives the report's figures as matplotlib's, for what a paper wants to show."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,17 +9,11 @@ from matplotlib.patches import Patch, Rectangle
 
 from outrange.core.errors import InputError
 from outrange.core.metrics import is_share
-from outrange.report.figures.canvas import Figure, styled, wrap
-from outrange.report.figures.gallery import (
-    OVERVIEW_STEM,
-    overview_sheets,
-    sheets_of_all,
-    sheets_of_each,
-    stem_of,
-)
+from outrange.report.figures.canvas import Figure, Sheet, named, styled, wrap
+from outrange.report.figures.gallery import overview_sheets, sheets_of_all, sheets_of_each
 from outrange.report.figures.looks import SHEET, Scheme
 from outrange.report.paper_subset import Choice, Metric, Names, choose
-from outrange.report.pictures import Sheet, named
+from outrange.report.pictures import OVERVIEW_STEM, stem_of
 from outrange.report.verdict_marks import MARKS
 from outrange.verdicts.cohorts import cohorts_of
 from outrange.verdicts.results import StoredGroup
@@ -72,7 +66,7 @@ def _sheets(
 def _narrowed(
     choice: Choice, stored: StoredGroup, group: GroupSummary
 ) -> tuple[StoredGroup, GroupSummary]:
-    """With the chosen splits alone, and the chosen metric in the headline's place."""
+    """Keep the chosen splits alone, and put the chosen metric in the headline's place."""
     task, metric = stored.task, choice.metric or group.headline
     if choice.metric:
         if not is_share(metric) or any(metric not in own for own in group.splits.values()):
@@ -88,8 +82,8 @@ def _narrowed(
     )
 
 
-# MERGED: Every verdict at once, as the page's opening grid has them.
 def draw_grid(groups: Sequence[GroupSummary]) -> Figure:
+    """Draw every verdict at once, as the grid that opens the page has them."""
     tasks = list(dict.fromkeys(group.task for group in groups))
     models = list(dict.fromkeys(group.model for group in groups))
     size = max(4.5, 2.4 + 0.42 * len(models)), 2.2 + 0.36 * len(tasks)

@@ -1,13 +1,12 @@
 """Decides which figures a task gets, and which run across the tasks of a large study."""
 
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 
 from outrange.report.featured import MAX_WITH_TABLES, Selection
 from outrange.report.figures.answers import draw_causes, draw_curves
 from outrange.report.figures.attention import draw_heads, draw_maps, draw_top_heads
-from outrange.report.figures.canvas import Figure
+from outrange.report.figures.canvas import Figure, Sheet, render_sheets
 from outrange.report.figures.families import (
     draw_epochs,
     draw_family_errors,
@@ -28,26 +27,25 @@ from outrange.report.figures.scores import (
     draw_states,
     draw_trends,
 )
-from outrange.report.pictures import OVERVIEW_CAPTIONS, TASK_CAPTIONS, Picture, Sheet, render_sheets
+from outrange.report.pictures import OVERVIEW_CAPTIONS, OVERVIEW_STEM, TASK_CAPTIONS, Picture
 from outrange.verdicts.cohorts import Cohort
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
 from outrange.verdicts.unlike_tasks import OUTSIDE
 
-# MERGED: Which figures a task gets.
 _IN_TABLES = ("scores", "causes", "loss")
 
 
-def draw_task(
-    number: int,
+def task_pictures(
+    stem: str,
     groups: Sequence[StoredGroup],
     summaries: Sequence[GroupSummary],
     shown: Selection,
     scheme: Scheme,
 ) -> list[Picture]:
-    task = groups[0].task.label
-    models = shown.models[task]
+    """Draw a task's figures of all its models, and then those of the featured ones."""
+    models = shown.models[groups[0].task.label]
     own = [group for group in groups if group.model in models]
     is_part = len(own) < len(groups)
     parts = (
@@ -55,11 +53,7 @@ def draw_task(
         sheets_of_each(own, [s for s in summaries if s.model in models], shown.brief, scheme),
     )
     drawn = (islice((s for s in part if s[2]), 1 if shown.lean else None) for part in parts)
-    return render_sheets(chain(*drawn), stem_of(number, task), TASK_CAPTIONS)
-
-
-def stem_of(number: int, task: str) -> str:
-    return "-".join([str(number), *(re.findall(r"[a-z0-9]+", task.lower()[:40]) or ["task"])])
+    return render_sheets(chain(*drawn), stem, TASK_CAPTIONS)
 
 
 def sheets_of_all(
@@ -79,7 +73,7 @@ def sheets_of_all(
 def sheets_of_each(
     groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], brief: bool, scheme: Scheme
 ) -> Iterator[Sheet]:
-    """Models share a sheet for as long as they can be told apart on it.
+    """Draw the figures of each model. Models share a sheet while they can be told apart on it.
 
     `brief` leaves out what the tables and the figure over lengths show, and maps but the first.
     """
@@ -122,15 +116,9 @@ def _drawers(
     }
 
 
-# MERGED: Draws the figures that run across the tasks of a large study.
-OVERVIEW_STEM = "0-overview"
-
-
-def draw_overview(
-    cohorts: Sequence[Cohort], models: Collection[str], scheme: Scheme
-) -> list[Picture]:
-    drawn = [cohort for cohort in cohorts if cohort.model in models]
-    return render_sheets(overview_sheets(drawn, scheme), OVERVIEW_STEM, OVERVIEW_CAPTIONS)
+def overview_pictures(cohorts: Sequence[Cohort], scheme: Scheme) -> list[Picture]:
+    """Draw the figures that run across the tasks of a large study."""
+    return render_sheets(overview_sheets(cohorts, scheme), OVERVIEW_STEM, OVERVIEW_CAPTIONS)
 
 
 def overview_sheets(cohorts: Sequence[Cohort], scheme: Scheme) -> Iterator[Sheet]:

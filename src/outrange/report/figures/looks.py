@@ -1,14 +1,16 @@
-"""How each model, split and cause looks and is named, in all figures of one report.
+"""Gives each model, split and cause one color, marker and name in all figures of a report.
 
 Models have cool colors, outside splits warm ones, and the parts of a stacked bar pale ones.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
-
-from matplotlib.lines import Line2D
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
 from outrange.core.formatting import metric_name
+
+if TYPE_CHECKING:
+    from matplotlib.lines import Line2D
 
 SHEET = 9
 """The most models in one figure."""
@@ -29,7 +31,10 @@ class Look(NamedTuple):
     color: str
     marker: str
 
-    def handle(self) -> Line2D:
+    def handle(self) -> "Line2D":
+        """Make its entry for a legend."""
+        from matplotlib.lines import Line2D  # a report with nothing to draw has a scheme too
+
         return Line2D([], [], color=self.color, marker=self.marker, markersize=3)
 
 
@@ -41,9 +46,14 @@ _FIXED_SPLITS = {
 }
 
 
-class Scheme:
-    """A name gets its look when it is first drawn, and keeps it. `models` get the first looks.
+GivenLook = tuple[str, str, int]
+"""A kind of thing, such as "split", the name of one, and the number of its look."""
 
+
+class Scheme:
+    """Hands out the looks of one report.
+
+    A name gets its look when it is first drawn, and keeps it. `models` get the first looks.
     `splits` and `metrics` give others names to show. With `splits`, only those are drawn.
     """
 
@@ -53,21 +63,36 @@ class Scheme:
         splits: Mapping[str, str] | None = None,
         metrics: Mapping[str, str] | None = None,
     ) -> None:
-        self._models = {name: number for number, name in enumerate(dict.fromkeys(models))}
-        self._splits: dict[str, int] = {}
-        self._parts: dict[str, int] = {}
+        self._numbers = {"model": {name: n for n, name in enumerate(dict.fromkeys(models))}}
+        self._given: dict[GivenLook, None] = {}
         self._split_names, self._metric_names = splits or {}, metrics or {}
 
     def model(self, label: str) -> Look:
-        return _look(self._models.setdefault(label, len(self._models)), _MODELS)
+        return _look(self._number("model", label), _MODELS)
 
     def split(self, name: str) -> Look:
         if name in _FIXED_SPLITS:
             return _FIXED_SPLITS[name]
-        return _look(self._splits.setdefault(name, len(self._splits)), _SPLITS)
+        return _look(self._number("split", name), _SPLITS)
 
     def part(self, name: str) -> str:
-        return _PARTS[self._parts.setdefault(name, len(self._parts)) % len(_PARTS)]
+        return _PARTS[self._number("part", name) % len(_PARTS)]
+
+    def _number(self, kind: str, name: str) -> int:
+        numbers = self._numbers.setdefault(kind, {})
+        self._given[kind, name, numbers.setdefault(name, len(numbers))] = None
+        return numbers[name]
+
+    @contextmanager
+    def noting_looks(self) -> Iterator[Iterable[GivenLook]]:
+        """Collect the looks that are handed out inside, in order."""
+        self._given = {}
+        yield self._given
+        self._given = {}
+
+    def gives_again(self, looks: Iterable[GivenLook]) -> bool:
+        """Ask for looks as an earlier drawing did, and say whether they are still the same."""
+        return all(self._number(kind, name) == number for kind, name, number in looks)
 
     def shows(self, split: str) -> bool:
         return not self._split_names or split in ("train", "val", *self._split_names)
