@@ -1,4 +1,4 @@
-"""How much a report shows of each task and model, so that its size and time stay bounded."""
+"""Decides which tasks and models a report features, so that its size and time stay bounded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Selection:
 
 
 def select(groups: Sequence[GroupSummary], asked: Sequence[str] = ()) -> Selection:
-    """`asked` names tasks, by number or label, and models, by label."""
+    """Pick what gets figures. `asked` names tasks, by number or label, and models, by label."""
     tasks, known = by_task(groups), {group.model for group in groups}
     named_models = {name for name in asked if name in known and name not in tasks}
     hint = f" A model's label, such as {groups[0].model!r}, works too."
@@ -70,7 +70,7 @@ def select(groups: Sequence[GroupSummary], asked: Sequence[str] = ()) -> Selecti
 
 
 def _spread(verdicts: Mapping[str, str], count: int) -> set[str]:
-    """The first label of each verdict, and then some from all over the study."""
+    """Pick the first label of each verdict, and then some from all over the study."""
     labels = list(verdicts)
     firsts: dict[str, str] = {}
     for label, verdict in verdicts.items():
@@ -80,7 +80,7 @@ def _spread(verdicts: Mapping[str, str], count: int) -> set[str]:
 
 
 def labels_for(asked: Sequence[str], groups: Sequence[StoredGroup]) -> list[str]:
-    """With each other name of a task or model replaced by the labels that it stands for."""
+    """Replace each other name of a task or model by the labels that it stands for."""
     labels = {label for group in groups for label in (group.task.label, group.model)}
     found = []
     for name in asked:

@@ -15,7 +15,6 @@ from outrange.verdicts.groups import summarize_group
 from outrange.verdicts.results import Results, StoredGroup, StoredRun, load_results
 from outrange.verdicts.summary import GroupSummary
 
-# MERGED: The tidy table, as a frame and as results.csv: a row for each seed, split and metric.
 COLUMNS = (
     *("task", "model", "seed", "split", "metric", "value", "baseline"),
     *("verdict", "parameters", "examples_seen", "train_seconds", "run", "holds_to"),
@@ -40,7 +39,39 @@ def results_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=header).astype(_TYPES)
 
 
+def examples_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
+    """A row for each tested example of one or more study folders.
+
+    After `task`, `model`, `seed` and `split` come its `input` and `target`, the model's `pred`,
+    its coordinates, such as `length`, and its scores.
+    """
+    results = load_results(folders)
+    tables = (
+        _led_by(run.examples(split), **_whose(group, run), split=split)
+        for group in results.groups
+        for run in group.runs
+        for split in run.tests
+    )
+    return _joined(tables, results, "examples", ["split", "input", "target", "pred"])
+
+
+def curves_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
+    """A row for each logged step and split, with its `loss` and its `headline` score.
+
+    It is current while a study runs. `headline` is NaN where it was not measured.
+    """
+    results, columns = load_results(folders), ["split", "step", "loss", "headline"]
+    tables = (
+        _led_by(curves[columns], **_whose(group, run))
+        for group in results.groups
+        for run in group.runs
+        if (curves := run.folder.curves()) is not None
+    )
+    return _joined(tables, results, "curves", columns)
+
+
 def results_csv(groups: Sequence[GroupSummary]) -> str:
+    """Write results.csv, which has a row for each seed, split and metric."""
     text = io.StringIO()
     csv.writer(text).writerows(
         [for_spreadsheet(cell) if isinstance(cell, str) else cell for cell in row]
@@ -50,7 +81,7 @@ def results_csv(groups: Sequence[GroupSummary]) -> str:
 
 
 def _table(groups: Sequence[GroupSummary]) -> Iterator[list[object]]:
-    """The header, and then the rows."""
+    """Give the header, and then the rows."""
     facts = list(dict.fromkeys(name for group in groups for name in group.facts))
     axes = list(dict.fromkeys(name for group in groups for name in group.grid))
     yield [*COLUMNS, *(f"fact_{name}" for name in facts), *(f"grid_{name}" for name in axes)]
@@ -90,44 +121,12 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
             yield (*whose, *score, run.verdict, *cost, run.run, run.holds_to, *state)
 
 
-# MERGED: Every tested example and every point of the curves, as pandas frames.
-def examples_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each tested example of one or more study folders.
-
-    After `task`, `model`, `seed` and `split` come its `input` and `target`, the model's `pred`,
-    its coordinates, such as `length`, and its scores.
-    """
-    results = load_results(folders)
-    tables = (
-        _led_by(run.examples(split), **_whose(group, run), split=split)
-        for group in results.groups
-        for run in group.runs
-        for split in run.tests
-    )
-    return _joined(tables, results, "examples", ["split", "input", "target", "pred"])
-
-
-def curves_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each logged step and split, with its `loss` and its `headline` score.
-
-    It is current while a study runs. `headline` is NaN where it was not measured.
-    """
-    results, columns = load_results(folders), ["split", "step", "loss", "headline"]
-    tables = (
-        _led_by(curves[columns], **_whose(group, run))
-        for group in results.groups
-        for run in group.runs
-        if (curves := run.folder.curves()) is not None
-    )
-    return _joined(tables, results, "curves", columns)
-
-
 def _whose(group: StoredGroup, run: StoredRun) -> dict[str, str | int]:
     return {"task": group.task.label, "model": group.model, "seed": run.entry.seed}
 
 
 def _led_by(table: pd.DataFrame, **first: str | int) -> pd.DataFrame:
-    """A task's coordinate may have one of these names."""
+    """Put some columns first, renaming any of a task's coordinates that has such a name."""
     own = table.rename(columns={name: f"example_{name}" for name in first})
     return own.assign(**first)[[*first, *own.columns]]
 

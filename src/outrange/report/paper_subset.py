@@ -1,4 +1,4 @@
-"""A paper's choice from the results: which tasks, models, splits and metric, and their names."""
+"""Narrows results to the tasks, models, splits and metric that a paper shows, and renames them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Choice:
-    """Tasks and models have their new names. Verdicts still rest on every split."""
+    """The chosen groups, under their new names. Verdicts still rest on every split."""
 
     stored: list[StoredGroup]
     groups: list[GroupSummary]
@@ -44,6 +44,7 @@ def choose(
     splits: Names | None,
     metric: Metric | None,
 ) -> Choice:
+    """Read study folders, and keep what is asked for. None stands for everything."""
     every = load_results(folders).groups
     all_tasks = list(dict.fromkeys(group.task.label for group in every))
     all_models = list(dict.fromkeys(group.model for group in every))

@@ -13,7 +13,7 @@ from outrange.report.figures.looks import Scheme
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.splits import Scores
 
-# MERGED: Each split's answers, divided into the right ones and the wrong ones by their cause.
+MAX_POINTS = 1000
 _RIGHT = "#EFEFEF"
 MIN_LABELED = 6  # percent; a thinner bar has no room for its number
 
@@ -21,7 +21,10 @@ MIN_LABELED = 6  # percent; a thinner bar has no room for its number
 def draw_causes(
     models: Mapping[str, Mapping[str, Scores]], title: str, scheme: Scheme
 ) -> Figure | None:
-    """`models` holds the shares of all answers, by model, split and cause."""
+    """Divide each split's answers into the right ones, and the wrong ones by their cause.
+
+    `models` holds the shares of all answers, by model, split and cause.
+    """
     models = {model: splits for model, splits in models.items() if splits}
     if not models:
         return None
@@ -50,11 +53,8 @@ def draw_causes(
     return figure
 
 
-# MERGED: A model's answers against its inputs, where both spell numbers.
-MAX_POINTS = 1000
-
-
 def draw_curves(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
+    """Draw each model's answers against its inputs, where both spell numbers."""
     runs = {g.model: run for g in groups if (run := g.first_tested)}
     if not runs:
         return None

@@ -17,18 +17,20 @@ from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.splits import ERROR
 from outrange.verdicts.summary import GroupSummary, families_of, splits_of
 
-# MERGED: Forecast error beside the baselines: by family, by horizon, and by epoch.
+SHOWN_OF_WINDOW = 10
 # Less error than this, as an exact baseline has, is drawn here.
 LEAST_DRAWN = 1e-8
-LABEL = "mean squared error, log₁₀"
+_BASELINE_STYLES = ("dotted", "dashed", "dashdot")
+_LABEL = "mean squared error, log₁₀"
 
 
 def _log(errors: ArrayLike) -> NDArray[np.float64]:
-    """Logarithms on a plain axis: labels of a log axis need the math text that the style bars."""
+    """Take logarithms for a plain axis, as a log axis needs the math text that the style bars."""
     return np.asarray(np.log10(np.asarray(errors, float).clip(LEAST_DRAWN)))
 
 
 def draw_family_errors(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:
+    """Draw each seed's error by family and split, beside the baselines'."""
     families, splits = families_of(groups), splits_of(groups)
     if not families:
         return None
@@ -45,23 +47,24 @@ def draw_family_errors(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure
                 color, marker = scheme.model(groups[number].model)
                 axes.plot(x, errors, marker, color=color, markersize=3)
             for cell in list(found.values())[:1]:
-                baselines = dict(zip(cell.baselines, BASELINE_STYLES, strict=False))
+                baselines = dict(zip(cell.baselines, _BASELINE_STYLES, strict=False))
                 for name, style in baselines.items():
                     error = _log([cell.baselines[name][ERROR]] * 2)
                     axes.plot([place - 0.45, place + 0.45], error, "k", ls=style, lw=0.9)
         axes.set_title(scheme.split_name(split), loc="left")
         axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     column[-1].set_xticks(range(len(families)), families, fontsize=8)
-    column[len(splits) // 2].set_ylabel(LABEL)
+    column[len(splits) // 2].set_ylabel(_LABEL)
     figure.suptitle(wrap(groups[0].task, 80))
-    add_legend(figure, [group.model for group in groups], baselines, scheme)
+    _add_legend(figure, [group.model for group in groups], baselines, scheme)
     return figure
 
 
 def draw_horizons(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:
+    """Draw the error at each step of the forecast, beside the baselines'."""
     if not (families := families_of(groups)):
         return None
-    figure, panels = family_panels(families, f"{groups[0].task}, id", "steps ahead", LABEL)
+    figure, panels = _panels(families, f"{groups[0].task}, id", "steps ahead", _LABEL)
     baselines: dict[str, str] = {}
     for family, axes in panels.items():
         cells = [group.family_split(family, "id") for group in groups]
@@ -70,10 +73,10 @@ def draw_horizons(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | No
                 color, marker = scheme.model(group.model)
                 _plot_steps(axes, cell.metrics, color=color, marker=marker, markersize=2.5)
         if cell := next(filter(None, cells), None):
-            baselines = dict(zip(cell.baselines, BASELINE_STYLES, strict=False))
+            baselines = dict(zip(cell.baselines, _BASELINE_STYLES, strict=False))
             for name, style in baselines.items():
                 _plot_steps(axes, cell.baselines[name], color="black", linestyle=style)
-    add_legend(figure, [group.model for group in groups], baselines, scheme)
+    _add_legend(figure, [group.model for group in groups], baselines, scheme)
     return figure
 
 
@@ -86,13 +89,14 @@ def _plot_steps(axes: Axes, metrics: dict[str, float], **style: object) -> None:
 def draw_epochs(
     groups: Sequence[StoredGroup], summaries: Sequence[GroupSummary], scheme: Scheme
 ) -> Figure | None:
+    """Draw each family's error during training."""
     curves = [_mean_curves(group) for group in groups]
     families = families_of(summaries)
     if not (families and any(curves)):
         return None
     size = groups[0].task.config.options["train_examples"]
     unit = "step" if size == "fresh" else "epoch"
-    figure, panels = family_panels(families, groups[0].task.label, unit, f"one step's {LABEL}")
+    figure, panels = _panels(families, groups[0].task.label, unit, f"one step's {_LABEL}")
     for family, axes in panels.items():
         for group, own in zip(groups, curves, strict=True):
             color = scheme.model(group.model).color
@@ -107,14 +111,14 @@ def draw_epochs(
         axes.set_xlim(0, None)
     styles = {"val": "solid", "training set": "dotted"}
     gray = {name: Line2D([], [], color="#777777", ls=style) for name, style in styles.items()}
-    add_legend(
+    _add_legend(
         figure, [group.model for group in groups], {"better baseline": "dashed"}, scheme, gray
     )
     return figure
 
 
 def _mean_curves(group: StoredGroup) -> dict[str, "pd.Series[float]"]:
-    """By curve and step, the mean over seeds."""
+    """Give the mean loss over seeds, by curve and step."""
     seeds = [curve for run in group.runs if (curve := run.folder.curves()) is not None]
     if not seeds:
         return {}
@@ -122,12 +126,11 @@ def _mean_curves(group: StoredGroup) -> dict[str, "pd.Series[float]"]:
     return {str(name): points.groupby("step")["loss"].mean() for name, points in by_curve}
 
 
-# MERGED: Forecasts against the truth, on the first test example of each family.
-SHOWN_OF_WINDOW = 10
-
-
 def draw_forecasts(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
-    """A seed gives every model the same examples, so all are drawn from one seed."""
+    """Draw forecasts against the truth, on the first test example of each family.
+
+    A seed gives every model the same examples, so all are drawn from one seed.
+    """
     tested = [run for group in groups for run in group.runs if "id" in run.tests]
     if not (tested and tested[0].tests["id"].families):
         return None
@@ -140,7 +143,7 @@ def draw_forecasts(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | No
     }
     examples = next(iter(firsts.values()))
     title = f"{groups[0].task.label}, id, seed {seed}"
-    figure, panels = family_panels(list(examples.index), title, "steps ahead", "value")
+    figure, panels = _panels(list(examples.index), title, "steps ahead", "value")
     for family, axes in panels.items():
         past = _numbers(examples["input"][family])[-SHOWN_OF_WINDOW:]
         truth = np.concatenate([past, _numbers(examples["target"][family])])
@@ -156,7 +159,7 @@ def draw_forecasts(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | No
         margin = 0.25 * (np.ptp(truth) or 0.1 * abs(truth[0]) or 1)
         axes.set_ylim(truth.min() - margin, truth.max() + margin)
     truth_line = {"truth": Line2D([], [], color="black", marker=".", linewidth=0.7)}
-    add_legend(figure, [group.model for group in groups], {}, scheme, truth_line)
+    _add_legend(figure, [group.model for group in groups], {}, scheme, truth_line)
     return figure
 
 
@@ -165,8 +168,8 @@ def _numbers(text: str) -> NDArray[np.float64]:
     return numbers.to_numpy(np.float64)
 
 
-# MERGED: The weight that a model's gate gives each of its estimates, by family.
 def draw_gates(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:
+    """Draw the weight that each model's gate gives its estimates, by family."""
     families = families_of(groups)
     gates = {
         group.model: [cell.gate if (cell := group.family_split(f, "id")) else {} for f in families]
@@ -198,13 +201,10 @@ def draw_gates(groups: Sequence[GroupSummary], scheme: Scheme) -> Figure | None:
     return figure
 
 
-# MERGED: What the figures by family share: a panel for each family, and a legend of models.
-BASELINE_STYLES = ("dotted", "dashed", "dashdot")
-
-
-def family_panels(
+def _panels(
     families: Sequence[str], title: str, xlabel: str, ylabel: str
 ) -> tuple[Figure, dict[str, Axes]]:
+    """Make a figure with a panel for each family."""
     columns = min(len(families), 3)
     rows = math.ceil(len(families) / columns)
     figure = Figure(figsize=(7.2, 1.4 + 1.7 * rows), layout="constrained")
@@ -218,14 +218,14 @@ def family_panels(
     return figure, panels
 
 
-def add_legend(
+def _add_legend(
     figure: Figure,
     models: Sequence[str],
     baselines: Mapping[str, str],
     scheme: Scheme,
     more: Mapping[str, Line2D] | None = None,
 ) -> None:
-    """`baselines` have their line styles."""
+    """Name the models, and the baselines, which `baselines` maps to their line styles."""
     handles = [scheme.model(model).handle() for model in models]
     handles += [Line2D([], [], color="black", ls=style, lw=0.9) for style in baselines.values()]
     handles += (more or {}).values()

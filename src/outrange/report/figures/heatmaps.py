@@ -54,7 +54,7 @@ def draw_heatmaps(
 
 
 def cell_means(group: StoredGroup) -> "pd.Series[float]":
-    """Pooled over seeds. A split that is judged apart is too wide to share the picture."""
+    """Pool each cell over seeds. A split that is judged apart is too wide for the picture."""
     axes, metric = list(group.task.axes), group.task.headline
     apart = group.task.apart_splits
     seeds = [
@@ -98,7 +98,7 @@ def _draw_one(axes: Axes, group: StoredGroup, scheme: Scheme) -> AxesImage:
 
 
 def outline(cells: Sequence[tuple[int, ...]]) -> list[list[tuple[float, float]]]:
-    """The edges between these cells and all others."""
+    """Give the edges between these cells and all others."""
     inside = set(cells)
     return [
         [(x + (dx - dy) / 2, y + (dy - dx) / 2), (x + (dx + dy) / 2, y + (dy + dx) / 2)]

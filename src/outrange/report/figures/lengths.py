@@ -30,7 +30,7 @@ def _metrics(group: StoredGroup) -> list[str]:
 
 
 def _seed_means(group: StoredGroup) -> pd.DataFrame:
-    """By seed and length. In a wide range, a length has too few examples for a point of its own."""
+    """Give means by seed and length. A wide range is pooled, as its lengths have few examples."""
     middles: dict[int, float] = {}
     for cells in group.task.cells.values():
         lengths = [length for (length,) in cells]
@@ -47,7 +47,10 @@ def _task_means(groups: Sequence[StoredGroup]) -> pd.DataFrame:
 def draw_lengths(
     lines: Mapping[str, Sequence[StoredGroup]], title: str, scheme: Scheme
 ) -> Figure | None:
-    """A line is the mean over its groups. Faint ones are the groups, or a lone group's seeds."""
+    """Draw scores against length, with a line for the mean over each entry's groups.
+
+    Faint lines are the groups, or a lone group's seeds.
+    """
     lines = {name: list(filter(_is_drawn, groups)) for name, groups in lines.items()}
     everyone = [group for groups in lines.values() for group in groups]
     offered = [_metrics(group) for group in everyone]
@@ -71,7 +74,7 @@ def draw_lengths(
 
 
 def draw_lengths_by_task(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
-    """A small panel for each task, with its headline metric."""
+    """Draw a small panel for each task, with its headline metric against length."""
     groups = list(filter(_is_drawn, groups))
     if not groups:
         return None
@@ -108,7 +111,7 @@ def _draw_line(
     look: Look,
     number: int,
 ) -> None:
-    """`parts` has a row for each seed or task, and length."""
+    """Draw a mean and its `parts`, which have a row for each length and seed or task."""
     table = 100 * parts[metric].unstack(0)
     if (count := table.shape[1]) > 1:
         faint = [part.dropna().reset_index().to_numpy() for _, part in table.items()]

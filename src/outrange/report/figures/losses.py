@@ -51,7 +51,7 @@ def draw_losses(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
 
 
 def _lines(seeds: Sequence[pd.DataFrame]) -> dict[str, NDArray[np.float64]]:
-    """By split, steps and losses, with a gap after each seed: a line apiece would be slow."""
+    """Join each split's seeds into one line with gaps, since a line apiece would be slow."""
     lines = {}
     for split, points in pd.concat(seeds, keys=range(len(seeds))).groupby("split", sort=False):
         ends = np.flatnonzero(np.diff(points.index.get_level_values(0), append=-1)) + 1

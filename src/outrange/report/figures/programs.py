@@ -13,12 +13,19 @@ from outrange.report.figures.looks import Scheme
 from outrange.verdicts.cohorts import Cohort, Program, pool
 from outrange.verdicts.summary import outside_means, splits_of
 
-# MERGED: A study's programs: how many there are at each depth, and their entropy.
-_KINDS = "passes the controls", "fails a control"
+METRICS = ("exact_match", "oracle_exact_match")
+_MARKS_BY_KIND = {
+    "needs no unseen token": ("o", "black"),
+    "needs an unseen token": ("^", "#888888"),
+    "did not fit": ("x", "#888888"),
+}
+
+_CONTROLS = "passes the controls", "fails a control"
 _ENTROPY = "entropy (bits)"
 
 
 def draw_programs(programs: Sequence[Program], scheme: Scheme) -> Figure | None:
+    """Draw how many of a study's programs lie at each depth, and their entropy."""
     # A program counts once, however many models or formats it is tried with.
     programs = list(dict.fromkeys(programs))
     if not programs:
@@ -27,7 +34,7 @@ def draw_programs(programs: Sequence[Program], scheme: Scheme) -> Figure | None:
     counts, histogram, by_depth = figure.subplots(1, 3)
     depths = sorted({program.depth for program in programs})
     kinds = [[p for p in programs if bool(p.failed_controls) == fails] for fails in (False, True)]
-    below, colors = np.zeros(len(depths)), list(map(scheme.part, _KINDS))
+    below, colors = np.zeros(len(depths)), list(map(scheme.part, _CONTROLS))
     for own, color, side in zip(kinds, colors, (-1, 1), strict=True):
         heights = np.array([sum(p.depth == depth for p in own) for depth in depths])
         counts.bar(depths, heights, 0.8, below, color=color)
@@ -44,20 +51,12 @@ def draw_programs(programs: Sequence[Program], scheme: Scheme) -> Figure | None:
     for axis in counts.yaxis, histogram.xaxis, histogram.yaxis, by_depth.yaxis:
         axis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     handles = [Patch(color=color) for color in colors]
-    figure.legend(handles, list(_KINDS), loc="outside lower center", ncols=2)
+    figure.legend(handles, list(_CONTROLS), loc="outside lower center", ncols=2)
     return figure
 
 
-# MERGED: Exact match and oracle exact match against a program's depth, and against its entropy.
-METRICS = ("exact_match", "oracle_exact_match")
-_MARKS_BY_KIND = {
-    "needs no unseen token": ("o", "black"),
-    "needs an unseen token": ("^", "#888888"),
-    "did not fit": ("x", "#888888"),
-}
-
-
 def draw_depths(cohorts: Sequence[Cohort], scheme: Scheme) -> Figure | None:
+    """Draw exact match and oracle exact match against the programs' depth."""
     if not (cohorts := _with_scored_programs(cohorts)):
         return None
     splits = splits_of([m.summary for cohort in cohorts for m in cohort.members if m.program])
@@ -87,6 +86,7 @@ def draw_depths(cohorts: Sequence[Cohort], scheme: Scheme) -> Figure | None:
 
 
 def draw_entropy_scores(cohorts: Sequence[Cohort], scheme: Scheme) -> Figure | None:
+    """Draw each program's mean score outside the range against its entropy."""
     if not (cohorts := _with_scored_programs(cohorts)):
         return None
     if not any(
@@ -123,7 +123,7 @@ def _new_figure(cohorts: Sequence[Cohort]) -> Figure:
 def _panels(
     figure: Figure, cohorts: Sequence[Cohort], xlabel: str, scheme: Scheme
 ) -> Iterator[tuple[Axes, Cohort, str]]:
-    """A row for each cohort, and a column for each metric."""
+    """Make a row of panels for each cohort, with a column for each metric."""
     grid = figure.subplots(len(cohorts), len(METRICS), squeeze=False, gridspec_kw={"wspace": 0.06})
     for row, cohort in zip(grid, cohorts, strict=True):
         row[0].set_title(wrap(cohort.label, 45), loc="left")
