@@ -1,10 +1,18 @@
 """Names and captions the report's pictures, and holds them as the bytes of their files."""
 
 import base64
+import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DPI = 200
+# No dates inside, so that the same results give the same files.
+_METADATA = {"pdf": {"CreationDate": None}}
 FORMATS = "png", "pdf"
 OVERVIEW_STEM = "0-overview"
 TASK_CAPTIONS = {
@@ -91,3 +99,22 @@ def read_picture(folder: Path, name: str) -> Picture | None:
 def stem_of(number: int, task: str) -> str:
     """Give the start of the names of a task's pictures."""
     return "-".join([str(number), *(re.findall(r"[a-z0-9]+", task.lower()[:40]) or ["task"])])
+
+
+def render_figure(figure: "Figure", name: str, caption: str) -> Picture:
+    """Save a figure in each format."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    # Laying out takes most of the time, so it is done once for both files.
+    figure.set_dpi(DPI)
+    FigureCanvasAgg(figure)
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
+    box = figure.get_tightbbox().padded(0.1)
+    files = {}
+    for kind in FORMATS:
+        metadata = _METADATA.get(kind, {})
+        figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata, bbox_inches=box)
+        files[f"figures/{name}.{kind}"] = file.getvalue()
+    return Picture(name, caption, files, figure.get_figwidth())

@@ -1,6 +1,5 @@
 """Sets figures up for a paper's page, with text that stays text, and saves them as pictures."""
 
-import io
 import math
 import textwrap
 import warnings
@@ -10,13 +9,11 @@ from typing import Any
 
 import matplotlib.figure
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.lines import Line2D
 
 from outrange.core.escaping import printable
-from outrange.report.pictures import FORMATS, Picture
+from outrange.report import pictures
 
-DPI = 200
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -30,11 +27,9 @@ _STYLE: Any = {
     "svg.fonttype": "none",
     "figure.autolayout": False,  # a user's matplotlibrc must not lay a figure out again
     "figure.constrained_layout.use": False,
-    "savefig.dpi": DPI,
+    "savefig.dpi": pictures.DPI,
     "savefig.bbox": "tight",  # the layout alone can cut off the titles of square panels
 }
-# No dates inside, so that the same results give the same files.
-_METADATA = {"pdf": {"CreationDate": None}}
 
 SHADE = "#E8ECF0"
 MANY = 20
@@ -82,11 +77,13 @@ Sheet = tuple[str, int, Figure | None]
 """A figure's kind, its number among those of the kind, and the figure if there is one."""
 
 
-def render_sheets(sheets: Iterable[Sheet], stem: str, captions: Mapping[str, str]) -> list[Picture]:
+def render_sheets(
+    sheets: Iterable[Sheet], stem: str, captions: Mapping[str, str]
+) -> list[pictures.Picture]:
     """Draw and save figures. `sheets` must be lazy, since the style holds only in here."""
     with styled():
         return [
-            render_figure(figure, name, captions[kind])
+            pictures.render_figure(figure, name, captions[kind])
             for name, kind, figure in named(sheets, stem)
         ]
 
@@ -96,19 +93,3 @@ def named(sheets: Iterable[Sheet], stem: str) -> Iterator[tuple[str, str, Figure
     for kind, sheet, figure in sheets:
         if figure is not None:
             yield f"{stem}-{kind}-{sheet}" if sheet > 1 else f"{stem}-{kind}", kind, figure
-
-
-def render_figure(figure: Figure, name: str, caption: str) -> Picture:
-    # Laying out takes most of the time, so it is done once for both files.
-    figure.set_dpi(DPI)
-    FigureCanvasAgg(figure)
-    if layout := figure.get_layout_engine():
-        layout.execute(figure)
-    figure.set_layout_engine(None)
-    box = figure.get_tightbbox().padded(0.1)
-    files = {}
-    for kind in FORMATS:
-        metadata = _METADATA.get(kind, {})
-        figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata, bbox_inches=box)
-        files[f"figures/{name}.{kind}"] = file.getvalue()
-    return Picture(name, caption, files, figure.get_figwidth())
