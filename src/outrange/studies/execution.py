@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -27,6 +27,7 @@ from outrange.studies.spec.study_file import StudySource
 from outrange.studies.workers.dispatch import check_workers, finish_all, open_finisher
 from outrange.studies.workers.jobs import Placement
 from outrange.studies.workers.shards import Shard
+from outrange.verdicts.summary import Summary
 
 # `outrange report` takes no lock, but it spends far less than this on one file.
 STALE_SECONDS = 600
@@ -45,6 +46,7 @@ def run_study(
     shard: str | None = None,
     progress: bool = True,
     on_progress: Logger | None = None,
+    on_verdicts: Callable[[Summary], object] | None = None,
     tensorboard: bool = False,
     trust_code: bool = False,
 ) -> Report:
@@ -63,6 +65,7 @@ def run_study(
     `on_progress` is called with a dict for each point of each run's curves, and `tensorboard`
     writes the same points to `tensorboard/` in the folder. `trust_code` lets the code of a
     run that is named in `train.init_from` run, though this user has not trained it.
+    `on_verdicts` is called with the summary as soon as it is known, before figures are drawn.
     """
     share, reporter = Shard.parse(shard), Reporter(progress)
     check_workers(workers, scheduler)
@@ -128,7 +131,7 @@ def run_study(
     with folder.locked():  # one at a time, so that the last report has every command's runs
         remove_partial_files(folder.path, folder.path / "figures", older_than=STALE_SECONDS)
         folder.save(study_record(checked, folder))
-        return build_report(out)
+        return build_report(out, on_verdicts=on_verdicts)
 
 
 def default_folder(name: str, subject: object, reporter: Reporter) -> Path:
