@@ -45,13 +45,14 @@ def measure(name: str) -> tuple[float, float]:
     setup, size = Setup(task_part, model_part, TRAIN), TRAIN.batch_size
     task, model = setup.task, setup.new_model(0)
     path = choose_path(model, task, TRAIN, "cpu", print)
-    objective, examples = make_objective(model, task, TRAIN, path), task.block("train", 0, 0)
+    objective, block = make_objective(model, task, TRAIN, path), task.example_source.block
+    examples = block("train", 0, 0)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     with running_on(path):
         step = median_seconds(
             lambda n: take_step(objective, optimizer, examples[n * size : (n + 1) * size], n), 9
         )
-    return median_seconds(lambda n: task.block("train", n, 0), 7) * size / BLOCK, step
+    return median_seconds(lambda n: block("train", n, 0), 7) * size / BLOCK, step
 
 
 def needs_options(name: str) -> bool:

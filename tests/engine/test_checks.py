@@ -45,7 +45,7 @@ class Tokens(TokenTask):
         sizes = rng.integers(*self.ranges[split], count, endpoint=True)
         return [self._example(rng.integers(5, size=size + 1)) for size in sizes]
 
-    def trial_examples(self, count):
+    def sample(self, split, count, seed):
         return self.draw("train", count, np.random.default_rng(0))
 
     def _example(self, tokens):

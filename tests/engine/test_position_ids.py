@@ -18,6 +18,7 @@ from outrange.engine.loop import TrainingRun
 from outrange.engine.objectives.tokens import decode
 from outrange.engine.position_ids import check_split_fits
 from outrange.tasks import make_task
+from outrange.tasks.position_ids import shifted, with_position_ids
 
 LENGTHS = {"train_lengths": [2, 4], "test_lengths": [[6, 7]], "train_examples": "fresh"}
 COUPLED = {**LENGTHS, "position_ids": "coupled", "max_position_id": 11}
@@ -51,7 +52,7 @@ def training_of(setup, seed=0):
 )
 def test_digits_of_one_weight_share_an_id(options, text, target, ids):
     task = make_task("addition", options)
-    (example,) = task.with_position_ids([task.solve(text)])
+    (example,) = with_position_ids(task, [task.solve(text)])
     assert example.target == f"{target} <end>"
     assert example.as_row()["position_ids"] == list(map(int, ids.replace(" ", "")))
 
@@ -67,10 +68,10 @@ def test_the_abacus_format_is_low_digit_first_without_high_zeros():
 def test_coupling_shifts_each_training_example_as_far_as_fits():
     setup = coupled()
     training, plain = training_of(setup), setup.task.sample("train", 8 * 60, 0)
-    shifted = [example for step in range(60) for example in training.next_examples(step)]
-    assert shifted == plain
+    drawn = [example for step in range(60) for example in training.next_examples(step)]
+    assert drawn == plain
     shifts = {}
-    for moved, example in zip(shifted, plain, strict=True):
+    for moved, example in zip(drawn, plain, strict=True):
         (shift,) = set(moved.position_ids - example.position_ids)
         shifts.setdefault(example.coordinates["length"], set()).add(shift)
     assert shifts == {length: set(range(10 - length)) for length in (2, 3, 4)}
@@ -82,8 +83,8 @@ def test_abacus_shifts_the_digits_of_a_whole_step_by_0_to_99():
     examples, shifts = task.sample("train", 3, 0), set()
     ids = np.concatenate([example.position_ids for example in examples])
     for seed in range(1000):
-        shifted = task.shifted(examples, np.random.default_rng(seed))
-        moved = np.concatenate([example.position_ids for example in shifted])
+        drawn = shifted(task, examples, np.random.default_rng(seed))
+        moved = np.concatenate([example.position_ids for example in drawn])
         assert not moved[ids == 0].any()
         (shift,) = set((moved - ids)[ids > 0])
         shifts.add(shift)
@@ -101,7 +102,7 @@ def test_shifts_follow_from_the_seed_and_the_step():
 def test_a_packed_pass_adds_the_rows_that_the_ids_name(width):
     objective = objective_of(coupled({**LEARNED, "width": width}))
     model = shaken(objective.model).eval()
-    examples = objective.task.shifted(objective.task.sample("id", 9, 0), np.random.default_rng(0))
+    examples = shifted(objective.task, objective.task.sample("id", 9, 0), np.random.default_rng(0))
     examples.sort(key=lambda example: -example.length)
     # The plain form: a model without ids, whose table holds those rows in order.
     plain = objective_of(coupled({**LEARNED, "width": width, "max_positions": 20})).model.eval()
@@ -155,7 +156,7 @@ def test_a_study_says_what_is_told_and_who_ignores_it(tmp_path, monkeypatch):
     assert all("share a column" in note and "up to 9 digits" in note for note in notes)
     assert ["does not read the task's position ids" in note for note in notes] == [0, 1, 1]
     trained = outrange.load(tmp_path / "runs" / groups[0].runs[0].run)
-    (example,) = trained.task.with_position_ids([trained.task.solve("1234567+7654321")])
+    (example,) = with_position_ids(trained.task, [trained.task.solve("1234567+7654321")])
     whole = trained.model.logits_of(example.given.tolist(), None, example.position_ids)
     for size in 8, 12, 16, example.size:
         text = trained.task.spell(example.given[:size])

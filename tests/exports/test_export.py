@@ -136,10 +136,12 @@ def own_task(tmp_path, body):
 )
 def test_a_fault_midway_leaves_no_file_and_replaces_none(tmp_path, midway, cause, left):
     body = (
-        "    def block(self, split, index, seed):\n"
+        "    blocks = 0\n"
+        "    def draw(self, split, count, rng):\n"
+        "        self.blocks += (split, count) == ('id', 1024)\n"
         f"        OUT = pathlib.Path({str(tmp_path / 'out')!r})\n"
-        f"        if (split, index) == ('id', 2):\n            {midway}\n"
-        "        return super().block(split, index, seed)\n"
+        f"        if self.blocks == 3:\n            {midway}\n"
+        "        return super().draw(split, count, rng)\n"
     )
     with pytest.raises(InputError, match=cause):
         outrange.export(own_task(tmp_path, body), tmp_path / "out", splits=["val", "id"], n=2100)

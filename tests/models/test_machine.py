@@ -15,6 +15,7 @@ from outrange.models.orbit_machine import Brackets, Fields, _left_standing, find
 from outrange.report.figures.looks import Scheme
 from outrange.report.figures.pointers import draw_pointers
 from outrange.studies.plan import check_study
+from outrange.tasks.base import default_tests
 from outrange.verdicts.results import load_results
 
 SHORT = {"train_lengths": [1, 12], "test_lengths": [[13, 20]]}
@@ -82,7 +83,7 @@ def stepped(setup, steps):
 def test_it_passes_the_checks_with_labels_in_each_form(task, options):
     setup = small_setup("orbit-machine", {"width": 16}, options, task_name=task)
     model = stepped(setup, 1).model
-    check_untrained(lambda: model, setup.task, setup.train, setup.task.default_tests, "cpu", set())
+    check_untrained(lambda: model, setup.task, setup.train, default_tests(setup.task), "cpu", set())
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from outrange import InputError, Prediction, make_task
 from outrange.runs.init_from import Ancestor
 from outrange.runs.overlap import OverlapCounter, seen_in_training
 from outrange.store.records import FitRecord
+from outrange.tasks.base import default_tests
 from outrange.verdicts.splits import score_all
 
 
@@ -295,7 +296,7 @@ def test_overlap_counts_what_the_starting_weights_were_trained_on():
     short_ones = {"train_lengths": [1, 1], "test_lengths": [], "train_examples": 500}
     before, other = small_setup(task_name="copy", task=short_ones), small_setup()
     with few_examples():
-        tests = {split: task.sample(split, 50, 0) for split in task.default_tests}
+        tests = {split: task.sample(split, 50, 0) for split in default_tests(task)}
         fit, long, short = (FitRecord(parameters=1, examples_seen=n) for n in (1, 500, 10))
         earlier = [Ancestor(None, before, 0, long), Ancestor(None, other, 0, short)]
         alone, continued = (

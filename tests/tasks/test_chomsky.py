@@ -15,7 +15,8 @@ from scipy import stats
 
 import outrange
 from outrange.tasks import SUITES
-from outrange.tasks.checks import check_task
+from outrange.tasks.base import default_tests
+from outrange.tasks.checks import check_contract
 from outrange.verdicts.paper_scores import paper_findings, paper_result
 from outrange.verdicts.splits import best_baseline, score_all
 
@@ -69,8 +70,7 @@ def test_examples_follow_the_plain_solver(name, length, seed):
 @pytest.mark.parametrize("options", [{}, {"feed_back": True, "begin_token": True}])
 def test_it_passes_the_checks_of_a_users_task(name, options):
     task = outrange.make_task(name, options | {"test_lengths": [[41, 50]]})
-    task.is_built_in = False
-    check_task(task)
+    check_contract(task)
     (example,) = task.draw("id", 1, np.random.default_rng(0))
     assert example.is_fed_back == bool(options)
     assert example.target == SOLVERS[name](example.input.removeprefix("^").removesuffix("="))
@@ -207,7 +207,7 @@ def test_a_shortcut_that_is_the_rule_generalizes_with_a_remark(name, shortcut, t
     task, rng = outrange.make_task(name), np.random.default_rng(0)
     rows = [
         {"input": e.input, "target": e.target, "pred": shortcut(e.input)}
-        for split in task.default_tests
+        for split in default_tests(task)
         for e in task.draw(split, 60, rng)
     ]
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))

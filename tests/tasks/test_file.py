@@ -19,6 +19,7 @@ from outrange.core.prompts import Prompter
 from outrange.engine.data import training_examples
 from outrange.runs.components import Component
 from outrange.studies.plan import check_study
+from outrange.tasks.base import default_tests
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 OPTIONS = {"train": "train.jsonl", "test": {"long": "test.jsonl"}}
@@ -223,7 +224,7 @@ def test_a_run_answers_any_input_with_or_without_its_files(tmp_path, cli):
     for name in "train.jsonl", "test.jsonl":
         Path(name).unlink()
     assert outrange.predict(run, TEST[3][0]).answer.startswith(known.answer)
-    assert len(outrange.load(run).task.trial_examples(3)) == 3
+    assert len(outrange.load(run).task.example_source.trial_examples(3)) == 3
     code, output, _ = cli("predict", run, "a b new c a b")
     assert (code, output.splitlines()[-1]) == (0, f"answer  {new.answer}")
     assert "wrong" not in output
@@ -246,7 +247,7 @@ def test_a_split_that_may_lie_in_the_training_range_is_pointed_out():
 
 
 def predictions(task, is_right):
-    rows = [row for split in task.default_tests for row in rows_of(task, split)]
+    rows = [row for split in default_tests(task) for row in rows_of(task, split)]
     table = [(a, b, b if is_right(a) else "a") for a, b in rows]
     pd.DataFrame(table, columns=["input", "target", "pred"]).to_csv("preds.csv")
     return "preds.csv"
@@ -363,7 +364,7 @@ def test_an_export_has_every_row_and_reads_back():
 def test_scans_length_split(outside_data):
     files = {part: outside_data / f"scan/tasks_{part}_length.txt.gz" for part in ("train", "test")}
     task = task_of(train=files["train"], test={"length": files["test"]})
-    sizes = {split: task.size(split) for split in task.splits}
+    sizes = {split: task.example_source.size(split) for split in task.splits}
     assert sizes == {"train": 14_990, "val": 1000, "id": 1000, "length": 3920}
     assert (len(task.vocabulary), task.length_axis, task.remark) == (22, "target_length", "")
     assert task.solve("jump left").target == "I_TURN_LEFT I_JUMP <end>"
@@ -400,7 +401,9 @@ def test_starting_weights_reach_a_split_by_other_rows_of_its_length():
     task = task_of(test={"long": "test.jsonl", "longer": "longer.jsonl"})
     write("earlier.jsonl", [("a a a a", "a"), ("a b c a b c", "c b a c b a")])
     earlier = task_of(train="earlier.jsonl", val="train.jsonl", test={"id": "train.jsonl"})
-    reached = [task.splits_reached(example) for example in earlier.sample("train", 2, 0)]
+    reached = [
+        task.example_source.splits_reached(example) for example in earlier.sample("train", 2, 0)
+    ]
     assert [splits & {"long", "longer"} for splits in reached] == [set(), {"long"}]
 
 

@@ -13,7 +13,8 @@ import outrange
 from outrange import InputError
 from outrange.core.randomness import derive_rng
 from outrange.tasks import task_class
-from outrange.tasks.checks import check_task
+from outrange.tasks.base import default_tests
+from outrange.tasks.checks import check_contract
 from outrange.verdicts.splits import best_baseline, score_all
 
 # Each solver asserts the input's form, and gives the labels by their places.
@@ -186,8 +187,7 @@ def test_memorization_has_one_injective_map_for_all_splits_and_seeds():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_passes_the_checks_of_a_users_task(name):
-    kind = type("Mine", (task_class(name),), {"__module__": __name__})
-    check_task(kind(kind.options_class.parse(SMALL)))
+    check_contract(outrange.make_task(name, SMALL))
 
 
 def test_mqar_asks_for_keys_by_a_power_law():
@@ -256,7 +256,7 @@ def test_shortcuts_beat_chance(name, shortcut, low, high):
 def predictions(path, task, answer, count=60):
     rows = [
         {"input": e.input, "target": e.target, "pred": answer(e)}
-        for split in task.default_tests
+        for split in default_tests(task)
         for e in drawn(task, split, count)
     ]
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))

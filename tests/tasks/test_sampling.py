@@ -7,7 +7,8 @@ import tracemalloc
 import pytest
 
 import outrange
-from outrange.tasks.checks import check_task
+from outrange.tasks.base import is_built_in
+from outrange.tasks.checks import check_contract
 
 # Made by `digest` with the first release.
 RELEASED = [
@@ -48,16 +49,15 @@ def test_a_seed_gives_the_released_examples(name, options, released):
 @pytest.mark.parametrize(("name", "options"), [row[:2] for row in RELEASED])
 def test_built_in_tasks_pass_the_checks_that_studies_spare_them(name, options):
     task = outrange.make_task(name, options)
-    assert task.is_built_in
-    task.is_built_in = False
-    check_task(task, task.outside_splits)
+    assert is_built_in(task)
+    check_contract(task, task.outside_splits)
 
 
 def test_a_stream_refuses_when_called_and_draws_only_what_is_used():
     task = outrange.make_task("copy")
     with pytest.raises(outrange.InputError, match="unknown split"):
-        task.stream("long", 1, 0)
-    assert next(task.stream("id", 10_000_000, 0)) == task.sample("id", 1, 0)[0]
+        task.example_source.stream("long", 1, 0)
+    assert next(task.example_source.stream("id", 10_000_000, 0)) == task.sample("id", 1, 0)[0]
 
 
 def test_sample_needs_no_more_memory_for_more_rows(cli, monkeypatch):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sympy.combinatorics import Permutation
 
 import outrange
-from outrange.tasks.checks import check_task
+from outrange.tasks.checks import check_contract
 
 
 def elements_of(factor):
@@ -53,8 +53,7 @@ def test_each_label_is_the_product_so_far(group, order, length, seed):
 
 def test_it_passes_the_checks_of_a_users_task():
     task = outrange.make_task("word-problem", {"group": "A5", "test_lengths": [[33, 40]]})
-    task.is_built_in = False
-    check_task(task)
+    check_contract(task)
 
 
 @pytest.mark.parametrize("group", ["A5 x Z2", "A5×Z2", "A5_x_Z2"])

@@ -7,6 +7,7 @@ import pytest
 
 import outrange
 from outrange import InputError
+from outrange.tasks.base import default_tests
 
 FILES = Path(__file__).parents[1] / "cases" / "files"
 COPY = {"train_lengths": [5, 7], "test_lengths": [[9, 11]]}
@@ -99,7 +100,7 @@ def score(tmp_path):
     def call(task, write, wrong=False, column="pred", options=None, **more):
         options = OPTIONS.get(task, {}) if options is None else options
         rule = outrange.make_task(task, options)
-        examples = [e for split in rule.default_tests for e in rule.sample(split, 30, 0)]
+        examples = [e for split in default_tests(rule) for e in rule.sample(split, 30, 0)]
         lines = []
         for number, example in enumerate(examples):
             answer = example.target

@@ -29,7 +29,7 @@ def sample(
     """Print examples of a split as JSON Lines."""
     with results_alone() as output:
         rule = outrange.make_task(task, parse_assignments(assignments or []))
-        for example in rule.stream(split, n, seed):
+        for example in rule.example_source.stream(split, n, seed):
             print(json.dumps(example.as_row()), file=output)
 
 

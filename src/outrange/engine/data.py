@@ -15,12 +15,12 @@ VALIDATION_EXAMPLES = 1000
 
 def training_examples(task: Task[Any], seed: int, start: int = 0) -> Iterator[Example]:
     """An endless run of examples, from number `start` on."""
-    if (size := task.size("train")) is None:
+    if (size := task.example_source.size("train")) is None:
         block, skip = divmod(start, BLOCK)
         while True:
-            yield from task.block("train", block, seed)[skip:]
+            yield from task.example_source.block("train", block, seed)[skip:]
             block, skip = block + 1, 0
-    fixed = task.training_set(seed)
+    fixed = task.example_source.training_set(seed)
     epoch, skip = divmod(start, size)
     while True:
         order = derive_rng(seed, "order", epoch).permutation(size)
@@ -30,7 +30,7 @@ def training_examples(task: Task[Any], seed: int, start: int = 0) -> Iterator[Ex
 
 def examples_trained_on(task: Task[Any], seed: int, fit: FitRecord) -> Iterator[Example]:
     """Everything that a run has seen, without going round a fixed set again and again."""
-    size, start = task.size("train"), 0
+    size, start = task.example_source.size("train"), 0
     for _, limit, end in fit.curriculum or [Stage(0, None, fit.examples_seen)]:
         # The rest of one round and a whole further one hold every example.
         count = end - start if size is None else min(end - start, -start % size + size)

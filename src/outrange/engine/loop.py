@@ -19,6 +19,7 @@ from outrange.engine.objectives.base import Objective
 from outrange.engine.optimizers import new_optimizer
 from outrange.engine.steps import Notify, Stepper
 from outrange.store.curves import CurvePoint
+from outrange.tasks.position_ids import shifted
 
 # A checkpoint is three times the size of the weights, so one that saves less is not kept.
 MIN_SHARE_TO_KEEP = 0.25
@@ -100,7 +101,7 @@ class TrainingRun:
         self.on_examples(drawn)
         if not task.has_position_ids:
             return drawn
-        return task.shifted(drawn, derive_rng(self.seed, "position shifts", step))
+        return shifted(task, drawn, derive_rng(self.seed, "position shifts", step))
 
     @torch.no_grad()
     def is_solved(self) -> bool:

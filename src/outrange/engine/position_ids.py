@@ -27,7 +27,7 @@ def check_split_fits(model: Model[Any], task: Task[Any], split: str) -> None:
         return model.check_length(task.longest(split))
     if split == "train":
         _check_id(model, task.max_position_id or 0)
-    return check_fits(model, task, task.block(split, 0, 0))
+    return check_fits(model, task, task.example_source.block(split, 0, 0))
 
 
 def _check_id(model: Model[Any], greatest: int) -> None:

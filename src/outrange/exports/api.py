@@ -64,7 +64,7 @@ def export(
     }
 
     def draw(split: str) -> Iterator[Example]:
-        return rule.stream(split, _count(rule, split, n), seed)
+        return rule.example_source.stream(split, _count(rule, split, n), seed)
 
     files: Mapping[str, Iterable[bytes]]
     if format in TABLES:
@@ -112,7 +112,7 @@ def _by_file_name(task: Task[Any], asked: Sequence[str], rare: Sequence[str]) ->
 
 
 def _count(task: Task[Any], split: str, n: int | None) -> int:
-    if (size := task.size(split)) is not None:
+    if (size := task.example_source.size(split)) is not None:
         return size if n is None else min(n, size)
     usual = FRESH_EXAMPLES if split == "train" else TEST_EXAMPLES
     return usual if n is None else n

@@ -55,7 +55,7 @@ def _try_two_steps(setup: Setup, model: Model[Any], path: CodePath) -> tuple[boo
     """Whether it has an auxiliary loss, and state. A cache is filled by the first of the steps."""
     assert setup.train is not None
     objective = make_objective(model.train(), setup.task, setup.train, path)
-    examples = setup.task.trial_examples(2)
+    examples = setup.task.example_source.trial_examples(2)
     for _ in range(2):
         state = LayerState(model)
         objective.seed_noise(0)

@@ -11,7 +11,7 @@ from outrange.engine.data import examples_trained_on, training_examples
 from outrange.models.base import Model, Predictor
 from outrange.runs.init_from import Ancestor
 from outrange.store.records import FitRecord
-from outrange.tasks.base import BLOCK, Task
+from outrange.tasks.base import BLOCK, Task, symbols_in
 from outrange.verdicts.evidence.base import SeenInTraining
 
 
@@ -38,7 +38,8 @@ class OverlapCounter:
             for kind, keys in self.task.overlap_keys(block).items():
                 self.found[kind] |= self._wanted[kind].intersection(keys)
             if not self.tokens.issuperset(source.vocabulary.symbols):
-                self.tokens |= source.symbols_in(ids for e in block for ids in (e.prompt, e.answer))
+                parts = (ids for e in block for ids in (e.prompt, e.answer))
+                self.tokens |= symbols_in(source, parts)
 
 
 def seen_in_training(
@@ -64,7 +65,7 @@ def seen_in_training(
         reached |= _splits_passed(task, seed, theirs, counter.tests)
         for example in theirs:
             with suppress(ValueError, LookupError):  # it is no input of this task
-                reached |= task.splits_reached(example)
+                reached |= task.example_source.splits_reached(example)
     outside = {split for split in task.outside_splits if split in reached}
     return SeenInTraining(counter.found, counter.tokens or None, outside)
 

@@ -13,7 +13,7 @@ from outrange.engine.checkpoints import lost_state
 from outrange.runs.configs import config_is_stored, store_config
 from outrange.runs.setups import Setup
 from outrange.store.folders import RunFolder, fingerprint
-from outrange.tasks.base import Task
+from outrange.tasks.base import Task, default_tests
 from outrange.verdicts.evidence import missing_evidence
 from outrange.verdicts.evidence.base import EvidenceKind
 
@@ -41,7 +41,7 @@ class EvalSettings(Options):
         """The splits to test, `id` first, and how many examples each gets."""
         if not self.generate and (task.needs_generation or task.headline == "generated_accuracy"):
             raise InputError("it is judged on the model's own answers. Set eval.generate = true.")
-        default = [*task.default_tests, *self.examples_by_split]
+        default = [*default_tests(task), *self.examples_by_split]
         wanted = ["id", *(default if self.splits is None else self.splits)]
         for split in [*wanted, *self.examples_by_split]:
             if split in ("train", "val"):
@@ -52,7 +52,8 @@ class EvalSettings(Options):
                 hint = " Or leave it out of eval.splits." if split in task.outside_splits else ""
                 raise InputError(f"{error}{hint}") from error
         ordered = [split for split in task.splits if split in wanted]
-        return {s: task.size(s) or self.examples_by_split.get(s, self.examples) for s in ordered}
+        size = task.example_source.size
+        return {s: size(s) or self.examples_by_split.get(s, self.examples) for s in ordered}
 
     def test_names(self, setup: Setup) -> dict[str, str]:
         """Name each split's test. The names are not the run's, so a new test trains nothing."""

@@ -63,7 +63,7 @@ def starts_of(setup: Setup) -> Starts:
 
 def _read_starts(setup: Setup) -> Starts:
     with suppress(Exception, SystemExit):  # the task's checks will name its faults
-        examples = setup.task.block("train", 0, seed=0)
+        examples = setup.task.example_source.block("train", 0, seed=0)
         firsts, seconds = set(), set()
         labels: dict[int, set[tuple[int, int]]] = defaultdict(set)
         for example in examples:

@@ -39,7 +39,7 @@ def stored_setup(folder: RunFolder, trust_code: bool = False) -> Setup:
         train = None if config.train is None else TrainSettings.parse(settings)
         setup = Setup(task, model, train, stored.data_folder)
         if config.task_state:
-            setup.task.restore(config.task_state)
+            setup.task.example_source.restore(config.task_state)
         if config.folders_digest and config.folders_digest != setup.folders_digest:
             raise InputError("its model's folder has changed since. Run its study again.")
     folder.check_revision(config.model, model.revision)

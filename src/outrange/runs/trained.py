@@ -26,6 +26,7 @@ from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task
 from outrange.tasks.example_checks import blaming
+from outrange.tasks.position_ids import ids_after, with_position_ids
 from outrange.usercode import faults_as_input_errors
 
 TOO_LONG = "the input is too long for this model"
@@ -65,7 +66,7 @@ class TrainedRun:
     def predict(self, text: str) -> Answer:
         """Ask the model about `text`, an input of the task, and score its answer."""
         with self._setup.beside_its_data(), without_tf32(self._path):
-            (example,) = self.task.with_position_ids([self.task.solve(text)])
+            (example,) = with_position_ids(self.task, [self.task.solve(text)])
             with located(TOO_LONG):
                 check_fits(self.model, self.task, [example])
             asked = TorchModelUnderTest(self._setup, self.model, self._path)
@@ -104,7 +105,7 @@ class TrainedRun:
         """Give a part of an input the ids that the task gives to that part alone."""
         with self._setup.beside_its_data(), blaming(self.task, "position_ids"):
             prompt = np.array(tokens[: self._prompt_end(tokens)])
-            return self.task.ids_after(prompt, len(tokens))
+            return ids_after(self.task, prompt, len(tokens))
 
     def _prompt_end(self, tokens: list[int]) -> int | None:
         """Find the shortest start of the tokens that is a whole input, and return its end."""

@@ -46,7 +46,11 @@ def train_run(
         training = _start_training(run, model, path, reporter, show)
         if counter.tests and not training.history.step:
             # Without a curriculum, the first round of a fixed set shows all of it.
-            size = run.setup.task.size("train") if run.setup.train.curriculum == "none" else None
+            size = (
+                run.setup.task.example_source.size("train")
+                if run.setup.train.curriculum == "none"
+                else None
+            )
             training.on_examples = partial(counter.watch, size or math.inf)
         train(training)
     return _store_fit(run, training, reporter)

@@ -33,7 +33,7 @@ class Costs:
         (setup, deeper), settings = self.sizes.twin(setup, TIMED_LAYERS), setup.train
         assert settings is not None
         # Only the start of the training set, since a large one takes long to draw.
-        count, most = max(settings.batch_size, 256), setup.task.size("train")
+        count, most = max(settings.batch_size, 256), setup.task.example_source.size("train")
         drawn = setup.task.sample("train", min(count, most or count), 0)
         examples = list(islice(cycle(drawn), count))
         length = fmean(example.length for example in examples)

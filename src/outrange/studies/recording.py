@@ -38,7 +38,11 @@ def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
         needs_generation=task.needs_generation,
         is_fed_back=task.is_fed_back,
         told=task.told,
-        fixed_splits=[split for split in group.eval.counts(task) if task.size(split) is not None],
+        fixed_splits=[
+            split
+            for split in group.eval.counts(task)
+            if task.example_source.size(split) is not None
+        ],
         remark=task.remark,
         paper_score=task.paper_score,
         figures=list(task.figures),

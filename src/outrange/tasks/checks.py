@@ -1,7 +1,7 @@
 """Checks a user's task before anything rests on it.
 
-They try a small sample, so they catch mistakes and prove nothing. `Task.block` goes on to check
-every example that is drawn, and the scorer every headline.
+They try a small sample, so they catch mistakes and prove nothing. `checked_draw` goes on to
+check every example that is drawn, and the scorer every headline.
 """
 
 import warnings
@@ -18,10 +18,20 @@ from outrange.core.errors import InputError, shorten, unknown
 from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.metrics import lower_is_better
 from outrange.core.randomness import derive_rng
-from outrange.tasks.base import BLOCK, IN_RANGE_SPLITS, Task, TokenTask
+from outrange.tasks.base import (
+    BLOCK,
+    IN_RANGE_SPLITS,
+    Task,
+    check_side,
+    checked_draw,
+    default_tests,
+    is_built_in,
+    scored_part,
+)
 from outrange.tasks.example_checks import about, blaming
 from outrange.tasks.length.base import LengthTask
 from outrange.tasks.length.format import Form
+from outrange.tasks.position_ids import with_position_ids
 
 TRAIN_EXAMPLES, TEST_EXAMPLES = 200, 50
 # Right answers must reach this, since a verdict takes 1 to be perfect.
@@ -32,10 +42,14 @@ Samples = Mapping[str, Sequence[Example]]
 
 def check_task(task: Task[Any], splits: Iterable[str] = ()) -> None:
     """Refuse a task that could give a wrong verdict. `splits` adds to those tested by default."""
-    if task.is_built_in:
-        return
+    if not is_built_in(task):
+        check_contract(task, splits)
+
+
+def check_contract(task: Task[Any], splits: Iterable[str] = ()) -> None:
+    """Make the checks of `check_task`, even on a built-in task."""
     _check_attributes(task)
-    asked = {"train", "val", *task.default_tests, *splits}
+    asked = {"train", "val", *default_tests(task), *splits}
     usable = [split for split in task.splits if split in asked and _can_draw(task, split)]
     samples = {split: _draw(task, split) for split in usable}
     tests = {split: own for split, own in samples.items() if split not in ("train", "val")}
@@ -52,6 +66,7 @@ def check_task(task: Task[Any], splits: Iterable[str] = ()) -> None:
 def check_headline(
     task: Task[Any], example: Example, prediction: Prediction, scores: Mapping[str, float]
 ) -> None:
+    """Refuse a score whose headline is missing, or is no share from 0 to 1."""
     value = scores.get(task.headline)
     if isinstance(value, float | Real | np.bool_) and -1e-9 <= float(value) <= 1 + 1e-9:
         return
@@ -141,7 +156,7 @@ def _can_draw(task: Task[Any], split: str) -> bool:
 
 def _draw(task: Task[Any], split: str) -> list[Example]:
     count = TRAIN_EXAMPLES if split == "train" else TEST_EXAMPLES
-    return task.checked_draw(split, count, derive_rng(0, f"check/{split}"))
+    return checked_draw(task, split, count, derive_rng(0, f"check/{split}"))
 
 
 def _content(examples: Iterable[Example]) -> list[tuple[str, str, bytes, bytes]]:
@@ -173,7 +188,7 @@ def _check_randomness(task: Task[Any], samples: Samples) -> None:
 
 def _check_position_ids(task: Task[Any], samples: Samples) -> None:
     for examples in samples.values():
-        task.with_position_ids(list(examples))
+        with_position_ids(task, list(examples))
     if task.has_position_ids and not task.told:
         with blaming(task, "told"):
             raise InputError("position ids tell the model something. Say what, in a sentence.")
@@ -201,8 +216,8 @@ def _check_cells(task: Task[Any], samples: Samples) -> None:
         for split in filter(samples.__contains__, task.outside_splits):
             cells = set(map(tuple, task.cells(split)))
             for cell in sorted(cells & inside):
-                task.check_side(split, moved(samples[split][0], cell))
-                task.check_side("train", moved(samples["train"][0], cell))
+                check_side(task, split, moved(samples[split][0], cell))
+                check_side(task, "train", moved(samples["train"][0], cell))
             if trained := (cells - inside) & set(map(cell_of, samples["train"])):
                 raise InputError(
                     f"training examples lie at {min(trained)}, a cell of {split}. "
@@ -217,7 +232,7 @@ def _check_cells(task: Task[Any], samples: Samples) -> None:
 
 def _headline(task: Task[Any], example: Example, prediction: Prediction) -> float:
     with blaming(task, "score"):
-        scores = dict(task.score(example, task.scored_part(example, prediction)))
+        scores = dict(task.score(example, scored_part(task, example, prediction)))
     check_headline(task, example, prediction, scores)
     return scores.get(task.headline, 1.0)
 
@@ -262,7 +277,7 @@ def _check_solve(task: Task[Any], split: str, examples: Sequence[Example]) -> No
             except (InputError, NotImplementedError):
                 continue  # it cannot `predict` or `score` that input, and says so then
             inside += task.split_of(solved) in IN_RANGE_SPLITS
-        if not isinstance(task, TokenTask) or solved.target == example.target:
+        if not task.is_spelled or solved.target == example.target:
             continue
         if _headline(task, example, Prediction(solved.target, solved.target)) < NEARLY_PERFECT:
             with blaming(task, "solve"):

@@ -21,7 +21,7 @@ from outrange.readers.predictions import (
     read_predictions,
 )
 from outrange.tasks import make_task
-from outrange.tasks.base import Task, TokenTask
+from outrange.tasks.base import Task
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.judging import judge
 from outrange.verdicts.splits import Scores, best_baseline, cause_shares, diagnose, score_all
@@ -205,7 +205,7 @@ def _answer_rows(
 
 
 def _spelling_of(task: Task[Any], examples: Sequence[Example]) -> Spelling:
-    known, is_spelled = task.vocabulary, isinstance(task, TokenTask)
+    known, is_spelled = task.vocabulary, task.is_spelled
     has_commas = any("," in example.target for example in examples)
     separator = known.separator if is_spelled else "," if has_commas else " "
     used = {token for e in examples for token in split_tokens(e.target, separator)}
@@ -256,7 +256,7 @@ def _check_target(
     if example.target == read or plain(example.target) == plain(written):
         return
     mend = "Give the options that the file was made with, as in --set rule=NAME or symbols=N"
-    if task.size("id") is not None:
+    if task.example_source.size("id") is not None:
         mend = "Name the files that the predictions were made for, and give an input one target"
     if is_same_number(written, _packed(example, spelling)):
         mend = f"It was saved as a number, which loses {LOST_IN_NUMBERS}. {SAVE_AS_TEXT}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from outrange.core.examples import Diagnosis, Example, Prediction
 from outrange.core.metrics import lower_is_better
-from outrange.tasks.base import Task
+from outrange.tasks.base import Task, rows_by_family, scored_part
 from outrange.tasks.checks import check_headline
 
 Scores = dict[str, float]
@@ -55,7 +55,7 @@ def score_all(
             average([each[row] for row in rows]),
             {name: average([scores[row] for row in rows]) for name, scores in trivial.items()},
         )
-        for family, rows in task.rows_by_family(examples).items()
+        for family, rows in rows_by_family(task, examples).items()
     }
     own, of_baselines = _mean_skill(families.values())
     guessed = {"chance": [task.chance(example) for example in examples], **trivial}
@@ -72,7 +72,7 @@ def score_each(
     """Score each prediction. A baseline with no generated answer may lack the headline."""
     each = []
     for example, prediction in zip(examples, predictions, strict=True):
-        scores = task.score(example, task.scored_part(example, prediction))
+        scores = task.score(example, scored_part(task, example, prediction))
         if not prediction.is_finite and math.isnan(scores.get(task.headline, 0)):
             scores = scores | {task.headline: 0.0}  # the model's fault, and not the task's
         if needs_headline or task.headline in scores:
@@ -92,7 +92,7 @@ def diagnose(
 ) -> Diagnosis | None:
     """Find why an answer is wrong. Tokens that were read from NaN show no other cause."""
     example = example.without_scratchpad()
-    found = task.diagnose(example, task.scored_part(example, prediction), seen)
+    found = task.diagnose(example, scored_part(task, example, prediction), seen)
     return Diagnosis(NOT_FINITE, found.first_wrong) if found and not prediction.is_finite else found
 
 

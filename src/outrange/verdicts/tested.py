@@ -136,7 +136,7 @@ def evidence_from_rows(
         columns[criteria.length_axis] = np.array(lengths, float)
     found = SplitEvidence.of(criteria, len(examples), scored.means, scored.baselines, columns)
     not_finite = np.array([not prediction.is_finite for prediction in predictions])
-    overlap = task.known_overlap(examples)
+    overlap = task.example_source.known_overlap(examples)
     return replace(found, repeats=repeats, not_finite=not_finite, overlap=overlap)
 
 

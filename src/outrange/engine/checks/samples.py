@@ -8,7 +8,8 @@ import numpy as np
 
 from outrange.core.examples import Example
 from outrange.core.randomness import derive_rng
-from outrange.tasks.base import Task, TokenTask
+from outrange.tasks.base import Task
+from outrange.tasks.position_ids import with_position_ids
 
 # Fewer are drawn from a split whose examples are so long that these would take seconds.
 DRAWN, FEWEST_DRAWN, DRAWN_TOKENS = 256, 4, 100_000
@@ -28,11 +29,11 @@ def draw(task: Task[Any], split: str) -> list[Example]:
     """A few examples, of which one is as long as any in the split."""
     longest = task.longest(split)
     count = min(DRAWN, max(FEWEST_DRAWN, DRAWN_TOKENS // longest))
-    examples = task.with_position_ids(
-        list(task.draw(split, count, derive_rng(0, f"checks/{split}")))
+    examples = with_position_ids(
+        task, list(task.draw(split, count, derive_rng(0, f"checks/{split}")))
     )
     found = max(examples, key=lambda example: example.length)
-    if found.length < longest and isinstance(task, TokenTask):
+    if found.length < longest and task.is_spelled:
         examples.append(resized(found, longest))
     return examples
 

@@ -92,7 +92,8 @@ class Objective(ABC):
         """For a large model, from what one more long example adds to a pass."""
         if count_parameters(self.model) < limits.SMALL_MODEL:
             return max(limits.SMALL_MODEL_BYTES, BYTES_PER_LOGIT * len(self.task.vocabulary))
-        longest = max(self.task.trial_examples(64), key=lambda example: example.length)
+        examples = self.task.example_source.trial_examples(64)
+        longest = max(examples, key=lambda example: example.length)
         once, twice = (
             limits.bytes_kept(self.model, partial(self.loss_sum, one), self.device)
             for one in map(self.collate, ([longest], [longest] * 2))

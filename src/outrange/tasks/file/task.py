@@ -17,7 +17,7 @@ from outrange.core.examples import Example, Prediction, Vocabulary, split_tokens
 from outrange.core.formatting import plural
 from outrange.core.options import Count, Options
 from outrange.core.randomness import derive_rng
-from outrange.tasks.base import TokenTask
+from outrange.tasks.base import ExampleSource, TokenTask
 from outrange.tasks.baselines import Baselines
 from outrange.tasks.file.dataset import dataset_of
 from outrange.tasks.file.options import FileOptions
@@ -51,11 +51,11 @@ class FileTask(TokenTask[FileOptions]):
         super().__init__(options)
         self.outside_splits = tuple(split for split in options.test if split != "id")
         self.apart_splits = ()  # a file that is named far counts like any other
-        self.is_fed_back, self._data, self._is_stored = True, dataset_of(options), False
+        self.is_fed_back, self.data, self.is_stored = True, dataset_of(options), False
 
     @cached_property
-    def _learned(self) -> Learned:
-        data = self._data
+    def learned(self) -> Learned:
+        data = self.data
         return Learned(
             tokens=data.tokens,
             symbols=data.vocabulary.symbols,
@@ -63,83 +63,58 @@ class FileTask(TokenTask[FileOptions]):
             longest_answer=int(data.lengths("train")[1].max()) + 1,
         )
 
-    def state(self) -> dict[str, Any]:
-        return self._learned.model_dump(mode="json")
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        with located("config.json: task_state"):
-            self._learned, self._is_stored = Learned.parse(state), True
-
     @cached_property
     def spelling(self) -> Spelling:
-        return SPELLINGS[self._learned.tokens]
+        return SPELLINGS[self.learned.tokens]
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return self.spelling.vocabulary(self._learned.symbols)
+        return self.spelling.vocabulary(self.learned.symbols)
 
     # The splits.
 
-    def size(self, split: str) -> int:
-        return len(self._data.rows(split))
+    @property
+    def example_source(self) -> "FileSource":
+        return FileSource(self)
 
     def check_split(self, split: str) -> None:
         super().check_split(split)
-        self._data.rows(split)
-
-    def training_set(self, seed: int) -> Sequence[Example]:
-        return _Examples(self, "train")
-
-    def stream(self, split: str, count: int, seed: int) -> Iterator[Example]:
-        """The first rows, and none twice."""
-        self.check_split(split)
-        if count < 1:
-            raise InputError(f"cannot draw {count:,} examples. Ask for 1 or more.")
-        return (self.row(split, number) for number in range(min(count, self.size(split))))
+        self.data.rows(split)
 
     def draw(self, split: str, count: int, rng: np.random.Generator) -> list[Example]:
-        numbers = rng.choice(size := self.size(split), count, replace=count > size)
+        numbers = rng.choice(size := self.example_source.size(split), count, replace=count > size)
         return [self.row(split, number) for number in numbers.tolist()]
 
     def watched(self, tested: Iterable[str], seed: int) -> dict[str, list[Example]]:
-        """Random rows, since a file may be sorted."""
+        """Choose random rows, since a file may be sorted."""
         return {
             split: self.draw(split, len(first), derive_rng(seed, f"watched/{split}"))
             for split, first in super().watched(tested, seed).items()
         }
 
-    def trial_examples(self, count: int) -> list[Example]:
-        """A stored run may be far from its files, so it gets random symbols."""
-        if not self._is_stored:
-            return super().trial_examples(count)
-        learned, rng = self._learned, derive_rng(0, "trials")
-        sizes = max(learned.longest - learned.longest_answer, 1), learned.longest_answer
-        prompts, answers = (rng.integers(len(self.vocabulary), size=(count, n)) for n in sizes)
-        return [self._from_ids(*pair, {}) for pair in zip(prompts, answers, strict=True)]
-
     def longest(self, split: str) -> int:
         """It is asked before a model runs on the split, so a row past the limit is refused."""
-        if not self._is_stored:
+        if not self.is_stored:
             for name in (split, "val") if split == "train" else (split,):
-                self._data.check_lengths(name)
-        return self._learned.longest if split == "train" else self._longest(split)
+                self.data.check_lengths(name)
+        return self.learned.longest if split == "train" else self._longest(split)
 
     def _longest(self, split: str) -> int:
-        return int(self._data.lengths(split).sum(axis=0).max()) + 2  # the sign and the end mark
+        return int(self.data.lengths(split).sum(axis=0).max()) + 2  # the sign and the end mark
 
     @cached_property
     def length_axis(self) -> str | None:
         """The length, if any, by which every outside row lies past all of training."""
         if not self.outside_splits:
             return None
-        shortest = np.min([self._data.lengths(s).min(axis=1) for s in self.outside_splits], axis=0)
-        is_past = shortest > self._data.lengths("train").max(axis=1)
+        shortest = np.min([self.data.lengths(s).min(axis=1) for s in self.outside_splits], axis=0)
+        is_past = shortest > self.data.lengths("train").max(axis=1)
         return LENGTHS[is_past.argmax()] if is_past.any() else None
 
     # Examples.
 
     def row(self, split: str, number: int) -> Example:
-        rows = self._data.rows(split)
+        rows = self.data.rows(split)
         return self._example(rows.inputs[number], rows.targets[number])
 
     def _example(self, given: str, answer: str) -> Example:
@@ -160,8 +135,8 @@ class FileTask(TokenTask[FileOptions]):
         places: dict[str, tuple[str, int]] = {}
         for split in self.splits:
             # A stored run answers whether or not its files are still at hand.
-            with suppress(*[InputError] if self._is_stored else []):
-                places |= {text: (split, n) for n, text in enumerate(self._data.rows(split).inputs)}
+            with suppress(*[InputError] if self.is_stored else []):
+                places |= {text: (split, n) for n, text in enumerate(self.data.rows(split).inputs)}
         return places
 
     def solve(self, text: str) -> Example:
@@ -172,7 +147,7 @@ class FileTask(TokenTask[FileOptions]):
         if given in self._places:
             return self.row(*self._places[given])
         asked = self._example(given, "")
-        room = np.full(2 * max(self._learned.longest_answer, len(asked.prompt)), asked.answer[-1])
+        room = np.full(2 * max(self.learned.longest_answer, len(asked.prompt)), asked.answer[-1])
         return Example(asked.input, "", {LENGTHS[0]: len(asked.prompt) - 1}, asked.prompt, room)
 
     def _bare(self, example: Example) -> str:
@@ -181,51 +156,22 @@ class FileTask(TokenTask[FileOptions]):
     def split_of(self, example: Example) -> str | None:
         return self._places.get(self._bare(example), (None,))[0]
 
-    def splits_reached(self, example: Example) -> set[str | None]:
-        """Where the outside splits are longer, any row of their length lies in their range."""
-        length = int(example.coordinates.get(self.length_axis or "", 0))
-        as_long = {split for split, shortest in self._shortest.items() if length >= shortest}
-        return super().splits_reached(example) | as_long
-
     @cached_property
-    def _shortest(self) -> dict[str, int]:
-        """Of each outside split, on the length axis."""
+    def shortest(self) -> dict[str, int]:
+        """The least length of each outside split, on the length axis."""
         if self.length_axis is None:
             return {}
         axis = LENGTHS.index(self.length_axis)
-        return {s: int(self._data.lengths(s)[axis].min()) for s in self.outside_splits}
-
-    def check_steering(self) -> None:
-        if self.options.val is None or not self.outside_splits:
-            return
-        data = self._data
-        mend = (
-            "and training is tuned or stopped on val. Leave val out, so that it is held out of "
-            "train, or give a file from the training range."
-        )
-        val = set(data.rows("val").inputs)
-        for split in self.outside_splits:
-            tested = set(data.rows(split).inputs)
-            shared = (val & tested) - data.trained_answers.keys()
-            if 2 * len(shared) > min(len(val), len(tested)):
-                raise InputError(f"val holds {plural(len(shared), 'input')} of {split}, {mend}")
-        if self.length_axis:
-            lengths = data.lengths("val")[LENGTHS.index(self.length_axis)]
-            if (longer := lengths >= min(self._shortest.values())).mean() > MAX_LONG_IN_VAL:
-                rows = plural(int(longer.sum()), "row")
-                raise InputError(f"val holds {rows} as long as the outside splits', {mend}")
+        return {s: int(self.data.lengths(s)[axis].min()) for s in self.outside_splits}
 
     # Scores, and what qualifies them.
 
     def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
         return super().score(example, prediction) if example.target else {}
 
-    def known_overlap(self, examples: Sequence[Example]) -> float:
-        return fmean(self._bare(example) in self._data.trained_answers for example in examples)
-
     def baselines(self, examples: Sequence[Example]) -> Baselines:
         found, spelling = super().baselines(examples), self.spelling
-        answers = [self._data.trained_answers.get(self._bare(example)) for example in examples]
+        answers = [self.data.trained_answers.get(self._bare(example)) for example in examples]
         if any(answers):
             texts = (spelling.joined(answer or "", spelling.end) for answer in answers)
             found["the answer in training"] = [Prediction(text, text) for text in texts]
@@ -244,13 +190,13 @@ class FileTask(TokenTask[FileOptions]):
 
     def _unseen(self, split: str) -> list[set[str]]:
         """The symbols that training never shows, for each row that holds some."""
-        rows, known = self._data.rows(split), set(self.vocabulary.symbols)
+        rows, known = self.data.rows(split), set(self.vocabulary.symbols)
         pairs = zip(rows.inputs, rows.targets, strict=True)
         return [new for pair in pairs if (new := self.spelling.symbols(pair) - known)]
 
     def _remarks(self, split: str, unseen: Sequence[set[str]]) -> Iterator[str]:
-        size = self.size(split)
-        if repeats := self._data.repeats.get(split):
+        size = self.example_source.size(split)
+        if repeats := self.data.repeats.get(split):
             yield (
                 f"The file of {split} has {plural(size, 'different input')} in "
                 f"{size + repeats:,} rows, and each counts once."
@@ -260,13 +206,80 @@ class FileTask(TokenTask[FileOptions]):
                 f"On {split}, {len(unseen):,} of {plural(size, 'row')} hold a symbol that "
                 f"training never shows, such as {shorten(min(unseen[0]))!r}."
             )
-        longest, trained = (self._data.lengths(name).max(axis=1) for name in (split, "train"))
+        longest, trained = (self.data.lengths(name).max(axis=1) for name in (split, "train"))
         digits, trained_digits = map(_longest_number, (chain(*unseen), self.vocabulary.symbols))
         if split != "id" and (longest <= trained).all() and digits <= trained_digits:
             yield (
                 f"No row of {split} is longer than those of training. If it was drawn as they "
                 "were, it shows nothing beyond their range: name it id."
             )
+
+
+@dataclass(frozen=True)
+class FileSource(ExampleSource):
+    """Hands a dataset's rows to runs, in their stored order whatever the seed."""
+
+    task: FileTask
+
+    def size(self, split: str) -> int:
+        return len(self.task.data.rows(split))
+
+    def stream(self, split: str, count: int, seed: int) -> Iterator[Example]:
+        """Give the first rows, and none twice."""
+        self.task.check_split(split)
+        if count < 1:
+            raise InputError(f"cannot draw {count:,} examples. Ask for 1 or more.")
+        return (self.task.row(split, number) for number in range(min(count, self.size(split))))
+
+    def training_set(self, seed: int) -> Sequence[Example]:
+        return _Examples(self.task, "train")
+
+    def trial_examples(self, count: int) -> list[Example]:
+        """A stored run may be far from its files, so it gets random symbols."""
+        if not self.task.is_stored:
+            return super().trial_examples(count)
+        learned, rng = self.task.learned, derive_rng(0, "trials")
+        sizes = max(learned.longest - learned.longest_answer, 1), learned.longest_answer
+        prompts, answers = (rng.integers(len(self.task.vocabulary), size=(count, n)) for n in sizes)
+        return [self.task._from_ids(*pair, {}) for pair in zip(prompts, answers, strict=True)]
+
+    def known_overlap(self, examples: Sequence[Example]) -> float:
+        return fmean(
+            self.task._bare(example) in self.task.data.trained_answers for example in examples
+        )
+
+    def splits_reached(self, example: Example) -> set[str | None]:
+        """Where the outside splits are longer, any row of their length lies in their range."""
+        length = int(example.coordinates.get(self.task.length_axis or "", 0))
+        as_long = {split for split, shortest in self.task.shortest.items() if length >= shortest}
+        return super().splits_reached(example) | as_long
+
+    def check_val_in_range(self) -> None:
+        if self.task.options.val is None or not self.task.outside_splits:
+            return
+        data = self.task.data
+        mend = (
+            "and training is tuned or stopped on val. Leave val out, so that it is held out of "
+            "train, or give a file from the training range."
+        )
+        val = set(data.rows("val").inputs)
+        for split in self.task.outside_splits:
+            tested = set(data.rows(split).inputs)
+            shared = (val & tested) - data.trained_answers.keys()
+            if 2 * len(shared) > min(len(val), len(tested)):
+                raise InputError(f"val holds {plural(len(shared), 'input')} of {split}, {mend}")
+        if self.task.length_axis:
+            lengths = data.lengths("val")[LENGTHS.index(self.task.length_axis)]
+            if (longer := lengths >= min(self.task.shortest.values())).mean() > MAX_LONG_IN_VAL:
+                rows = plural(int(longer.sum()), "row")
+                raise InputError(f"val holds {rows} as long as the outside splits', {mend}")
+
+    def state(self) -> dict[str, Any]:
+        return self.task.learned.model_dump(mode="json")
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        with located("config.json: task_state"):
+            self.task.learned, self.task.is_stored = Learned.parse(state), True
 
 
 def _longest_number(symbols: Iterable[str]) -> int:
@@ -280,7 +293,7 @@ class _Examples(Sequence[Example]):
     split: str
 
     def __len__(self) -> int:
-        return self.task.size(self.split)
+        return self.task.example_source.size(self.split)
 
     def __getitem__(self, number: int) -> Example:  # type: ignore[override]
         return self.task.row(self.split, number)

@@ -71,6 +71,8 @@ class Addition(LengthTask[AdditionOptions]):
 
     Digits of the same weight share an anchor, or a position id, in both numbers and in the sum.
     With scratchpad = true, 5 1 6 0 > comes before the first answer: 8 + 7 gives 5 and carries 1.
+
+    Coupled position ids are from Cho et al. 2024, and Abacus from McLeish et al. 2024.
     """
 
     options_class = AdditionOptions

@@ -49,6 +49,8 @@ Alphabet = Annotated[int, Field(ge=2, le=65_536, strict=True)]
 
 
 class LengthOptions(FormatOptions, TaskOptions):
+    """The options of every length task: its ranges of lengths, and how it is written."""
+
     train_examples: TrainExamples = 10_000
     """The size of a fixed training set, or "fresh" for new examples at every step."""
     train_lengths: Lengths = (21, 30)
@@ -78,9 +80,14 @@ OptionsT = TypeVar("OptionsT", bound=LengthOptions)
 
 
 class LengthTask(TokenTask[OptionsT]):
-    """A rule from integers to integers. A subclass gives `answers`, and may change the inputs.
+    """A length task is a rule from integers to integers, tested at lengths that it never trains on.
 
-    Nothing that decides the vocabulary may depend on `test_lengths`: it would change the weights.
+    A subclass gives `answers`, and may change the inputs or their symbols. It gets its splits,
+    formats and baselines, and test inputs are kept out of training. Nothing that decides the
+    vocabulary may depend on `test_lengths`, since that would change the weights.
+
+    Args:
+        options: A `LengthOptions`, or an instance of the subclass that `options_class` names.
     """
 
     options_class: ClassVar[type[TaskOptions]] = LengthOptions
@@ -93,16 +100,17 @@ class LengthTask(TokenTask[OptionsT]):
     input_names: Sequence[str] = ()
     """The name of each integer of the inputs, from 0. By default it is written in digits."""
     answer_names: Sequence[str] = ()
-    """The same for the answers. By default they are `input_names`."""
+    """The name of each integer of the answers. By default these are `input_names`."""
     separator: Literal[" ", ""] = " "
     """What stands between symbols in text."""
     end_mark: str | None = END
-    """None where the input's length says how long the answer is."""
+    """The symbol that ends an answer, or None where the input says how long the answer is."""
     scratchpad_end: str = ">"
+    """The symbol between a scratchpad and its answer."""
     marks: ClassVar[Mapping[int, str]] = {}
     """Negative integers that stand for other signs in an input, such as a plus."""
     open_ended: ClassVar[bool] = False
-    """Answers can hold integers that have no token. A model is given <other> in their place."""
+    """Whether answers can hold integers that have no token. A model gets <other> for those."""
 
     def __init__(self, options: OptionsT) -> None:
         super().__init__(options)
@@ -119,7 +127,7 @@ class LengthTask(TokenTask[OptionsT]):
 
     @property
     def alphabet(self) -> int:
-        """Inputs hold the integers from 0 to one less than this."""
+        """How many integers the inputs have, from 0 up."""
         return len(self.input_names) or 2
 
     @property
@@ -129,38 +137,39 @@ class LengthTask(TokenTask[OptionsT]):
 
     @abstractmethod
     def answers(self, inputs: Integers) -> Integers | Sequence[Sequence[int | None]]:
-        """One row for each row of inputs: an array, a masked array or lists.
+        """Apply the rule to examples × length, and give a row for each: an array or lists.
 
         What is masked or None is left out. So answers may differ in length, and with the form
         each-token only some tokens need have a label.
         """
 
     def scratchpads(self, inputs: Integers) -> Integers | Sequence[Sequence[int | None]]:
-        """Steps to write before each answer, in the form of `answers`. They are not scored."""
+        """Give the unscored steps to write before each answer, in the form of `answers`."""
         raise NotImplementedError
 
     @property
     def has_scratchpad(self) -> bool:
+        """Whether steps come before the answer. By default they do if it gives `scratchpads`."""
         return type(self).scratchpads is not LengthTask.scratchpads
 
     def longest_answer(self, length: int) -> int | None:
-        """Needed at blanks, where inputs of one length have answers of several."""
+        """Give the size of the longest answer at a length. Blanks need it if sizes vary."""
         return None
 
     def lengths_in(self, low: int, high: int) -> range:
-        """The lengths that inputs can have, from `low` to `high`."""
+        """Give the lengths that inputs can have, from `low` to `high`."""
         return range(low, high + 1)
 
     def draw_inputs(self, length: int, count: int, rng: np.random.Generator) -> Integers:
-        """`count` independent rows."""
+        """Draw `count` independent inputs of this length as rows. By default they are uniform."""
         return rng.integers(self.alphabet, size=(count, length))
 
     def log_chance(self, inputs: Integers) -> NDArray[np.float64] | float:
-        """About how likely `draw_inputs` is to give each row. Likely ones cannot be held apart."""
+        """Estimate each row's log chance in `draw_inputs`. Likely ones cannot be held out."""
         return -int(inputs.shape[1]) * math.log(self.alphabet)
 
     def length_of(self, values: Integers) -> int:
-        """The length of a user's input. Raises InputError if the rule has no answer for it."""
+        """Give a typed input's length, or raise InputError if the rule has no answer for it."""
         return len(values)
 
     def check_length(self, length: int) -> None:
@@ -171,11 +180,11 @@ class LengthTask(TokenTask[OptionsT]):
             )
 
     def anchor_slots(self, length: int) -> tuple[Sequence[int | None], Sequence[int | None]]:
-        """The anchor before each integer of the input, and of the answer while it lasts."""
+        """Number the anchor before each integer of the input, and of the answer while it lasts."""
         return range(length), range(length)
 
     def sources(self, values: Integers) -> Sequence[int | None]:
-        """For each integer of the answer while it lasts, the aligned place in the input."""
+        """Give the place in the input that each integer of the answer comes from, if any."""
         return range(len(values))
 
     # What follows from it.
@@ -186,6 +195,7 @@ class LengthTask(TokenTask[OptionsT]):
 
     @cached_property
     def format(self) -> Format:
+        """The object that writes its integers as tokens, and reads them back."""
         has_end = self.is_fed_back or (
             self.form == "blanks" and self.longest_answer(self.options.train_lengths[1]) is not None
         )
@@ -229,7 +239,7 @@ class LengthTask(TokenTask[OptionsT]):
         return next((s for s in splits if self._ranges[s][0] <= length <= self._ranges[s][1]), None)
 
     def longest(self, split: str) -> int:
-        """Where examples of one length differ in their tokens, it is the longest of a sample."""
+        """Give the most tokens of an example, from a sample where those of a length differ."""
 
         def sizes(count: int) -> set[int]:
             lengths = np.full(count, self._lengths(split)[-1])
@@ -337,7 +347,7 @@ class LengthTask(TokenTask[OptionsT]):
             super()._check_symbols(examples)
 
     def _read(self, text: str) -> tuple[int, list[int], Answer, list[str]]:
-        """An input's length, integers, answer and anchors."""
+        """Read an input's length, integers, answer and anchors."""
         values, written = self.format.read(text)
         length = self.length_of(np.array(values))
         if length > MAX_LENGTH:

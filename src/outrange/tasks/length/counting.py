@@ -56,6 +56,8 @@ class Parity(LengthTask[ParityOptions]):
     1 0 1 1 =  ->  1 <end>
 
     With scratchpad = true, 1 1 0 1 > comes before the answer.
+
+    As in Huang et al. 2025.
     """
 
     options_class = ParityOptions
@@ -89,6 +91,8 @@ class Majority(LengthTask[MajorityT]):
     """The commonest symbol. No input is tied.
 
     1 0 1 1 =  ->  1 <end>
+
+    As in Huang et al. 2025.
     """
 
     options_class: ClassVar[type[MajorityOptions]] = MajorityOptions

@@ -62,6 +62,8 @@ class Rasp(LengthTask[RaspOptions]):
     With the default program:
 
     1 0 1 1 =  ->  1 0 2 3 <end>
+
+    From Zhou et al. 2024, with the programs of Cheng 2025.
     """
 
     options_class = RaspOptions
@@ -113,8 +115,8 @@ class Rasp(LengthTask[RaspOptions]):
         return all(self.facts[name] == value for name, value in wanted.items())
 
     @cached_property
-    def facts(self) -> dict[str, Any]:
-        """Measured on this task's lengths; `distinct` is the catalog's, and None outside it."""
+    def facts(self) -> dict[str, Any]:  # type: ignore[override]
+        """The program's measures at this task's lengths. `distinct` is the catalog's, or None."""
         outputs = Outputs(self.program, self.options.semantics, self.options.train_lengths)
         entry = find_entry(self.program, self.options.semantics)
         try:

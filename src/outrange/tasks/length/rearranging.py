@@ -71,6 +71,8 @@ class Copy(Rearranging):
     """Repeat the input.
 
     3 1 4 1 =  ->  3 1 4 1 <end>
+
+    As in Huang et al. 2025.
     """
 
     def order(self, inputs: Integers) -> Integers:
@@ -91,6 +93,8 @@ class Sort(Rearranging):
     """Sort the input, smallest first.
 
     3 1 4 1 =  ->  1 1 3 4 <end>
+
+    As in Huang et al. 2025.
     """
 
     def order(self, inputs: Integers) -> Integers:

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from outrange.core.errors import InputError, shorten, unknown
 from outrange.core.examples import Example, Prediction, Vocabulary
-from outrange.tasks.base import CURVE_EXAMPLES, Task, TaskOptions, TrainExamples
+from outrange.tasks.base import CURVE_EXAMPLES, Task, TaskOptions, TrainExamples, rows_by_family
 from outrange.tasks.holdout import in_share
 from outrange.tasks.numeric.families import FAMILIES, TERMS, Dice, Numbers
 from outrange.tasks.numeric.file import parse_line
@@ -69,9 +69,6 @@ class Numeric(Task[NumericOptions]):
         """The only symbols that a model reads are the families' names."""
         return Vocabulary(self.families, ",")
 
-    def symbols_in(self, ids: Iterable[NDArray[Any]]) -> set[str]:
-        return set()  # prompts and answers hold numbers
-
     def watched(self, tested: Iterable[str], seed: int) -> dict[str, list[Example]]:
         """Each family gets curves of its own, as in `val:prime`, on new and on training windows."""
         count, size = CURVE_EXAMPLES * len(self.families), self.options.train_examples
@@ -82,7 +79,7 @@ class Numeric(Task[NumericOptions]):
         return {
             f"{split}:{family}": [examples[row] for row in rows]
             for split, examples in samples.items()
-            for family, rows in self.rows_by_family(examples).items()
+            for family, rows in rows_by_family(self, examples).items()
         }
 
     def longest(self, split: str) -> int:

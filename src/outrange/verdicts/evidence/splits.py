@@ -9,6 +9,7 @@ import pandas as pd
 
 from outrange.core.examples import Diagnosis, Example, Prediction
 from outrange.store.records import FamilyRecord, SplitRecord
+from outrange.tasks.base import rows_by_family, symbols_in
 from outrange.verdicts.evidence.base import ModelUnderTest, PartOfEveryTest, SplitTest, StoredTest
 from outrange.verdicts.splits import average, cause_shares, diagnose, score_all
 
@@ -43,7 +44,7 @@ class Splits(PartOfEveryTest[ScoredSplit]):
                 overlaps={k: fmean(met[row] for row in rows) for k, met in overlaps.items()},
                 gate=average([dict(predictions[row].gate) for row in rows]),
             )
-            for family, rows in task.rows_by_family(examples).items()
+            for family, rows in rows_by_family(task, examples).items()
         }
         table = _table(test, predictions, scored.each, diagnoses)
         means = SplitRecord(
@@ -80,7 +81,7 @@ def mean_loss(predictions: Sequence[Prediction]) -> float | None:
 
 def _needs_unseen_token(test: SplitTest, example: Example) -> bool:
     seen = test.seen.tokens
-    return seen is not None and not test.task.symbols_in([example.answer]) <= seen
+    return seen is not None and not symbols_in(test.task, [example.answer]) <= seen
 
 
 def _table(
