@@ -56,6 +56,7 @@ def test_the_figures_are_those_of_a_scripted_clock(monkeypatch, name, examples):
     ours, theirs = iter([2, 0.5, 1, 2, 4]), iter([2, 1, 6, 3, 12])
     monkeypatch.setattr(compare, "TURN_SECONDS", 2.5)
     monkeypatch.setattr(compare, "seconds_of", lambda work, times, device: next(ours))
+    monkeypatch.setattr(compare, "matrix_rate", lambda device, precision: 1e9)
     monkeypatch.setattr(compare, "time_theirs", lambda name, path, times: next(theirs))
     (found,) = compare.benchmark([name], device="cpu", progress=False).comparisons
     assert found.ours == compare.Spread(3 * examples / 2, 3 * examples / 4, 3 * examples / 1)

@@ -11,6 +11,7 @@ import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -26,6 +27,7 @@ _TORCHS_OWN = frozenset(vars(nn.Module())) | {"_flat_weights", "_flat_weight_ref
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "outrange", "torch"}
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset, torch.Size)}
 _NUMBERS = (bool, int, float, type(None))
+_CONTAINERS = (list, deque, set)
 _GENERATORS = (torch.Generator, random.Random, np.random.Generator, np.random.RandomState)
 # A phase or a key, and too plain for a path or a token: the study's folder gets shared.
 _WORD = re.compile(r"[A-Za-z_ .]{0,20}[:\d]{0,5}")
@@ -42,6 +44,8 @@ def users_parts(model: nn.Module) -> dict[str, nn.Module]:
 
 @dataclass
 class Changes:
+    """What a model's layers hold beyond what they were built with, in a form to store."""
+
     by_module: dict[str, Any] = field(default_factory=dict)
     """JSON, which refers to the tensors by their number."""
     tensors: list[Tensor] = field(default_factory=list)
@@ -54,17 +58,17 @@ class LayerState:
 
     def __init__(self, model: nn.Module) -> None:
         self._parts, seen = users_parts(model), dict[int, _Was]()
-        self._before = {
+        self.before = {
             name: {key: _remember(value, seen) for key, value in _attributes(module).items()}
             for name, module in self._parts.items()
         }
         self._seen, self._device = seen, _device_of(model)
 
     def changes(self) -> Changes:
-        """A module with a lost attribute gives none, since its others may describe that one."""
+        """List what has changed. A module that lost one attribute gives none of its others."""
         found = Changes()
         for name, module in self._parts.items():
-            before, now, own = self._before[name], _attributes(module), {}
+            before, now, own = self.before[name], _attributes(module), {}
             count, lost = len(found.tensors), len(found.lost)
             for key in [*now, *sorted(before.keys() - now.keys())]:
                 try:
@@ -81,14 +85,14 @@ class LayerState:
     def has_drawn(self) -> bool:
         """Whether a layer has drawn from a generator of its own."""
         return any(
-            not _are_equal(_generator_state(was.value), was.copy)
+            not _are_equal(_content(was.value), was.copy)
             for was in self._seen.values()
-            if isinstance(was.value, _GENERATORS) and was.copy is not None
+            if isinstance(was.value, _GENERATORS)
         )
 
     def restore(self) -> None:
         for name, module in self._parts.items():
-            before = self._before[name]
+            before = self.before[name]
             for key in _attributes(module).keys() - before.keys():
                 delattr(module, key)
             for key, was in before.items():
@@ -99,7 +103,7 @@ class LayerState:
 
 @contextmanager
 def state_kept(model: nn.Module) -> Iterator[None]:
-    """Calls of the model inside it leave no trace in its layers' attributes."""
+    """Undo, on leaving, whatever calls of the model did to its layers' attributes."""
     state = LayerState(model)
     try:
         yield
@@ -108,11 +112,11 @@ def state_kept(model: nn.Module) -> Iterator[None]:
 
 
 def apply_changes(model: nn.Module, changes: Changes) -> None:
-    """The model is newly built, and on the device where it will run."""
+    """Give stored changes to a model that is newly built, and on the device where it will run."""
     reader = _Reader(changes.tensors, _device_of(model))
     for name, module in users_parts(model).items():
         for key, change in changes.by_module.get(name, {}).items():
-            if change[0] == "buffer":
+            if change and change[0] == "buffer":
                 if key not in module._buffers:
                     module.register_buffer(key, vars(module).pop(key, None), persistent=False)
                 reader.apply(module._buffers, key, change[1])
@@ -123,15 +127,12 @@ def apply_changes(model: nn.Module, changes: Changes) -> None:
 def copy_state(source: nn.Module, model: nn.Module) -> None:
     """Gives a new model what the same one drew at random when it was built with another seed."""
     changes, theirs = Changes(), users_parts(source)
-    for name, module in users_parts(model).items():
-        before = {key: _remember(value, {}) for key, value in _attributes(module).items()}
+    writer = _Writer(changes.tensors, _device_of(source))
+    for name, before in LayerState(model).before.items():
         now, own = _attributes(theirs[name]), changes.by_module.setdefault(name, {})
         for key in before:
             with suppress(_CannotStoreError, RecursionError):  # such as a function, made anew
-                if change := _Writer(changes.tensors, _device_of(source)).change_at(
-                    key, before, now
-                ):
-                    own[key] = change
+                own[key] = writer.change_at(key, before, now)
     apply_changes(model, changes)
 
 
@@ -159,21 +160,36 @@ def _entries(value: Any) -> dict[Any, Any] | None:
     return getattr(value, "__dict__", None) if is_own or type(value) is SimpleNamespace else None
 
 
-def _generator_state(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.get_state()
+def _content(value: Any) -> Any:
+    """Give a generator's state, or an array itself. Anything else has None."""
+    if isinstance(value, random.Random):
+        with suppress(NotImplementedError):  # the system's own randomness has no state
+            return value.getstate()
+    elif isinstance(value, np.random.Generator):
+        return value.bit_generator.state
+    elif isinstance(value, _GENERATORS):
+        return value.get_state()
+    return value if _is_data(value) else None
 
 
-def _set_generator_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, random.Random):
-        generator.setstate(state)
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
+def _fill(held: Any, content: Any) -> None:
+    """Give a generator, an array or a container its content in place, since others may hold it."""
+    if isinstance(held, random.Random):
+        held.setstate(content)
+    elif isinstance(held, np.random.Generator):
+        held.bit_generator.state = content
+    elif isinstance(held, _GENERATORS):
+        with suppress(RuntimeError):  # the state is that of another kind of device
+            held.set_state(content.cpu() if isinstance(content, Tensor) else content)
+    elif isinstance(held, _CONTAINERS):
+        held.clear()
+        (held.update if isinstance(held, set) else held.extend)(content)
+    elif isinstance(held, np.ndarray):
+        held[...] = content
+    elif (held.shape, held.dtype) == (content.shape, content.dtype):
+        held.data.copy_(content)
     else:
-        generator.set_state(state.cpu() if isinstance(state, Tensor) else state)
+        held.data = content.to(held.device, copy=True)
 
 
 def _is_data(value: Any) -> bool:
@@ -199,16 +215,6 @@ def _are_equal(one: Any, other: Any) -> bool:
     return bool(one == other)
 
 
-def _overwrite(array: Any, values: Any) -> None:
-    """In place, since others may hold the same array or a view of it."""
-    if isinstance(array, np.ndarray):
-        array[...] = values
-    elif (array.shape, array.dtype) == (values.shape, values.dtype):
-        array.data.copy_(values)
-    else:
-        array.data = values.to(array.device, copy=True)
-
-
 @dataclass
 class _Was:
     """A value, and what it held when it was remembered."""
@@ -221,34 +227,24 @@ class _Was:
 
     def restore(self) -> None:
         value = self.value
-        if isinstance(value, _GENERATORS) and self.copy is not None:
-            _set_generator_state(value, self.copy)
-        elif self.copy is not None and not _are_equal(value, self.copy):
-            _overwrite(value, self.copy)
+        if self.copy is not None and not _are_equal(_content(value), self.copy):
+            _fill(value, self.copy)
         elif self.entries is not None and (own := _entries(value)) is not None:
             before = [(key, id(was.value)) for key, was in self.entries.items()]
             if [(key, id(entry)) for key, entry in own.items()] != before:
                 own.clear()
                 for key, was in self.entries.items():
                     own[key] = was.value
-        elif self.items is not None and isinstance(value, list | deque | set):
-            _refill(value, [was.value for was in self.items])
-
-
-def _refill(container: list[Any] | deque[Any] | set[Any], items: list[Any]) -> None:
-    container.clear()
-    (container.update if isinstance(container, set) else container.extend)(items)
+        elif self.items is not None and isinstance(value, _CONTAINERS):
+            _fill(value, [was.value for was in self.items])
 
 
 def _remember(value: Any, seen: dict[int, _Was]) -> _Was:
     if id(value) in seen:
         return seen[id(value)]
     was = seen[id(value)] = _Was(value)
-    if isinstance(value, _GENERATORS):
-        with suppress(NotImplementedError):  # the system's own randomness has no state
-            was.copy = _generator_state(value)
-    elif _is_data(value):
-        was.copy = value.detach().clone() if isinstance(value, Tensor) else value.copy()
+    if (content := _content(value)) is not None:
+        was.copy = content.detach().clone() if isinstance(content, Tensor) else deepcopy(content)
     elif isinstance(value, list | tuple | deque | set | frozenset):
         was.items = [_remember(item, seen) for item in value]
     elif (entries := _entries(value)) is not None:
@@ -276,7 +272,7 @@ class _Writer:
         return ["new", self._spell(value)]
 
     def _change(self, was: _Was, value: Any) -> Any:
-        """None if there is none."""
+        """Spell how a value differs from what it was, or give None if it does not."""
         if type(value) is not type(was.value):
             return self._new(value)
         if (pair := (id(was), id(value))) in self._open:  # it holds itself
@@ -288,12 +284,11 @@ class _Writer:
             self._open.remove(pair)
 
     def _change_of_content(self, was: _Was, value: Any) -> Any:
-        if isinstance(value, _GENERATORS) and was.copy is not None:
-            state = _generator_state(value)
-            return None if _are_equal(state, was.copy) else ["state", self._spell(state)]
         if was.copy is not None:
-            kind = "overwrite" if value is was.value else "new"
-            return None if _are_equal(value, was.copy) else [kind, self._spell(value)]
+            if _are_equal(content := _content(value), was.copy):
+                return None
+            stays = value is was.value or isinstance(value, _GENERATORS)
+            return ["fill", self._spell(content)] if stays else self._new(value)
         if was.entries is not None and (now := _entries(value)) is not None:
             keys = [*now, *(key for key in was.entries if key not in now)]
             found = [(key, self.change_at(key, was.entries, now)) for key in keys]
@@ -313,8 +308,8 @@ class _Writer:
             if isinstance(value, list) or (isinstance(value, tuple) and value is was.value):
                 return ["items", changes]
         del self.tensors[count:]
-        if value is was.value and isinstance(value, list | deque | set):
-            return ["refill", self._spell(list(value))]
+        if value is was.value and isinstance(value, _CONTAINERS):
+            return ["fill", self._spell(list(value))]
         return self._new(value)
 
     def _spell(self, value: Any) -> Any:
@@ -338,7 +333,7 @@ class _Writer:
         if kind is torch.device:
             return ["device"]
         if kind in (torch.Generator, random.Random, np.random.RandomState):
-            return ["generator", kind.__name__, self._spell(_generator_state(value))]
+            return ["generator", kind.__name__, self._spell(_content(value))]
         if kind is Tensor and _is_data(value):
             self.tensors.append(value.detach())
             return ["tensor", len(self.tensors) - 1, value.device == self.device]
@@ -351,6 +346,8 @@ class _Writer:
 
 @dataclass
 class _Reader:
+    """Applies what `_Writer` has spelled."""
+
     tensors: list[Tensor]
     device: torch.device
 
@@ -367,13 +364,8 @@ class _Reader:
                     self.apply(items, place, inner)
                 if isinstance(held, list):
                     held[:] = items.values()
-            case ["overwrite", spelled] if _is_data(held):
-                _overwrite(held, self._read(spelled))
-            case ["refill", spelled] if isinstance(held, list | deque | set):
-                _refill(held, self._read(spelled))
-            case ["state", spelled] if isinstance(held, _GENERATORS):
-                with suppress(RuntimeError):  # that of another kind of device
-                    _set_generator_state(held, self._read(spelled))
+            case ["fill", spelled] if isinstance(held, _CONTAINERS) or _content(held) is not None:
+                _fill(held, self._read(spelled))
             case ["entries", changes] if (entries := _entries(held)) is not None:
                 for spelled, inner in changes:
                     self.apply(entries, self._read(spelled), inner)
@@ -404,6 +396,5 @@ class _Reader:
         if kind == "Generator":
             is_cpus = len(state) == len(torch.default_generator.get_state())
             generator = torch.Generator("cpu" if is_cpus else self.device)
-        with suppress(RuntimeError):  # that of another kind of device
-            _set_generator_state(generator, state)
+        _fill(generator, state)
         return generator
