@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from helpers import CPU, objective_of, small_setup, train
 from outrange import TokenBatch
 from outrange.engine import hardware
+from outrange.engine.code_paths import choose_path
 from outrange.engine.objectives.base import plan_passes
 from outrange.engine.settings import TrainSettings
 from outrange.engine.steps import accumulate_gradients
+from outrange.models.mixers.base import Mixer
+from outrange.models.transformer import Transformer
 
 
 def trained(tmp_path, watched=(), on_step=lambda history: None, options=None, **settings):
@@ -163,6 +166,54 @@ def test_bf16_only_where_the_cpu_gains(monkeypatch, instructions, width, precisi
     monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: instructions)
     layer = torch.nn.Linear(width, width)
     assert hardware.choose_code_path("cpu", "auto", layer).precision == precision
+
+
+class PlainSum(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.out = torch.nn.Linear(width, width)
+
+    def forward(self, x):
+        return self.out(x.cumsum(1))
+
+
+class OnlyInBf16(PlainSum):
+    def forward(self, x):
+        assert torch.is_autocast_enabled("cpu"), "this kernel takes bf16"
+        return super().forward(x)
+
+
+class OwnMixer(Mixer):
+    def forward(self, x, context):
+        return x
+
+
+class OwnModel(Transformer):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("model", "mixer", "asked", "earlier", "precision"),
+    [
+        ("transformer", "attention", "auto", None, "bf16"),
+        ("transformer", PlainSum, "auto", None, "fp32"),
+        ("transformer", OwnMixer, "auto", None, "fp32"),
+        (OwnModel, "attention", "auto", None, "fp32"),
+        ("transformer", OnlyInBf16, "auto", None, "bf16"),
+        ("transformer", PlainSum, "bf16", None, "bf16"),
+        ("transformer", PlainSum, "auto", "bf16", "bf16"),
+    ],
+)
+def test_a_users_wide_model_stays_in_fp32_on_a_cpu_with_bf16(
+    monkeypatch, model, mixer, asked, earlier, precision
+):
+    monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: True)
+    sizes = {"width": 512, "ffn_width": 512, "layers": 1, "mixer": mixer}
+    setup, notices = small_setup(model, sizes, train={"precision": asked}), []
+    stored = earlier and CPU.model_copy(update={"precision": earlier})
+    path = choose_path(setup.new_model(0), setup.task, setup.train, "cpu", notices.append, stored)
+    assert path.precision == precision
+    assert ["fails in fp32" in notice for notice in notices] == [True] * (mixer is OnlyInBf16)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ from typing import Any
 from outrange.core.errors import first_line
 from outrange.engine.checks.trial import Trial
 from outrange.engine.hardware import choose_code_path, has_bf16, running_on
+from outrange.engine.layer_state import users_parts
 from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.objectives.compiled import can_compile
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, count_parameters
-from outrange.models.mixers.plain import PlainMixer
+from outrange.models.mixers.base import Mixer
 from outrange.models.ops.backends import has_kernel_layers, kernel_calls, kernel_obstacles
 from outrange.models.ops.kernel_check import wrong_kernels
 from outrange.models.precision import is_built_in
@@ -24,7 +25,7 @@ SMALL_STEP = 500_000_000
 
 
 def is_small(parameters: int, task: Task[Any], settings: TrainSettings) -> bool:
-    """Such a run takes one thread, so its results are the same beside any number of others."""
+    """Tell whether a run takes one thread, and so has the same results beside any others."""
     if settings.threads:
         return settings.threads == 1
     return parameters * settings.batch_size * task.longest("train") <= SMALL_STEP
@@ -55,9 +56,8 @@ def choose_path(
         path = (earlier if goes_on else path).model_copy(update={"precision": source.precision})
     if settings is None:
         return path
-    is_ours = is_built_in(model) and not any(isinstance(m, PlainMixer) for m in model.modules())
-    is_open = not earlier and settings.precision == "auto" and device.startswith("cuda")
-    if is_open and path.precision == "bf16" and not is_ours:
+    is_open = not earlier and settings.precision == "auto"
+    if is_open and path.precision == "bf16" and _has_users_code(model):
         path = _own_code_path(model, task, settings, path, notify)
     plain = path.model_copy(update={"tuned": False, "compiled": False})
     if not settings.tuned or (earlier and not earlier.tuned):
@@ -84,6 +84,12 @@ def _can_keep(earlier: CodePath, device: str, is_loading: bool) -> bool:
     return not device.startswith("cuda") and (
         device == earlier.device or (device == "cpu" and is_loading)
     )
+
+
+def _has_users_code(model: Model[Any]) -> bool:
+    """Tell whether the model or one of its mixers is a user's. A checkpoint's layers are not."""
+    mixers = (part for part in users_parts(model).values() if isinstance(part, Mixer))
+    return not is_built_in(model) or next(mixers, None) is not None
 
 
 def _own_code_path(
