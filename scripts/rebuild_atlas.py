@@ -11,12 +11,13 @@ from outrange.report.figures.for_papers import draw_grid
 from outrange.store.folders import RunFolder
 from outrange.studies.atlas.stored import FILE, STUDY, Atlas, Origin, Result
 from outrange.studies.execution import run_study
+from outrange.verdicts.findings import Verdict
 
 
 def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
     groups = report.summary.groups
     runs = [run for group in groups for run in group.runs]
-    if report.failures or any(run.verdict == "unfinished" for run in runs):
+    if report.failures or any(run.verdict == Verdict.UNFINISHED for run in runs):
         raise SystemExit(f"Some runs did not finish, so nothing is stored: {report.page}")
     environment = RunFolder(report.runs[0]).environment()
     origin = Origin(

@@ -1,14 +1,16 @@
 """The overview of a study whose tasks have different splits."""
 
 import re
+import shutil
 
 import pytest
 from shortcuts import few_examples, unrendered
 
 import outrange
 from helpers import SMALL_TRANSFORMER, small_study
-from outrange.verdicts.cohorts import with_outside
-from outrange.verdicts.notes import qualified
+from outrange.verdicts.cohorts import shared_splits, with_outside
+from outrange.verdicts.notes import is_of_tuning, qualified
+from outrange.verdicts.summarizing import summarize
 
 TESTED = [[[4, 5]], [[4, 5], [6, 7]], [[6, 7]], [[8, 9]]]
 
@@ -68,3 +70,21 @@ def test_an_edge_earns_a_star_where_another_winner_is_inside_its_grid(report):
     won, at_edge = (note for note in group.notes if "learning_rate" in note)
     groups = [group.model_copy(update={"notes": notes}) for notes in ([won], [won, at_edge])]
     assert qualified(groups) == groups[1:]
+
+
+def test_a_report_without_its_runs_still_knows_its_notes_on_tuning(report, tmp_path):
+    shutil.copytree(report.folder, tmp_path / "shared", ignore=shutil.ignore_patterns("runs"))
+    group = summarize([tmp_path / "shared"]).groups[0]
+    assert "earlier report" in group.notes[-1]
+    tuning = [note for note in group.notes if "learning_rate" in note]
+    assert (list(filter(is_of_tuning, group.notes)), len(tuning)) == (tuning, 2)
+
+
+def scored_only_on(group, *splits):
+    return group.model_copy(update={"splits": {name: group.splits[name] for name in splits}})
+
+
+def test_tasks_that_will_share_a_split_are_alike_before_it_is_tested(report):
+    near, both, far = report.summary.groups[:3]
+    assert shared_splits([near, scored_only_on(both, "id", "6-7")]) == ["id", "4-5", "6-7"]
+    assert shared_splits([near, scored_only_on(far, "id")]) == ["id", "mean outside"]

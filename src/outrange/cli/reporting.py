@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from outrange.cli.terminal import print_table
 from outrange.core.escaping import printable
 from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
+from outrange.verdicts.findings import Verdict
 
 if TYPE_CHECKING:
     from outrange import Report
@@ -164,7 +165,7 @@ def _print_every_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -
 def _print_means(parts: Mapping[str, "Pooled"], splits: Sequence[str]) -> None:
     rows = [
         [
-            *(printable(name), count(own.tasks), count(own.verdicts.get("generalizes", 0))),
+            *(printable(name), count(own.tasks), count(own.verdicts.get(Verdict.GENERALIZES, 0))),
             *_scores(own, splits, "headline"),
         ]
         for name, own in parts.items()

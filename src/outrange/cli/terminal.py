@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TextIO
 
 from outrange.core.escaping import without_controls
+from outrange.verdicts.findings import Verdict
 
 
 # MERGED: Standard output holds results alone, and can hold any text.
@@ -38,7 +39,12 @@ def results_alone() -> Iterator[TextIO]:
 
 
 # MERGED: Tables in a terminal.
-_TONES = {"generalizes": "green", "partial": "yellow", "unstable": "yellow", "memorized": "red"}
+_TONES: dict[str, str] = {
+    Verdict.GENERALIZES: "green",
+    Verdict.PARTIAL: "yellow",
+    Verdict.UNSTABLE: "yellow",
+    Verdict.MEMORIZED: "red",
+}
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from outrange.verdicts.findings import Verdict
+
 
 class Mark(NamedTuple):
     sign: str
@@ -10,14 +12,14 @@ class Mark(NamedTuple):
 
 
 MARKS = {
-    "generalizes": Mark("●", "#0A7146", "#BFE6CF"),
-    "partial": Mark("◐", "#7A5000", "#FBE9B7"),
-    "memorized": Mark("○", "#A32E18", "#F8D0C7"),
-    "unstable": Mark("≈", "#6B5B3E", "#EEE6D6"),
-    "fit": Mark("■", "#3F5C4B", "#E2EEE6"),
-    "did-not-fit": Mark("×", "#59636E", "#F1F3F5"),
-    "uninformative": Mark("?", "#59636E", "#F1F3F5"),
-    "unfinished": Mark("…", "#59636E", "#F1F3F5"),
-    "diverged": Mark("∞", "#1C2128", "#D9DEE3"),
-    "failed": Mark("!", "#1C2128", "#D9DEE3"),
+    Verdict.GENERALIZES: Mark("●", "#0A7146", "#BFE6CF"),
+    Verdict.PARTIAL: Mark("◐", "#7A5000", "#FBE9B7"),
+    Verdict.MEMORIZED: Mark("○", "#A32E18", "#F8D0C7"),
+    Verdict.UNSTABLE: Mark("≈", "#6B5B3E", "#EEE6D6"),
+    Verdict.FIT: Mark("■", "#3F5C4B", "#E2EEE6"),
+    Verdict.DID_NOT_FIT: Mark("×", "#59636E", "#F1F3F5"),
+    Verdict.UNINFORMATIVE: Mark("?", "#59636E", "#F1F3F5"),
+    Verdict.UNFINISHED: Mark("…", "#59636E", "#F1F3F5"),
+    Verdict.DIVERGED: Mark("∞", "#1C2128", "#D9DEE3"),
+    Verdict.FAILED: Mark("!", "#1C2128", "#D9DEE3"),
 }

@@ -5,21 +5,25 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from outrange.core.formatting import count, duration, metric_name, percent, seed_count, series
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
 
 MEANINGS = {
-    "generalizes": "learned the rule: it keeps its skill outside the training range",
-    "partial": "learned part of the rule: it loses some of its skill outside the training range",
-    "memorized": "learned the range, not the rule: its skill collapses outside the training range",
-    "did-not-fit": "did not fit its training range, so this says nothing about generalization",
-    "fit": "fit its training range. The task has no range outside it, so this says nothing about "
+    Verdict.GENERALIZES: "learned the rule: it keeps its skill outside the training range",
+    Verdict.PARTIAL: "learned part of the rule: it loses some of its skill outside the "
+    "training range",
+    Verdict.MEMORIZED: "learned the range, not the rule: its skill collapses outside the "
+    "training range",
+    Verdict.DID_NOT_FIT: "did not fit its training range, so this says nothing about "
     "generalization",
-    "diverged": "diverged: its loss was not finite. Try a lower learning rate",
-    "unstable": "is unstable: no verdict holds for most seeds",
-    "uninformative": "cannot be judged: the evidence cannot carry a verdict",
-    "failed": "failed to run",
-    "unfinished": "has not finished",
+    Verdict.FIT: "fit its training range. The task has no range outside it, so this says "
+    "nothing about generalization",
+    Verdict.DIVERGED: "diverged: its loss was not finite. Try a lower learning rate",
+    Verdict.UNSTABLE: "is unstable: no verdict holds for most seeds",
+    Verdict.UNINFORMATIVE: "cannot be judged: the evidence cannot carry a verdict",
+    Verdict.FAILED: "failed to run",
+    Verdict.UNFINISHED: "has not finished",
 }
 
 

@@ -1,7 +1,7 @@
 """The verdicts that a model can get, and the typed findings that qualify one."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -50,7 +50,7 @@ class Finding:
     """
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> object:
         """What is the same for the same finding in another seed, whose figures may differ."""
         return type(self)
 
@@ -62,7 +62,7 @@ class OnSplit(Finding):
     split: str
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> object:
         return type(self), self.split
 
 
@@ -111,7 +111,7 @@ class LeftOut(Finding):
     splits: tuple[str, ...]
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> object:
         return LeftOut, self.splits
 
 
@@ -145,7 +145,7 @@ class NotTested(LeftOut):
     """The splits would count, but have no scores."""
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> object:
         return NotTested
 
 
@@ -202,7 +202,7 @@ class Remark(Finding):
     text: str
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> object:
         return Remark, self.topic
 
 

@@ -1,6 +1,6 @@
 """One seed's verdict, how far it holds, and the findings that say why. Runs and files share it."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,7 +65,7 @@ class _Case:
         self, splits: Mapping[str, SplitEvidence], criteria: Criteria, thresholds: Thresholds
     ) -> None:
         self.tested, self.criteria, self.thresholds = splits, criteria, thresholds
-        self.findings: dict[Hashable, Finding] = {}
+        self.findings: dict[object, Finding] = {}
         self.not_finite = {
             name: float(split.not_finite.mean())
             for name, split in splits.items()

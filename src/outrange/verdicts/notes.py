@@ -1,6 +1,6 @@
 """A group's notes: what its seeds, tuning and starting weights show, and notes across groups."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from outrange.core.formatting import some_of
 from outrange.store.study_record import TrialEntry
@@ -28,7 +28,7 @@ def group_findings(group: StoredGroup, judgments: Mapping[int, Judgment]) -> Ite
 
 def _of_seeds(judgments: Mapping[int, Judgment]) -> Iterator[Finding]:
     """Give each finding once, with the figures of the first seed that has it."""
-    by_key: dict[Hashable, dict[int, Finding]] = {}
+    by_key: dict[object, dict[int, Finding]] = {}
     for seed, judgment in judgments.items():
         for finding in judgment.findings:
             by_key.setdefault(finding.key, {})[seed] = finding

@@ -17,7 +17,7 @@ WINDOW, LEAD = 32, 12
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleAnswer:
     split: str
     input: str
     target: str
@@ -33,7 +33,7 @@ class Sample:
     """The true one and the model's own, by label, if the task has them."""
 
 
-def samples_of(group: StoredGroup) -> list[Sample]:
+def samples_of(group: StoredGroup) -> list[SampleAnswer]:
     """The first examples of the first seed that has any: never picked by their score."""
     if (run := group.first_tested) is None:
         return []
@@ -44,7 +44,7 @@ def samples_of(group: StoredGroup) -> list[Sample]:
     ]
 
 
-def sample_of(split: str, row: Mapping[Hashable, Any], task: TaskEntry) -> Sample:
+def sample_of(split: str, row: Mapping[Hashable, Any], task: TaskEntry) -> SampleAnswer:
     separator = task.separator
     scratchpads = {
         label: shorten(row[column], MAX_SCRATCHPAD)
@@ -66,7 +66,7 @@ def sample_of(split: str, row: Mapping[Hashable, Any], task: TaskEntry) -> Sampl
     }
     # Tokens of any width stand in columns, so each answer lies under its target.
     widths = [max(map(len, same)) for same in zip_longest(target, *answers.values(), fillvalue="")]
-    return Sample(
+    return SampleAnswer(
         split=split,
         input=row["input"],
         target=separator.join(token.rjust(n) for token, n in zip(target, widths, strict=False)),

@@ -10,6 +10,7 @@ from outrange.core.formatting import count, percent, plural, series, some_of
 from outrange.report.page.render import template
 from outrange.store.records import Part
 from outrange.studies.atlas.stored import Atlas, Origin, Result, Standing, level, standing
+from outrange.verdicts.findings import Verdict
 
 HEADER = "task", "verdict", "holds to", "id", "outside", "place", "best known (stored)"
 REFERENCE = "attention"
@@ -30,19 +31,19 @@ ABILITIES = {
     "rasp": "runs a RASP-L program",
 }
 _SHORT_OF_THE_RULE = {
-    "partial": "Outside the training range, it loses some of its skill on {}.",
-    "memorized": "It fits, but fails on a test outside the training range, on {}.",
-    "did-not-fit": "At this budget it does not fit {}.",
-    "unstable": "Its seeds disagree on {}.",
-    "diverged": "Its training diverged on {}.",
+    Verdict.PARTIAL: "Outside the training range, it loses some of its skill on {}.",
+    Verdict.MEMORIZED: "It fits, but fails on a test outside the training range, on {}.",
+    Verdict.DID_NOT_FIT: "At this budget it does not fit {}.",
+    Verdict.UNSTABLE: "Its seeds disagree on {}.",
+    Verdict.DIVERGED: "Its training diverged on {}.",
 }
 
 
 class Peer(Part):
     model: str
     source: Literal["stored atlas"] = "stored atlas"
-    verdict: str
-    seed_verdicts: list[str]
+    verdict: Verdict
+    seed_verdicts: list[Verdict]
     holds_to: int | None
     inside: float | None
     outside: float | None
@@ -143,11 +144,13 @@ def card_page(card: Card, atlas: Atlas) -> str:
 
 
 def sentences(tasks: Sequence[TaskCard]) -> list[str]:
-    found = [_ability(task) for task in tasks if task.verdict == "generalizes"]
+    found = [_ability(task) for task in tasks if task.verdict == Verdict.GENERALIZES]
     for verdict, sentence in _SHORT_OF_THE_RULE.items():
         if names := [_with_reach(task) for task in tasks if task.verdict == verdict]:
             found.append(sentence.format(series(names)))
-    if names := [t.task for t in tasks if t.verdict not in ("generalizes", *_SHORT_OF_THE_RULE)]:
+    if names := [
+        t.task for t in tasks if t.verdict not in (Verdict.GENERALIZES, *_SHORT_OF_THE_RULE)
+    ]:
         found.append(f"It has no verdict on {series(names)}.")
     return [*found, *_against_reference(tasks), *_likeness(tasks)]
 
@@ -158,9 +161,9 @@ def _with_reach(task: TaskCard) -> str:
 
 def _ability(task: TaskCard) -> str:
     reach = "" if task.holds_to is None else f" to length {task.holds_to:,}"
-    if alike := [peer.model for peer in task.others if peer.verdict == "generalizes"]:
+    if alike := [peer.model for peer in task.others if peer.verdict == Verdict.GENERALIZES]:
         company = f"like {some_of(alike)}"
-    elif once := [peer.model for peer in task.others if "generalizes" in peer.seed_verdicts]:
+    elif once := [peer.model for peer in task.others if Verdict.GENERALIZES in peer.seed_verdicts]:
         company = f"like one seed of {some_of(once)}"
     else:
         company = "which no other model in the atlas does"

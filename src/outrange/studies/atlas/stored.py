@@ -7,13 +7,20 @@ from typing import Literal, Self
 
 from outrange.store.records import Part, Record
 from outrange.verdicts.cohorts import counted_outside
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.summary import GroupSummary, SeedSummary
 
 STUDY = "atlas"
 FILE = Path(__file__).with_name("atlas.json")
 DIGITS = 4
 Standing = Literal["ahead", "level", "behind"]
-LEVELS = {"diverged": 0, "did-not-fit": 0, "memorized": 1, "partial": 2, "generalizes": 3}
+LEVELS = {
+    Verdict.DIVERGED: 0,
+    Verdict.DID_NOT_FIT: 0,
+    Verdict.MEMORIZED: 1,
+    Verdict.PARTIAL: 2,
+    Verdict.GENERALIZES: 3,
+}
 SKILL_MARGIN, REACH_RATIO = 0.05, 1.5
 
 
@@ -22,7 +29,7 @@ class SeedResult(Part):
     run: str
     """The run's name, which covers its settings and the revisions of its task and model."""
     tests: dict[str, str]
-    verdict: str
+    verdict: Verdict
     holds_to: int | None
     outside_skill: float | None
     """The mean over the outside splits that count."""
@@ -31,7 +38,7 @@ class SeedResult(Part):
 class Result(Part):
     task: str
     model: str
-    verdict: str
+    verdict: Verdict
     verdict_count: int
     holds_to: int | None
     inside: float | None
