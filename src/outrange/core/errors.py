@@ -12,7 +12,10 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the mend; the command line exits 2."""
+    """The error for bad input, whose message names the cause and the mend.
+
+    The command line prints the message and exits 2. Raise it from your own task's `solve`.
+    """
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
@@ -38,10 +41,12 @@ def located(where: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from error
+        error.args = (f"{where}: {error}",)  # the same error, so that Python shows one traceback
+        raise
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say how to install the extra that has it."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -51,7 +56,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def _how_to_install(extra: str) -> str:
-    """By the extra's own requirements: outrange is on no index, and a user may have no checkout."""
+    """Give the command for the extra's own requirements, since outrange is on no index."""
     from importlib import metadata  # slow to import, and --help does without it
 
     try:

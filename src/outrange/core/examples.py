@@ -43,11 +43,12 @@ class Example:
 
     @property
     def is_fed_back(self) -> bool:
+        """Whether the model reads each token of the answer before it gives the next."""
         return self.positions is None
 
     @property
     def length(self) -> int:
-        """The prompt, and the answer if it is fed back."""
+        """How many tokens it has: the prompt's, and the answer's if that is fed back."""
         return len(self.prompt) + (len(self.answer) if self.is_fed_back else 0)
 
     @property
@@ -84,14 +85,14 @@ class Example:
         return self.scratchpad + separator + self.target if self.scratchpad else self.target
 
     def without_scratchpad(self) -> Self:
-        """What baselines and chance are measured on."""
+        """Give the example with its answer alone, which is what baselines are measured on."""
         if not self.scratchpad:
             return self
         answer = self.answer[self.scratchpad_size :]
         return replace(self, answer=answer, scratchpad="", scratchpad_size=0)
 
     def as_row(self) -> dict[str, Any]:
-        """As `sample` prints it and `export` writes it."""
+        """Give the example as a row of a table, as `sample` prints it and `export` writes it."""
         steps = {"scratchpad": self.scratchpad} if self.scratchpad else {}
         row: dict[str, Any] = {"input": self.input, **steps, "target": self.target}
         for name, value in self.coordinates.items():
@@ -124,7 +125,7 @@ class Prediction:
 
     @property
     def is_finite(self) -> bool:
-        """False if the output that the answer was read from held NaN or an infinity."""
+        """Whether the output that the answer was read from was free of NaN and infinities."""
         return self.loss is None or math.isfinite(self.loss)
 
 
@@ -157,7 +158,7 @@ class Vocabulary:
         blank: bool = False,
         scratchpad_end: str | None = None,
     ) -> Self:
-        """From the symbols' names. Text has spaces between them unless each is one character.
+        """Make one from these names. Text has spaces between them unless each is one character.
 
         `end` and `scratchpad_end` name those marks, and `blank` adds a symbol for blanks.
         """
@@ -168,6 +169,7 @@ class Vocabulary:
         return plain.with_scratchpad_end(scratchpad_end) if scratchpad_end else plain
 
     def with_scratchpad_end(self, mark: str) -> Self:
+        """Give the same vocabulary with this symbol added, to end a scratchpad."""
         if mark in self.symbols:
             raise InputError(f"the scratchpad_end {mark!r} is also a symbol. Choose another.")
         separator = self.separator or ("" if len(mark) == 1 else " ")
@@ -180,16 +182,17 @@ class Vocabulary:
 
     @cached_property
     def ids(self) -> dict[str, int]:
+        """Each symbol's token id."""
         return {symbol: number for number, symbol in enumerate(self.symbols)}
 
     @property
     def end_mark(self) -> str:
-        """Empty where there is none."""
+        """The symbol that ends an answer, or an empty text."""
         return "" if self.end is None else self.symbols[self.end]
 
     @property
     def scratchpad_mark(self) -> str:
-        """Empty where there is none."""
+        """The symbol that ends a scratchpad, or an empty text."""
         return "" if self.scratchpad_end is None else self.symbols[self.scratchpad_end]
 
     def split_scratchpad(self, text: str) -> tuple[str, str] | None:
@@ -213,10 +216,11 @@ class Vocabulary:
             ) from None
 
     def decode(self, ids: Sequence[int]) -> str:
+        """Spell token ids as text."""
         return self.separator.join([self.symbols[i] for i in ids])
 
     def up_to_end(self, text: str) -> str:
-        """Without whatever follows the first end token."""
+        """Cut a text after its first end token."""
         if self.end is None:
             return text
         tokens, end = split_tokens(text, self.separator), self.end_mark

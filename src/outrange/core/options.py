@@ -53,7 +53,11 @@ PathOption = Annotated[str, BeforeValidator(_absolute)]
 
 
 class Options(BaseModel):
-    """The base of every component's options. A docstring under a field is its help."""
+    """The base of the checked, frozen options of a model, a layer or a task.
+
+    Derive from it, declare each option as a typed field, and name the class as `options_class`.
+    It is a pydantic model that refuses unknown keys. A docstring under a field is its help.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -71,10 +75,11 @@ class Options(BaseModel):
         except ValidationError as error:
             # A misspelled key also makes the right one missing: the misspelling is the cause.
             first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-            raise InputError(_explain(first, cls)) from None
+            users_own = getattr(first.get("ctx", {}).get("error"), "__cause__", None)
+            raise InputError(_explain(first, cls)) from users_own
 
     def naming_values(self) -> dict[str, Any]:
-        """Every value but those of later options that keep the old behavior."""
+        """Give every value, but those of later options that keep the old behavior."""
         fields = type(self).model_fields
         return {
             key: value
@@ -83,7 +88,7 @@ class Options(BaseModel):
         }
 
     def deciding_values(self) -> dict[str, Any]:
-        """The values that can change a run's weights, defaults included."""
+        """Give the values that can change a run's weights, defaults included."""
         fields = type(self).model_fields
         values = self.naming_values().items()
         return {key: value for key, value in values if NotInRunName not in fields[key].metadata}
@@ -93,11 +98,11 @@ class Options(BaseModel):
         return ()
 
     def pinned_values(self) -> dict[str, Any]:
-        """What was read from files to check these options. A worker is given it, and reads none."""
+        """Give what was read from files to check these options, so that a worker reads none."""
         return {}
 
     def references(self) -> dict[str, list[str]]:
-        """The user's own code, by the options that name it."""
+        """Give the references to the user's own code, by the options that name it."""
         named = {
             key: [name for name in leaves(getattr(self, key)) if name and is_reference(name)]
             for key, field in type(self).model_fields.items()
@@ -107,7 +112,7 @@ class Options(BaseModel):
 
     @classmethod
     def old_values(cls) -> dict[str, Any]:
-        """What a run that was stored without the later options has for them."""
+        """Give what a run that was stored without the later options has for them."""
         marks = ((key, mark) for key, field in cls.model_fields.items() for mark in field.metadata)
         return {key: mark.old_value for key, mark in marks if isinstance(mark, AddedLater)}
 
