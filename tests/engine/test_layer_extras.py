@@ -16,7 +16,7 @@ from outrange.engine.optimizers import new_optimizer, set_rate
 from outrange.engine.settings import TrainSettings
 from outrange.engine.steps import accumulate_gradients
 
-LAYERS = Path(__file__).parents[1] / "layers_with_extras.py"
+LAYERS = Path(__file__).with_name("layers_with_extras.py")
 TASK = {"train_lengths": [1, 8], "test_lengths": [[9, 12]]}
 
 

@@ -175,6 +175,15 @@ def test_the_compiled_step_is_one_graph_with_the_plain_losses(kernel_calls, monk
     assert 1 <= len(graphs) <= 3  # later ones have the numbers of tokens and labels as variables
 
 
+@pytest.mark.parametrize("ids", [{}, {"position_ids": "coupled"}])
+def test_a_padded_step_has_the_plain_offsets_and_position_ids(monkeypatch, ids):
+    monkeypatch.setattr(torch, "compile", lambda loss_sum, **options: loss_sum)
+    options = {"position": "learned", "random_offset": True}
+    task = {"train_lengths": [1, 5], "test_lengths": [[6, 7]], **ids}
+    setup = small_setup("transformer", options, task, {"learning_rate": 0.1}, "addition")
+    assert losses_on(setup, COMPILED) == pytest.approx(losses_on(setup, PLAIN), rel=1e-4)
+
+
 def test_when_compiling_fails_it_goes_on_and_says_so_once(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda loss_sum, **options: lambda one: 1 / 0)
     setup, notices = small_setup(), []
