@@ -118,7 +118,7 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
             cost = (run.parameters, run.examples_seen, run.train_seconds)
             whose = (group.task, group.model, run.seed)
             state = (run.state_size, run.state_length)
-            yield (*whose, *score, run.verdict, *cost, run.run, run.holds_to, *state)
+            yield (*whose, *score, run.verdict.value, *cost, run.run, run.holds_to, *state)
 
 
 def _whose(group: StoredGroup, run: StoredRun) -> dict[str, str | int]:

@@ -28,11 +28,10 @@ from outrange.report.figures.scores import (
     draw_trends,
 )
 from outrange.report.pictures import OVERVIEW_CAPTIONS, OVERVIEW_STEM, TASK_CAPTIONS, Picture
-from outrange.verdicts.cohorts import Cohort
+from outrange.verdicts.cohorts import OUTSIDE, Cohort
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
-from outrange.verdicts.unlike_tasks import OUTSIDE
 
 _IN_TABLES = ("scores", "causes", "loss")
 

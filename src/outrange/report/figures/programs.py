@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from outrange.report.figures.canvas import Figure, baseline_handle, wrap
 from outrange.report.figures.looks import Scheme
 from outrange.verdicts.cohorts import Cohort, Program, pool
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.summary import outside_means, splits_of
 
 METRICS = ("exact_match", "oracle_exact_match")
@@ -101,7 +102,7 @@ def draw_entropy_scores(cohorts: Sequence[Cohort], scheme: Scheme) -> Figure | N
             outside = outside_means(member.summary.splits, member.summary.apart)
             if member.program and outside:
                 kind = unseen if member.program.needs_unseen else plain
-                kind = unfit if member.summary.verdict == "did-not-fit" else kind
+                kind = unfit if member.summary.verdict == Verdict.DID_NOT_FIT else kind
                 points.setdefault(kind, []).append((member.program.entropy, 100 * outside[metric]))
         for kind, own in points.items():
             marker, color = _MARKS_BY_KIND[kind]

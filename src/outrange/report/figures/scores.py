@@ -15,13 +15,19 @@ from numpy.typing import ArrayLike
 from outrange.report.figures.canvas import MANY, SHADE, Figure, baseline_handle, fade, panels, wrap
 from outrange.report.figures.looks import SHEET, Scheme
 from outrange.report.verdict_marks import MARKS
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary, splits_of
 
 MAX_BARS = 80
 """More would be too thin to read, and become lines."""
 MAX_TICKS = 30  # in all panels together
-_MARKERS = {"generalizes": "o", "partial": "s", "memorized": "v", "unstable": "D"}
+_MARKERS = {
+    Verdict.GENERALIZES: "o",
+    Verdict.PARTIAL: "s",
+    Verdict.MEMORIZED: "v",
+    Verdict.UNSTABLE: "D",
+}
 
 _Line = Sequence[tuple[float, GroupSummary]]
 """Groups that a line joins, each with its place on the x axis, from left to right."""
