@@ -33,6 +33,11 @@ from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
 
+EVIDENCE_FIGURES: dict[str, Callable[[StoredGroup, Scheme], Figure | None]] = {
+    "attention": draw_maps,
+    "pointers": draw_pointers,
+}
+"""What is drawn for each model that has such evidence, by its key in `TASK_CAPTIONS`."""
 _IN_TABLES = ("scores", "causes", "loss")
 
 
@@ -84,12 +89,11 @@ def sheets_of_each(
         drawers = _drawers(groups[some], summaries[some], scheme)
         for kind in filter(drawers.__contains__, dict.fromkeys([*kinds, "heads"])):
             yield kind, sheet, drawers[kind]()
-    maps = filter(None, (draw_maps(group, scheme) for group in groups))
-    for sheet, figure in enumerate(islice(maps, 1 if brief else None), 1):
-        yield "attention", sheet, figure
-    pointers = filter(None, (draw_pointers(group, scheme) for group in groups))
-    for sheet, figure in enumerate(pointers, 1):
-        yield "pointers", sheet, figure
+    for kind, draw in EVIDENCE_FIGURES.items():
+        figures = filter(None, (draw(group, scheme) for group in groups))
+        most = 1 if brief and kind == "attention" else None
+        for sheet, figure in enumerate(islice(figures, most), 1):
+            yield kind, sheet, figure
 
 
 def _drawers(

@@ -12,6 +12,7 @@ from outrange.core import formatting
 from outrange.core.privacy import shareable
 from outrange.report import wording
 from outrange.report.featured import MAX_MODELS, MAX_SEEDS, MAX_WITH_TABLES, has_overview
+from outrange.report.page.evidence_tables import TABLES, EvidenceTable
 from outrange.report.page.published import citations
 from outrange.report.page.samples import samples_of
 from outrange.report.pictures import Picture
@@ -111,6 +112,10 @@ class Section:
     @property
     def families(self) -> list[str]:
         return families_of(self.groups)
+
+    @property
+    def evidence_tables(self) -> list[EvidenceTable]:
+        return [tabulate(self.stored, self.groups) for tabulate in TABLES]
 
     @property
     def has_cards(self) -> bool:
