@@ -18,7 +18,7 @@ from outrange.store.records import DamagedError
 def go_on_from_shorter(
     runs: Sequence[Run], study: StudyFolder, device: str, reporter: Reporter
 ) -> None:
-    """Gives each run that has not begun the best checkpoint that the folder has for it.
+    """Give each run that has not begun the best checkpoint that the folder has for it.
 
     What an older release stored wrongly is no start to go on from, and is set aside.
     """
@@ -37,7 +37,7 @@ def go_on_from_shorter(
 
 
 def _shorter_runs(run: Run, study: StudyFolder, lengths: Sequence[int]) -> dict[int, RunFolder]:
-    """By their steps, the same run's shorter forms that have a checkpoint to go on from."""
+    """Find the same run's shorter forms that have a checkpoint to go on from, by their steps."""
     settings, found = run.setup.train, {}
     assert settings is not None
     for steps in (steps for steps in lengths if steps < settings.steps):
@@ -48,7 +48,7 @@ def _shorter_runs(run: Run, study: StudyFolder, lengths: Sequence[int]) -> dict[
 
 
 def _set_aside_if_wrong(run: Run, may_be_extended: bool, reporter: Reporter) -> None:
-    """Makes a fresh run of one that an older release got wrong."""
+    """Make a fresh run of one that an older release got wrong."""
     folder = run.folder
     if not _has_begun(folder):
         return
@@ -74,7 +74,7 @@ def _lengths_with_checkpoints(study: StudyFolder) -> set[int]:
 
 
 def _take_over(run: Run, shorter: RunFolder, device: str) -> bool:
-    """With the code path too, as a resumed run keeps its own."""
+    """Copy the shorter run's checkpoint and code path, if they are sound. Say whether it did."""
     folder = run.folder
     if _has_begun(folder) or not (environment := shorter.environment()):
         return False

@@ -1,4 +1,4 @@
-"""`init_from`: starting from another run's weights, and what those were trained on."""
+"""Starts a run from another's weights (`init_from`), and traces what those were trained on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Ancestor:
     fit: FitRecord
 
     def examples(self, last_stage: bool = False) -> Iterator[Example]:
-        """What it was trained on. Of a curriculum, only the last stage has every length."""
+        """Draw its training examples again. Only a curriculum's last stage has every length."""
         stages = self.fit.curriculum[-1:] if last_stage else self.fit.curriculum
         fit = self.fit.model_copy(update={"curriculum": stages})
         stream = examples_trained_on(self.setup.task, self.seed, fit)
@@ -44,11 +44,12 @@ class Ancestor:
 
 
 def starting_run(setup: Setup) -> RunFolder | None:
+    """Find the folder of the run that `init_from` names, if it names one."""
     return RunFolder(Path(setup.train.init_from)) if setup.train and setup.train.init_from else None
 
 
 def load_start(setup: Setup, model: Model[Any]) -> None:
-    """Makes a new model into the one that `init_from` names, if it names one."""
+    """Make a new model into the one that `init_from` names, if it names one."""
     if (folder := starting_run(setup)) is None:
         return
     if users_parts(model):  # the weights may rely on values that its seed drew, and did not store
@@ -58,7 +59,7 @@ def load_start(setup: Setup, model: Model[Any]) -> None:
 
 
 def ancestors(setup: Setup, trust_code: bool) -> Iterator[Ancestor]:
-    """The run that it starts from, the one that started that, and so on."""
+    """Yield the run that it starts from, the one that started that, and so on."""
     for _ in range(MAX_GENERATIONS):
         if (folder := starting_run(setup)) is None:
             return
@@ -94,7 +95,7 @@ def check_start(setup: Setup, trust_code: bool) -> None:
 
 
 def _check_examples(ancestor: Ancestor) -> None:
-    """Without them, a test could be of the very inputs that the weights were trained on."""
+    """Refuse a run whose examples are gone: a test could be of the very inputs it trained on."""
     try:
         next(ancestor.examples(), None)
     except (InputError, OSError) as error:

@@ -1,4 +1,4 @@
-"""How much of the tests a model has met in training: their inputs, tokens and ranges."""
+"""Counts how much of the tests a model has met in training: their inputs, tokens and ranges."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -28,6 +28,7 @@ class OverlapCounter:
         """How many examples it was shown while the run trained on them."""
 
     def watch(self, enough: float, examples: Sequence[Example]) -> None:
+        """Count a step's examples, until `enough` have been seen to know the training set."""
         if self.watched < enough:
             self.count(self.task, examples)
         self.watched += len(examples)
@@ -49,7 +50,7 @@ def seen_in_training(
     earlier: Sequence[Ancestor],
     counter: OverlapCounter,
 ) -> SeenInTraining:
-    """What the run has met of the counter's tests, in its own training and in `earlier` ones."""
+    """Find what the run has met of the tests, in its own training and in `earlier` ones."""
     task = counter.task
     if isinstance(model, Predictor):
         # Its shots count as its training set, but it knows tokens that they do not hold.
@@ -73,7 +74,7 @@ def seen_in_training(
 def _splits_passed(
     task: Task[Any], seed: int, theirs: Sequence[Example], tests: Mapping[str, Sequence[Example]]
 ) -> set[str]:
-    """The splits that go past the task's training range, but not past the examples `theirs`."""
+    """Find the splits that go past the task's training range, but not past `theirs`."""
     axes = [task.length_axis] if task.length_axis else list(task.axes)
     own = _greatest(islice(training_examples(task, seed), BLOCK), axes)
     reach = _greatest((_in_terms_of(task, example) for example in theirs), axes)
@@ -86,7 +87,7 @@ def _splits_passed(
 
 
 def _in_terms_of(task: Task[Any], example: Example) -> Example:
-    """Another task may measure the same input otherwise."""
+    """Give another task's example the coordinates that this task measures on its input."""
     with suppress(ValueError, LookupError):
         solved = task.solve(example.input)
         return replace(solved, coordinates={**example.coordinates, **solved.coordinates})

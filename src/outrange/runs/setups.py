@@ -1,4 +1,4 @@
-"""A task, a model and their training, fully resolved; and the names of their runs."""
+"""A setup is a task, a model and their training, fully resolved. It names and builds its runs."""
 
 from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import dataclass
@@ -25,21 +25,9 @@ from outrange.store.records import CodePath, HubVersion, RunConfig
 from outrange.tasks.base import Task
 
 
-# MERGED: Gives torch's lazy layers their shapes, which they learn only from a first input.
-@torch.no_grad()
-def fill_lazy_layers(model: Model[Any], task: Task[Any], settings: TrainSettings) -> None:
-    """Until then their weights cannot be counted, moved or loaded. The model is on the CPU."""
-    if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
-        path = CodePath(device="cpu", precision="fp32", threads=1)
-        examples = task.trial_examples(1)
-        model.eval()(make_objective(model, task, settings, path).collate(examples).batch)
-        model.train()
-
-
-# MERGED: A task, a model and their training, fully resolved; and the names of their runs.
 @dataclass(frozen=True)
 class Setup:
-    """Everything but the seed that decides a run's weights."""
+    """A setup holds everything but the seed that decides a run's weights."""
 
     task_part: Component
     model_part: Component
@@ -53,11 +41,11 @@ class Setup:
     """A digest of what the program has changed in torch, NumPy or outrange, if anything."""
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker builds the task anew: it may hold caches, or what cannot be pickled."""
+        """Leave the task out, for a worker to build anew: it may hold what cannot be pickled."""
         return {key: value for key, value in vars(self).items() if key != "task"}
 
     def beside_its_data(self) -> AbstractContextManager[None]:
-        """Inside, the relative paths in a stored run's code lead to its own data."""
+        """Make the relative paths in a stored run's code lead to its own data, for a while."""
         return chdir(self.data_folder) if self.data_folder else nullcontext()
 
     @cached_property
@@ -68,7 +56,7 @@ class Setup:
 
     @property
     def code(self) -> dict[str, NamedCode]:
-        """The user's, by its reference in config.json."""
+        """The user's code in its task and model, by its reference in config.json."""
         parts = self.task_part, self.model_part
         return {named.stored_reference: named for part in parts for named in part.code.values()}
 
@@ -84,7 +72,7 @@ class Setup:
 
     @cached_property
     def network_name(self) -> str:
-        """The same for setups whose models differ only in their symbols, and little in how many."""
+        """A name shared by models that differ only in their symbols, and little in how many."""
         model, task = self.model_part, self.task
         symbols = len(task.vocabulary).bit_length() // 4
         kind = [self.task_part.name, symbols, self.train and self.train.loss_on]
@@ -92,7 +80,7 @@ class Setup:
 
     @property
     def folders_digest(self) -> str | None:
-        """An untrained model has no weights in its run. It answers from the folders it names."""
+        """A digest of the folders that an untrained model answers from, in place of weights."""
         options = self.model_part.options
         if self.train or self.model_part.code:
             return None
@@ -121,7 +109,7 @@ class Setup:
         return options.model_copy(update={self.hub.option: pinned})
 
     def new_model(self, seed: int) -> Model[Any]:
-        """Made on the CPU, so that a seed starts from the same weights on every device."""
+        """Build the model on the CPU, so that a seed gives the same weights on every device."""
         part, vocabulary = self.model_part, self.task.vocabulary
         with torch.random.fork_rng([]), self.beside_its_data():
             torch.default_generator.manual_seed(derive_seed(seed, "weights"))
@@ -136,3 +124,16 @@ class Setup:
                     with located("shots"):
                         model.shots = self.task.sample("train", model.shots_wanted, seed)
         return model
+
+
+@torch.no_grad()
+def fill_lazy_layers(model: Model[Any], task: Task[Any], settings: TrainSettings) -> None:
+    """Give torch's lazy layers their shapes, which they learn only from a first input.
+
+    Until then their weights cannot be counted, moved or loaded. The model is on the CPU.
+    """
+    if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
+        path = CodePath(device="cpu", precision="fp32", threads=1)
+        examples = task.trial_examples(1)
+        model.eval()(make_objective(model, task, settings, path).collate(examples).batch)
+        model.train()

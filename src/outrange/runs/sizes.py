@@ -1,4 +1,4 @@
-"""How large a setup's model is, and a shallow twin that stands in for a large one."""
+"""Measures a setup's model for planning, and gives a large one a shallow twin to time."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -16,7 +16,7 @@ LARGE_MODEL = 5_000_000
 
 
 def outline(setup: Setup) -> Model[Any]:
-    """Its model, to look at and not to run: the weights may have no values."""
+    """Build the model to look at, and not to run: its weights may have no values."""
     with torch.device("meta") if _is_built_in_stack(setup) else nullcontext():
         return setup.new_model(0)
 
@@ -36,10 +36,10 @@ class Sizes:
         return setup.train is not None and is_small(self.parameters(setup), setup.task, setup.train)
 
     def twin(self, setup: Setup, layers: int) -> tuple[Setup, float]:
-        """With so few layers that each kind is still there, and how many times deeper `setup` is.
+        """Make a shallow twin of a large setup, and say how many times deeper `setup` is.
 
-        A small model stands for itself, and so does one with the user's code, which may differ
-        from layer to layer.
+        The twin keeps each kind of layer. A small model stands for itself, and so does one with
+        the user's code, which may differ from layer to layer.
         """
         options = setup.model_part.options
         if not _is_built_in_stack(setup) or self.parameters(setup) < LARGE_MODEL:

@@ -34,7 +34,7 @@ class Starts(NamedTuple):
 
 
 def with_start_mark(setup: Setup) -> Setup:
-    """The setup with the mark if it needs one, and otherwise as it is, under the same name."""
+    """Add the mark to a setup that needs one. Any other stays as it is, under the same name."""
     options = setup.model_part.options
     if not isinstance(options, AttentionStackOptions) or isinstance(options.mark_start, bool):
         return setup
@@ -50,7 +50,7 @@ def with_start_mark(setup: Setup) -> Setup:
 
 
 def stored_mark(run: RunFolder) -> object:
-    """A stored run's `mark_start`. With "auto" it has no mark, and nobody asked for that."""
+    """Read a stored run's `mark_start`. With "auto" it has no mark, and nobody asked for that."""
     with suppress(InputError):  # whoever needs the run will name the damage
         if config := run.config():
             return config.model.options.get("mark_start", "auto")
@@ -58,6 +58,7 @@ def stored_mark(run: RunFolder) -> object:
 
 
 def starts_of(setup: Setup) -> Starts:
+    """Look at how the task's training examples begin, once for each task."""
     return once(("starts", fingerprint(setup.identity["task"])), lambda: _read_starts(setup))
 
 
@@ -82,7 +83,7 @@ def _read_starts(setup: Setup) -> Starts:
 
 
 def _misses_repeats(setup: Setup) -> bool:
-    """Built-in mixers declare it. A model with any code of the user's is tried."""
+    """Whether equal first tokens get one output. Built-in mixers say so, and a user's is tried."""
     if setup.model_part.is_built_in:
         return True
     return once(("repeats", fingerprint(setup.identity["model"])), lambda: _is_tried_alike(setup))
