@@ -46,6 +46,8 @@ _DECORATION = "*`$\"'."
 
 
 class Answer(NamedTuple):
+    """An answer as it was read from a cell."""
+
     text: str
     changes: tuple[str, ...] = ()
     """What was done, each as the start of a sentence that goes on "in 7 rows"."""
@@ -87,7 +89,7 @@ class Spelling:
         return self.takes_numbers or any(map(self.symbols.issuperset, longer))
 
     def respell(self, text: str) -> str:
-        """With the task's separator and case, if that leaves nothing but its symbols."""
+        """Use the task's separator and case, if that leaves nothing but its symbols."""
         plain = unicodedata.normalize("NFKC", text).replace("−", "-")
         for form in text, plain, plain.lower(), plain.upper():
             for words in self._divisions(form):
@@ -120,7 +122,7 @@ def is_number(text: str) -> bool:
 
 
 def count_answers(text: str, target: str, spelling: Spelling) -> int:
-    """How many answers a cell holds: a list may be of one answer's tokens, or of several answers.
+    """Count a cell's answers: a list may be of one answer's tokens, or of several answers.
 
     It goes by their lengths, and only ever leads to a refusal.
     """
@@ -170,7 +172,7 @@ def _ended(answer: Answer, spelling: Spelling) -> Answer:
 
 
 def _may_echo(texts: Sequence[str], examples: Sequence[Example], spelling: Spelling) -> bool:
-    """Whether an input in a reply is the prompt. In some tasks, answers begin with it too."""
+    """Tell whether an input in a reply is the prompt. In some tasks, answers begin with it."""
     closers = {token for e in examples for token in spelling.tokens(e.input)[-1:]}
     in_answers = {token for e in examples for token in spelling.tokens(e.target)}
     if not spelling.takes_numbers and closers.isdisjoint(in_answers):
@@ -180,14 +182,17 @@ def _may_echo(texts: Sequence[str], examples: Sequence[Example], spelling: Spell
 
 
 def _begin_with_sign(texts: Sequence[str], examples: Sequence[Example]) -> bool:
-    """A script may have left it there, or the model may repeat each token that it reads."""
+    """Tell whether most answers begin with an equals sign that no target has.
+
+    A script may have left it there, or the model may repeat each token that it reads.
+    """
     if any(example.target.startswith("=") for example in examples):
         return False
     return 2 * sum(text.startswith("=") for text in texts) > len(texts)
 
 
 def _after(prompt: str, text: str) -> str | None:
-    """What follows the prompt, if a line begins with it, however either is spaced."""
+    """Give what follows the prompt, if a line begins with it, however either is spaced."""
     bare, packed = "".join(prompt.split()), "".join(text.split())
     if not bare or bare not in packed:
         return None
@@ -240,7 +245,7 @@ def _read(text: str, question: str, echoes: bool, spelling: Spelling) -> Answer:
 
 
 def _reply_in_chat(text: str, prompt: str) -> str | None:
-    """In a whole chat, the reply to the input: others are worked examples, or the model ran on."""
+    """Find the reply to the input in a chat. Others are worked examples, or the model ran on."""
     turns = _REPLY_BEGINS.split(text)
     asked = "".join(prompt.rstrip("= ").split())
     replies = [reply for before, reply in pairwise(turns) if asked in "".join(before.split())]
@@ -256,14 +261,14 @@ def _bare(text: str, spelling: Spelling) -> str:
 
 
 def _marked(text: str) -> str | None:
-    """The last one, as is the custom: the best one would favor a model that gives several."""
+    """Find the last marked answer. The best one would favor a model that gives several."""
     if marked := _MARKED.findall(text):
         return "".join(marked[-1])
     return fenced[-1] if (fenced := _FENCED.findall(text)) else None
 
 
 def _without_special_tokens(text: str, spelling: Spelling) -> str:
-    """Only around the answer: one within it is a wrong token."""
+    """Remove special tokens around the answer. One within it is a wrong token."""
     parts = _SPECIAL.split(text)  # text and tokens by turns
     content = [
         place

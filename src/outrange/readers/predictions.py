@@ -39,6 +39,8 @@ _Column = Sequence[tuple[str, str, str]]
 
 @dataclass(frozen=True, slots=True)
 class PredictionRow:
+    """One row of predictions, as it is written, and its place in the file."""
+
     place: str
     input: str
     target: str
@@ -73,7 +75,10 @@ def read_predictions(path: Path) -> tuple[list[PredictionRow], list[str]]:
 
 
 def _check_one_source(row: Row, given: str, sources: dict[tuple[str, str], str]) -> None:
-    """`sources` holds, by column and input, the value of the first row with that input."""
+    """Refuse an input that two models or checkpoints have answered.
+
+    `sources` holds, by column and input, the value of the first row with that input.
+    """
     for column in filter(row.cells.__contains__, _SOURCES):
         own = _text(row.cells[column])
         if (first := sources.setdefault((column, given), own)) != own:
@@ -92,7 +97,7 @@ def _notes(taken: Mapping[str, str], rows: Sequence[PredictionRow]) -> Iterator[
 
 
 def _read_row(row: Row, taken: dict[str, str]) -> PredictionRow:
-    """The first row settles which columns are `taken`, so no other fills a gap in one."""
+    """Read a row. The first settles which columns are `taken`, so no other fills a gap."""
     cells = row.cells
     is_from_harness = isinstance(cells.get("doc"), tuple) and "filtered_resps" in cells
     if is_from_harness:

@@ -41,6 +41,8 @@ JSON = json.JSONDecoder(
 
 
 class Row(NamedTuple):
+    """A table's row, and its place in the file for messages."""
+
     place: str
     """Such as "line 7", for messages."""
     cells: dict[str, Any]
@@ -51,7 +53,7 @@ _Records = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
 
 
 def read_rows(path: Path, columns: Collection[str], max_bytes: int) -> Iterator[Row]:
-    """Each row, without its null cells. A header is the first line that names two of `columns`."""
+    """Read each row, less its null cells. A header is the first line with two of `columns`."""
     content = read_bytes(path, max_bytes)
     if content.startswith(b"PAR1"):
         records = _parquet_records(content, columns, max_bytes)
@@ -71,7 +73,7 @@ def read_rows(path: Path, columns: Collection[str], max_bytes: int) -> Iterator[
 
 
 def table_text(content: bytes, name: str, max_bytes: int) -> str:
-    """A workbook becomes CSV, with its sheets one below the other."""
+    """Give a table's text. A workbook becomes CSV, with its sheets one below the other."""
     if not content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return decode(content, name)
     import pandas as pd  # slow to import
@@ -90,7 +92,7 @@ def table_text(content: bytes, name: str, max_bytes: int) -> str:
 
 
 def split_rows(lines: Sequence[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row from `lines[start]` on, with the number of its first line."""
+    """Give each row from `lines[start]` on, with the number of its first line."""
     csv.field_size_limit(2**31 - 1)  # the file's own limit is enough
     ended = (line + "\n" for line in islice(lines, start, None))
     reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
@@ -104,7 +106,7 @@ def split_rows(lines: Sequence[str], start: int, separator: str) -> Iterator[tup
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    """Cells without their quotes, and without the empty ones at the end."""
+    """Split a line into cells, without their quotes or the empty ones at the end."""
     try:
         return trimmed(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
     except csv.Error as error:
@@ -119,7 +121,7 @@ def trimmed(cells: Iterable[str]) -> list[str]:
 
 
 def _text_records(text: str, columns: Collection[str]) -> _Records:
-    """Whatever stands above the first object or the header is a title."""
+    """Read a text's records. What stands above the first object or the header is a title."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     fence = ""
     for start, line in enumerate(lines[:MAX_TITLE_LINES]):
@@ -183,7 +185,7 @@ def _separated_records(
 
 
 def _underline(lines: Sequence[str], start: int) -> str | None:
-    """The ruled line under the header of a table with bars, such as Markdown's."""
+    """Find the ruled line under the header of a table with bars, such as Markdown's."""
     below = (n for n in range(start + 1, len(lines)) if lines[n].strip())
     line = lines[number := next(below, start)]
     if not _RULED_LINE.match(line):
@@ -204,7 +206,7 @@ def _underline(lines: Sequence[str], start: int) -> str | None:
 def _check_span(
     span: Sequence[str], line: int, separator: str, header: Sequence[str], columns: Collection[str]
 ) -> None:
-    """In text that was written without quoting, two stray quotes would join many rows into one."""
+    """Refuse stray quotes that would join many rows of unquoted text into one."""
 
     def is_row(text: str) -> bool:
         cells = text.split(separator)
@@ -224,7 +226,7 @@ def _check_span(
 
 
 def _json_records(text: str, line: int, columns: Collection[str]) -> _Records:
-    """Values that follow each other, on any number of lines. Each is a row, or a whole table."""
+    """Read values that follow each other on any lines. Each is a row, or a whole table."""
     start = 0
     while True:
         gap = _BETWEEN_OBJECTS.match(text, start)
@@ -258,7 +260,7 @@ def _pairs(place: str, value: object) -> tuple[str, tuple[tuple[str, Any], ...]]
 
 
 def _items(value: object, columns: Collection[str]) -> list[Any] | None:
-    """The rows of a whole table: an array, an array under one key, or an object of columns."""
+    """Give the rows of an array, of an array under one key, or of an object of columns."""
     if not isinstance(value, tuple):
         return value if isinstance(value, list) else None
     named = {key: part for key, part in value if key.strip().lower() in columns}

@@ -32,7 +32,7 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
-    """Unpacked, if the name ends as a compressed file's does. The limit holds for both sizes."""
+    """Read a file, unpacked if its name says it is compressed. Both sizes keep the limit."""
     unpack = _UNPACKERS.get(path.suffix.lower())
     try:
         with path.open("rb") as file:
@@ -56,6 +56,7 @@ def check_size(size: int, name: str, max_bytes: int) -> None:
 
 
 def decode(content: bytes, name: str) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, whichever the first bytes show."""
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:

@@ -91,7 +91,7 @@ def _varied_keys(group: StoredGroup) -> set[str]:
 
 
 def _warnings(groups: Sequence[GroupSummary]) -> Iterator[str]:
-    """One for each kind and split, however many tasks and models it holds for."""
+    """Give one warning for each kind and split, however many tasks and models it holds for."""
     tasks = by_task(groups)
 
     def on(having: Sequence[GroupSummary]) -> str:

@@ -48,6 +48,8 @@ class Program(Part):
 
 @dataclass(frozen=True)
 class Member:
+    """One task of a cohort, as it is stored and as it was judged."""
+
     stored: StoredGroup
     summary: GroupSummary
     program: Program | None
@@ -55,6 +57,8 @@ class Member:
 
 @dataclass(frozen=True)
 class Cohort:
+    """One model's groups on the tasks of a study."""
+
     model: str
     variant: str
     """The options in which its programs' tasks differ from the study's other programs'."""
@@ -152,6 +156,7 @@ def mean_by_split(tables: Iterable[Mapping[str, Scores]]) -> dict[str, Scores]:
 
 
 def mean_where_present(scores: Sequence[Scores]) -> Scores:
+    """Average each metric over the scores that have it."""
     names = dict.fromkeys(name for each in scores for name in each)
     return {name: fmean(each[name] for each in scores if name in each) for name in names}
 

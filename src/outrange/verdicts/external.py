@@ -227,7 +227,7 @@ def _packed(example: Example, spelling: Spelling) -> str:
 
 
 def _check_single_answers(rows: Sequence[_AnsweredRow], spelling: Spelling) -> None:
-    """Several samples in a row would pass for one answer that fails to stop."""
+    """Refuse rows of several answers, which would pass for one that fails to stop."""
     sizes = Counter(row.split for row in rows)
     for column in "pred", "generated":
         several = Counter[str]()
@@ -277,7 +277,7 @@ def _split_of(task: Task[Any], example: Example) -> str:
 
 
 def _counted(answer: Answer, example: Example, spelling: Spelling, is_reply: bool) -> Answer:
-    """A study reads no more tokens than the target has. Nor do we, once the answer has ended.
+    """Cut an answer that has ended to its target's length, since a study reads no further.
 
     The harness does the same with every reply, since it cannot stop a model in time.
     """
@@ -319,7 +319,7 @@ def _cleaning_notes(rows: Sequence[_AnsweredRow]) -> Iterator[str]:
 
 
 def _length_notes(rows: Sequence[_AnsweredRow], spelling: Spelling) -> Iterator[str]:
-    """A shifted or cut column is in the task's symbols, and shows only by its lengths."""
+    """Warn of a shifted or cut column, which shows only by its answers' lengths."""
     sizes = Counter(row.split for row in rows)
     found: dict[tuple[str, str], list[_AnsweredRow]] = {}
     for row in rows:

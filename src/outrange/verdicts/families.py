@@ -49,7 +49,7 @@ def pooled_overlap(test: SplitRecord) -> float:
 
 
 def _overlap(record: FamilyRecord) -> float:
-    """A window that is the same once normalized is no new input to a model."""
+    """Give the greatest overlap, since a window that is the same once normalized is not new."""
     return max(record.overlaps.values())
 
 
@@ -71,12 +71,12 @@ def _rows_by_family(run: StoredRun, split: str) -> dict[str, pd.DataFrame]:
 
 
 def _skills(record: FamilyRecord, rows: pd.DataFrame) -> Values:
-    """Against the baseline's mean error, since its error on each example is not stored."""
+    """Give each example's skill against the baseline's mean error, which alone is stored."""
     return 1 - np.asarray(rows[ERROR], np.float64) / least_error(record.baselines)
 
 
 def _evidence(record: FamilyRecord, rows: pd.DataFrame) -> SplitEvidence:
-    """On the scale of verdicts, a baseline scores 0, and an exact one 1."""
+    """Put a family on the scale of verdicts, where a baseline scores 0, and an exact one 1."""
     skill, losses = _seed(record).skill, rows["loss"]
     return SplitEvidence(
         score=1.0 if skill is None else skill,

@@ -161,7 +161,7 @@ class _Case:
         return split.wholly_right < split.score / 2
 
     def _may_hide_failure(self, name: str) -> bool:
-        """A split that cannot count stands in the way of a good verdict, unless it looks good."""
+        """Tell whether a split that cannot count looks bad enough to bar a good verdict."""
         if name in self.not_finite:
             return True
         split = self.tested.get(name)

@@ -82,6 +82,7 @@ def qualified(groups: Sequence[GroupSummary]) -> list[GroupSummary]:
 
 
 def groups_by_note(groups: Sequence[GroupSummary]) -> dict[str, list[GroupSummary]]:
+    """List the groups that have each note."""
     having: dict[str, list[GroupSummary]] = {}
     for group in groups:
         for note in group.notes:

@@ -79,6 +79,7 @@ def paper_score_of(group: StoredGroup) -> PaperResult | None:
 
 
 def paper_findings(found: PaperResult | None) -> Iterator[Finding]:
+    """Give a finding if a trivial baseline would pass by the paper's own rule."""
     if found and found.baseline >= found.solved_at:
         yield BaselinePassesPaper(
             found.name, found.metric, found.solved_at, found.baseline_name, found.baseline

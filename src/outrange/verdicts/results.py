@@ -50,7 +50,7 @@ class StoredRun:
         return {cause: counts.get(cause, 0) / test.n for cause in [*test.causes, NOT_FINITE]}
 
     def _misnames_causes(self, split: str) -> bool:
-        """The first release diagnosed tokens that were read from NaN like any others."""
+        """Tell whether the first release diagnosed tokens from NaN like any others here."""
         test = self.tests[split]
         return bool(test.causes) and test.not_finite is None and not test.is_finite
 
@@ -90,13 +90,13 @@ class StoredGroup:
         return next((run for run in self.runs if run.tests), None)
 
     def draws(self, figure: str) -> bool:
-        """Whether the task asks for this kind of figure, and there are scores to draw."""
+        """Tell whether the task asks for this kind of figure, and there are scores to draw."""
         return figure in self.task.figures and self.first_tested is not None
 
     def means_by(
         self, coordinate: str, metrics: Sequence[str], pools: Mapping[int, float] | None = None
     ) -> pd.DataFrame:
-        """Each metric's mean, by seed and by the coordinate's value, or that value's pool."""
+        """Average each metric by seed, and by the coordinate's value or that value's pool."""
         columns = list(dict.fromkeys([coordinate, *metrics]))
         seeds = [run.numbers(columns, run.tests) for run in self.runs]
         table = pd.DataFrame(np.concatenate(seeds), columns=columns)
@@ -140,6 +140,7 @@ def study_folders(folders: Sequence[str | PathLike[str]]) -> list[Path]:
 
 
 def load_results(folders: Sequence[str | PathLike[str]]) -> Results:
+    """Read the records of study folders. Examples are read only when they are asked for."""
     paths, studies, groups = study_folders(folders), [], []
     tasks: dict[str, TaskEntry] = {}
     for path, origin in zip(paths, _origins(paths), strict=True):
@@ -158,7 +159,7 @@ def load_results(folders: Sequence[str | PathLike[str]]) -> Results:
 
 
 def _origins(paths: Sequence[Path]) -> list[str]:
-    """Each folder's name, or its number too where names are alike: a path would be private."""
+    """Label each folder by name, and by number where names are alike. A path is private."""
     if len(paths) == 1:
         return [""]
     names = [shareable_values(path.resolve().name) for path in paths]
@@ -168,7 +169,7 @@ def _origins(paths: Sequence[Path]) -> list[str]:
 
 
 def _distinguish(task: TaskEntry, known: dict[str, TaskEntry], origin: str) -> TaskEntry:
-    """Tasks of two folders keep one label only where they are the same task."""
+    """Let the tasks of two folders keep one label only where they are the same task."""
     if known.setdefault(task.label, task).config == task.config:
         return task
     return task.model_copy(update={"label": task.label + origin})
@@ -214,7 +215,7 @@ def _with_lost_scores(
 
 
 def _is_lost(seed: SeedSummary, run: StoredRun) -> bool:
-    """Whether the report knows more of these very tests than the run's folder does now."""
+    """Tell whether the report knows more of these very tests than the run's folder does."""
     if seed.tests not in (None, run.entry.tests) or not set(seed.splits) <= set(run.entry.tests):
         return False
     if seed.verdict in (Verdict.DIVERGED, Verdict.FAILED) and not run.folder.path.exists():

@@ -116,6 +116,7 @@ def best_baseline(
 
 
 def least_error(baselines: Mapping[str, Mapping[str, float]]) -> float:
+    """Give the error of the best baseline."""
     return min(scores[ERROR] for scores in baselines.values())
 
 

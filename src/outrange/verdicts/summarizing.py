@@ -95,7 +95,10 @@ def _differences(
 
 
 def _on_equal_terms(group: GroupSummary, first: GroupSummary) -> str:
-    """A prompted model is never given the true earlier tokens, so its rival must not be either."""
+    """Choose a metric that is fair to a prompted model and a trained one.
+
+    A prompted model is never given the true earlier tokens, so its rival must not be either.
+    """
     tested = [*group.splits.values(), *first.splits.values()]
     both_generate = all("generated_accuracy" in scores for scores in tested)
     return (

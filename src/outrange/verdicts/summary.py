@@ -29,6 +29,8 @@ _Note = Annotated[str, WrapValidator(lambda it, check: it if isinstance(it, Note
 
 
 class FamilySeed(Part):
+    """One seed's error on one family and split."""
+
     error: float
     baseline: float
     """The better baseline's error."""
@@ -54,6 +56,8 @@ class FamilySplit(Part):
 
 
 class FamilySummary(Part):
+    """A group's verdict on one family of number sequences, and its scores by split."""
+
     verdict: Verdict | None
     """None where a baseline is exact, or there is no outside split."""
     verdict_count: int
@@ -194,6 +198,8 @@ class Pooled(Part):
 
 
 class CohortSummary(Pooled):
+    """One model's means over tasks."""
+
     model: str
     variant: str
     label: str
@@ -266,4 +272,5 @@ def splits_of(groups: Sequence[GroupSummary]) -> list[str]:
 
 
 def has_overview(tasks: int) -> bool:
+    """Tell whether a study has so many tasks that it is summed up across them."""
     return tasks > MAX_WITHOUT_OVERVIEW

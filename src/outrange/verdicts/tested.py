@@ -141,7 +141,10 @@ def evidence_from_rows(
 
 
 def _repeats_more_than_draws(task: Task[Any], split: str, examples: Sequence[Example]) -> bool:
-    """In a small space of inputs, honest draws repeat too, and they all count."""
+    """Tell whether the rows repeat more than the task's own draws would.
+
+    In a small space of inputs, honest draws repeat too, and they all count.
+    """
     drawn = task.sample(split, min(len(examples), 16 * BLOCK), 0)
     given, usual = ({example.input for example in some} for some in (examples, drawn))
     if len(usual) == len(drawn):

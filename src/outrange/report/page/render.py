@@ -18,6 +18,7 @@ from outrange.report.page.samples import samples_of
 from outrange.report.pictures import Picture
 from outrange.report.verdict_marks import MARKS
 from outrange.verdicts.cohorts import OUTSIDE, Program, shared_splits, with_outside
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.notes import groups_by_note, merged_notes, qualified
 from outrange.verdicts.paper_scores import paper_tables
 from outrange.verdicts.results import Results, StoredGroup
@@ -220,7 +221,9 @@ def template(name: str) -> Template:
         settings=_settings,
         skill=_skill,
     )
-    templates.globals.update(wording=wording, marks=MARKS, seed_count=formatting.seed_count)
+    templates.globals.update(
+        wording=wording, marks=MARKS, Verdict=Verdict, seed_count=formatting.seed_count
+    )
     return templates.get_template(name)
 
 
