@@ -17,7 +17,10 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 
 class Model(nn.Module, ABC, Generic[OptionsT]):
+    """Holds what all kinds of model share: options, defaults for training, and checks."""
+
     options_class: ClassVar[type[Options]] = Options
+    """The class whose fields are its keys in a study."""
     revision: ClassVar[int] = 1
     """Raise it when the same options give other weights: old runs are then not reused."""
     objective: ClassVar[str | None]
@@ -42,14 +45,21 @@ class Model(nn.Module, ABC, Generic[OptionsT]):
         return []
 
     def load_pretrained(self) -> None:
-        """Read them, before training. Building a model reads nothing, so a dry run is offline."""
+        """Read its checkpoints, before training. A dry run does not call this."""
 
     def check_length(self, length: int) -> None:
         """Raise InputError if it cannot read `length` − 1 tokens: a prompt and fed-back answer."""
 
 
 class TokenModel(Model[OptionsT]):
-    """Gives logits at each position. `forward` is all that it needs; the rest is opted into."""
+    """The base of a model that reads tokens and gives logits at each position.
+
+    A subclass needs a constructor and `forward`. The other members are optional.
+
+    Args:
+        options: An instance of its `options_class`, with the model's keys from the study.
+        vocabulary: The task's symbols.
+    """
 
     objective = "next-token"
 
@@ -73,10 +83,10 @@ class TokenModel(Model[OptionsT]):
 
     @abstractmethod
     def forward(self, batch: TokenBatch) -> Tensor:
-        """Logits, examples × time × vocabulary. Those at time t are for the label at t."""
+        """Give logits, examples × time × vocabulary. Those at time t are for the label at t."""
 
     def logits_at(self, batch: TokenBatch, places: Tensor | None = None) -> Tensor:
-        """`forward` at these places of `batch.layout`'s flat run, or at all: places × vocabulary.
+        """Give the logits at these places of the flat run, or at all: places × vocabulary.
 
         The engine asks only for places with a label. A model may override this to do less work.
         """
@@ -89,7 +99,7 @@ class TokenModel(Model[OptionsT]):
         prompt_end: int | None = None,
         position_ids: NDArray[Any] | None = None,
     ) -> Tensor:
-        """`forward` on one sequence, time × vocabulary. By default all of it is the prompt."""
+        """Give the logits of one sequence, time × vocabulary. By default it is all prompt."""
         blanks = 0 if prompt_end is None else len(tokens) - prompt_end
         given, nothing = np.array(tokens), np.zeros(0, int)
         example = Example(
@@ -100,7 +110,7 @@ class TokenModel(Model[OptionsT]):
         return logits
 
     def probes(self, batch: TokenBatch) -> dict[str, Tensor]:
-        """What it shows of its inside, by name. The report draws three:
+        """Give what it shows of its inside, by name. The report draws three:
 
         attention: examples × layers × heads × time × time.
         pointers: examples × heads × steps × places. Step 0 is at the prompt's last token, and the
@@ -118,7 +128,7 @@ class TokenModel(Model[OptionsT]):
         return {name: picture for name, picture in shown.items() if picture is not None}
 
     def new_cache(self, length: int) -> Any:
-        """The state for decoding sequences of up to `length` tokens."""
+        """Make the state for decoding sequences of up to `length` tokens."""
         raise NotImplementedError
 
     def extend(self, tokens: Tensor, cache: Any) -> Tensor:
@@ -131,17 +141,31 @@ class TokenModel(Model[OptionsT]):
 
 
 class Regressor(Model[OptionsT]):
-    """Predicts numbers from numbers."""
+    """The base of a model that estimates numbers from numbers.
+
+    A subclass needs a constructor and `forward`.
+
+    Args:
+        options: An instance of its `options_class`, with the model's keys from the study.
+        vocabulary: The task's symbols.
+    """
 
     objective = "regression"
 
     @abstractmethod
     def forward(self, batch: NumberBatch) -> Tensor:
-        """Estimates, examples × batch.horizon."""
+        """Give its estimates, examples × batch.horizon."""
 
 
 class Predictor(Model[OptionsT]):
-    """Answers in text with no training, as a pretrained language model does."""
+    """The base of a model that answers with no training, as a pretrained language model does.
+
+    A subclass needs `predict`.
+
+    Args:
+        options: An instance of its `options_class`, with the model's keys from the study.
+        vocabulary: The task's symbols.
+    """
 
     objective = None
 
@@ -150,6 +174,7 @@ class Predictor(Model[OptionsT]):
 
     @property
     def shots_wanted(self) -> int:
+        """How many worked examples it asks for in `shots`."""
         return 0
 
     def check_task(self, objective: str) -> None:
@@ -157,7 +182,7 @@ class Predictor(Model[OptionsT]):
 
     @abstractmethod
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
-        """One prediction per example. Targets are there for teacher forcing alone."""
+        """Give one prediction per example. Targets are there for teacher forcing alone."""
 
 
 def count_parameters(model: nn.Module) -> int:

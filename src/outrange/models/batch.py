@@ -17,30 +17,36 @@ Form = Literal["fed-back", "blanks", "in-prompt"]
 
 @dataclass(frozen=True)
 class TokenBatch:
-    """What each example gives the model to read, padded on the right. Labels are kept apart.
+    """Holds what a `TokenModel` reads of each example, padded on the right, without the labels.
 
     For `12+3=` with the fed-back answer `45`: tokens `12+3=4`, length 6, answer start 5, and
     weight 1 at times 4 and 5, whose logits are for `4` and `5`.
     """
 
-    tokens: Tensor  # examples × time
-    lengths: Tensor  # examples
+    tokens: Tensor
+    """The symbols' numbers, examples × time."""
+    lengths: Tensor
+    """Each example's length, without padding."""
     answer_starts: Tensor  # examples
     """Where each prompt ends: a fed-back answer or the blanks start there."""
-    weights: Tensor  # examples × time
+    weights: Tensor
+    """1 where there is a loss and 0 elsewhere, examples × time."""
     longest_prompt: int
+    """The greatest of `answer_starts`."""
     layout: Layout
+    """Turns examples × time into a flat run of tokens. It is packed if the model `packs`."""
     answer_layout: Layout
     """Packs examples × answer steps, for a model that computes nothing at the prompt's times."""
     backend: Backend = "portable"
     """Which form of each heavy operation runs. For "cuda", the layout needs its offsets."""
     position_ids: Tensor | None = None  # examples × time
-    """The task's, if it has any."""
+    """The task's position ids, examples × time, if it has any."""
     form: Form = "fed-back"
     """Where the task's labels are: on an answer that is fed back, at blanks, or in the prompt."""
 
     @property
     def longest_answer(self) -> int:
+        """The most answer steps that any example has."""
         return self.answer_layout.shape[1]
 
     @classmethod
@@ -53,9 +59,14 @@ class TokenBatch:
         loss_on_prompt: bool = False,
         multiple: int = 1,
     ) -> tuple[Self, Tensor]:
-        """The batch, and apart from it each place's target: its label, or else the next token.
+        """Make the batch, and apart from it each place's target: its label, or else the next token.
 
-        A packed run is stretched to a `multiple` of tokens, as far as there is padding.
+        Args:
+            examples: Examples of one task.
+            device: Where the tensors are put.
+            pack: Whether the layout leaves out the padding.
+            loss_on_prompt: Whether the prompt's next tokens have a loss too.
+            multiple: A packed run is stretched to a multiple of this, as far as there is padding.
         """
         given = [example.given for example in examples]
         starts = np.array([example.prompt_end for example in examples])
@@ -94,7 +105,11 @@ def _form_of(example: Example) -> Form:
 
 @dataclass(frozen=True)
 class NumberBatch:
-    values: Tensor  # examples × time, padded on the right
-    lengths: Tensor  # examples
+    """Holds the numbers that a `Regressor` is given, and says how many it must estimate."""
+
+    values: Tensor
+    """The given numbers, examples × time, padded on the right."""
+    lengths: Tensor
+    """Each example's length, without padding."""
     horizon: int
     """How many numbers to estimate."""

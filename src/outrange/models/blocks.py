@@ -24,8 +24,6 @@ def run_blocks(blocks: Iterable[nn.Module], x: Tensor, context: Context) -> Tens
     whole = context if context.wanted is None else replace(context, wanted=None)
     for block in earlier:
         x = block(x, whole)
-        if context.distinct is not None:
-            whole, context = replace(whole, distinct=None), replace(context, distinct=None)
     output: Tensor = last(x, context).flatten(0, -2)
     return output
 
@@ -56,8 +54,7 @@ class Block(FlatBlock):
         self.drop = Dropout(dropout)
 
     def transform(self, x: Tensor, context: Context) -> Tensor:
-        distinct = x if context.distinct is None else x.index_select(0, context.distinct.first)
-        x = x + self.drop(self.mixer(self.mixer_norm(distinct), context))
+        x = x + self.drop(self.mixer(self.mixer_norm(x), context))
         per_token = type(self.ffn) is FeedForward  # any other may read the tokens before
         x = context.only_wanted(x) if per_token else x
         x = x + self.drop(self.ffn(self.ffn_norm(x), context))

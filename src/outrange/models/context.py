@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -54,57 +54,85 @@ def _append_recent(count: int, state: State, name: str, new: Tensor) -> Tensor:
     return both
 
 
-class Distinct(NamedTuple):
-    """Tokens with equal inputs have equal projections, which the first layer computes once."""
-
-    first: Tensor
-    """One token of each distinct input."""
-    which: Tensor
-    """Which of those each token has."""
-
-
 @dataclass(frozen=True)
 class Context:
+    """Tells a `Mixer` about the tokens that it is given, and keeps its state in decoding.
+
+    The model makes one for each pass. To try a mixer by itself, make one from a layout, as in
+    `Context(Layout.rectangle(examples, time))`.
+    """
+
     layout: Layout
+    """Where each example lies in the flat run of tokens."""
     rotation: Tensor | None = None
+    """Under `rope`, what turns each pair of neighboring channels of the queries and keys: tokens ×
+    head width / 2 × (cosine, sine)."""
     cache: Cache | None = None
+    """None except in decoding. Then `cache.filled` is the number of earlier tokens."""
     positions: Tensor | None = None
+    """Each token's position: its time, unless the task or the position scheme gives another."""
     backend: Backend = "portable"
+    """Which form of each heavy operation runs: "reference", "portable" or "cuda"."""
     shared: dict[str, Tensor] = field(default_factory=dict)
     """What one layer leaves for later layers of the same pass."""
     counted: Tensor | None = None
-    """Which tokens' outputs are used, where some are computed only to be thrown away."""
+    """If given, it marks the tokens whose outputs are used. A looped model throws others away."""
     wanted: Tensor | None = None
-    """For the last block: the only tokens whose outputs are needed."""
-    distinct: Distinct | None = None
-    """For the first block."""
+    """The only tokens whose outputs the last block must give. A mixer still answers for all."""
     probes: dict[str, list[Tensor]] | None = None
-    """If given, layers add what they show of their inside."""
+    """The pictures that layers have added through `probe`, if any are asked for."""
     position_ids: Tensor | None = None
-    """The task's, examples × time, if it has any."""
+    """The task's position ids, examples × time, if it has any."""
 
     def probe(self, name: str) -> list[Tensor] | None:
-        """Where a layer puts its picture of this kind; None if nobody is looking."""
+        """Give the list that a layer appends its picture to, or None if nobody is looking.
+
+        Args:
+            name: The kind of picture. The report draws "attention": examples × heads × time × time.
+        """
         return None if self.probes is None else self.probes.setdefault(name, [])
 
     def only_wanted(self, x: Tensor) -> Tensor:
+        """Keep the rows of x whose outputs are wanted. It is for blocks, and not for mixers."""
         return x if self.wanted is None else x.index_select(0, self.wanted)
 
     def state(self, layer: nn.Module) -> State:
-        """What this call of the layer kept at the last decoding step, to read and to write."""
+        """Give the dict that a layer kept at the last decoding step, to read and to write.
+
+        It is empty at the first step, and always outside decoding. Its tensors must have the
+        examples first, since the rows of finished examples are cut off. Each request gets a dict of
+        its own, so ask equally often and in the same order at every step.
+
+        Args:
+            layer: The layer that asks, usually `self`.
+        """
         return self.cache.next_state(layer) if self.cache else {}
 
     def with_past(
         self, layer: nn.Module, window: int | None = None
     ) -> Callable[[str, Tensor], Tensor] | None:
-        """In decoding, `Cache.append` for this call of the layer. It keeps what a window needs."""
+        """Give a function that keeps earlier tokens' tensors in decoding, or None outside it.
+
+        The function takes a name and the new tokens' tensor, examples × … × time × width. It gives
+        that tensor back with the earlier tokens in front.
+
+        Args:
+            layer: The layer that asks, usually `self`.
+            window: How many tokens each one sees, itself included. By default all are kept.
+        """
         if self.cache is None:
             return None
         append = self.cache.append if window is None else partial(_append_recent, window - 1)
         return partial(append, self.state(layer))
 
     def earlier(self, layer: nn.Module, x: Tensor, count: int) -> list[Tensor]:
-        """x (tokens × width) as it was 1 to `count` steps ago; zero before an example starts."""
+        """Give x as it was 1 to `count` steps ago, in packed training and in decoding alike.
+
+        Args:
+            layer: The layer that asks, usually `self`.
+            x: Tokens × width. It counts as zero before an example starts.
+            count: How many steps to look back.
+        """
         lags = range(1, count + 1)
         if self.cache is None:
             padded, times = F.pad(x, (0, 0, count, 0)), self.layout.times(0, x.device)[:, None]

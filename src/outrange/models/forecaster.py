@@ -14,9 +14,12 @@ from outrange.models.base import Model
 
 @dataclass(frozen=True)
 class WindowBatch:
-    values: Tensor  # examples × window, normalized
-    levels: Tensor  # examples × 1
-    """The last raw value in deviations: centering hides how far from zero it is."""
+    """Holds the windows of numbers that a `Forecaster` is given."""
+
+    values: Tensor
+    """The normalized numbers, examples × window."""
+    levels: Tensor
+    """The last raw value in deviations, examples × 1. Centering hides how far from zero it is."""
     families: Tensor  # examples
     """0 for unknown, and otherwise 1 + the family's place in the vocabulary."""
 
@@ -36,7 +39,14 @@ OptionsT = TypeVar("OptionsT", bound=ForecasterOptions)
 
 
 class Forecaster(Model[OptionsT]):
-    """It is trained on one step, and forecasts farther by being fed its own estimates."""
+    """The base of a model that estimates a sequence's next value from a normalized window.
+
+    It is trained on one step, and forecasts farther by being fed its own estimates.
+
+    Args:
+        options: An instance of `options_class`, which must derive from `Forecaster.options_class`.
+        vocabulary: The names of the task's families.
+    """
 
     options_class = ForecasterOptions
     objective = "forecast"
@@ -48,13 +58,13 @@ class Forecaster(Model[OptionsT]):
 
     @abstractmethod
     def forward(self, batch: WindowBatch) -> Tensor:
-        """The next value in the window's units, examples × 1."""
+        """Estimate the next value in the window's units, examples × 1."""
 
     def loss(self, batch: WindowBatch, targets: Tensor) -> Tensor:
-        """What it is trained on, examples × 1."""
+        """Give the loss that it is trained on, examples × 1. By default it is the squared error."""
         estimates: Tensor = output_of(self(batch))
         return (estimates.float() - targets).square()
 
     def gate_weights(self, batch: WindowBatch) -> dict[str, Tensor]:
-        """For the report: by name, the weight that each example gives to a part of the model."""
+        """Give the report, by name, the weight that each example puts on a part of the model."""
         return {}

@@ -48,13 +48,14 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Layout:
-    """Turns examples × time into one flat run of tokens, and back.
+    """Turns examples × time into one flat run of tokens, and back. Its examples lie end to end.
 
     Packed, the run leaves out the padding. Examples of equal length then form a group, which is
     a plain examples × time tensor again: a layer that mixes along time cannot leak across them.
     """
 
     shape: tuple[int, int]
+    """The number of examples, and the longest one's length."""
     groups: Groups
     """(examples, length) of each group, in the run's order."""
     index: Tensor | None = None
@@ -67,46 +68,56 @@ class Layout:
 
     @classmethod
     def rectangle(cls, examples: int, time: int) -> Self:
+        """Make the layout of examples that all have this many tokens."""
         return cls((examples, time), ((examples, time),))
 
     @classmethod
     def packed(cls, lengths: NDArray[np.int64], device: torch.device) -> Self:
+        """Make the layout of examples with these lengths, which leaves out the padding."""
         time = int(lengths.max())
         index = np.flatnonzero(np.arange(time) < lengths[:, None])
         return cls((len(lengths), time), group_lengths(lengths), to_device(index, device))
 
     @property
     def lengths(self) -> NDArray[np.int64]:
+        """Each example's number of tokens in the run."""
         examples, lengths = np.array(self.groups).T
         return np.repeat(lengths, examples)
 
     def with_offsets(self, device: torch.device) -> Self:
+        """Give the same layout with its `offsets`, on this device."""
         return replace(self, offsets=to_device(offsets_of(self.lengths), device))
 
     def flatten(self, padded: Tensor) -> Tensor:
+        """Turn examples × time × … into tokens × …."""
         flat = padded.flatten(0, 1)
         return flat if self.index is None else flat.index_select(0, self.index)
 
     def times(self, start: int, device: torch.device) -> Tensor:
-        """Each token's time within its example, counted from `start`."""
+        """Give each token's time within its example, counted from `start`."""
         time = torch.arange(start, start + self.shape[1], device=device)
         return self.flatten(time.expand(self.shape))
 
     def restore(self, flat: Tensor) -> Tensor:
+        """Turn tokens × … into examples × time × …, with zeros on the right where none lie."""
         if self.index is not None:
             zeros = flat.new_zeros(self.shape[0] * self.shape[1], *flat.shape[1:])
             flat = zeros.index_copy(0, self.index, flat)
         return flat.view(*self.shape, *flat.shape[1:])
 
     def split(self, flat: Tensor) -> list[Tensor]:
-        """One examples × length view for each group."""
+        """Cut tokens × … into one examples × length × … view for each group."""
         return Blocks(self.groups).split(flat)
 
     def join(self, groups: Sequence[Tensor]) -> Tensor:
+        """Put the tensors that `split` gave together again, as tokens × …."""
         return Blocks(self.groups).join(groups)
 
     def blocks(self, x: Tensor, call_weight: int = 1) -> Blocks:
-        """The groups, merged where padding x (tokens × width) costs less than calls for each."""
+        """Merge groups where padding x (tokens × width) costs less than a call for each.
+
+        The result has a `split` and a `join` too, and pads on the right.
+        """
         if len(self.groups) == 1:
             return Blocks(self.groups)
         call = call_weight * (CPU_CALL_VALUES if x.is_cpu else GPU_CALL_VALUES) // x.shape[1]

@@ -12,9 +12,11 @@ from outrange.models.context import Context
 from outrange.models.layout import Layout, to_device
 
 
-# MERGED: Position schemes. Each may change the input, the queries and keys, or neither.
 class Positions(nn.Module):
-    """No scheme: the causal mask is the only sign of order."""
+    """A scheme that may change the input, or the queries and keys.
+
+    This base is the scheme `none`, under which the causal mask is the only sign of order.
+    """
 
     def encode(self, x: Tensor, positions: Tensor) -> Tensor:
         """Change the embeddings, tokens × width."""
@@ -132,8 +134,9 @@ def _angles(positions: Tensor, width: int) -> Tensor:
     return positions[:, None] * torch.pow(10_000.0, -pairs / width)
 
 
-# MERGED: Position schemes that add a term to each attention score.
 class ScoreBias(nn.Module, ABC):
+    """A position scheme that adds a term to each attention score."""
+
     @abstractmethod
     def marks(self, x: Tensor, context: Context) -> Tensor:
         """What the bias needs to know of each token, tokens × any width."""

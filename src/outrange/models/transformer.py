@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-import torch
 from pydantic import model_validator
 from torch import nn
 
 from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import AddedLater
-from outrange.models.batch import TokenBatch
 from outrange.models.blocks import FeedForward
-from outrange.models.context import Distinct
 from outrange.models.frames.attention_stack import (
     INSIDE_ATTENTION,
     AttentionStack,
@@ -24,8 +20,6 @@ from outrange.models.ops.elementwise import Gelu
 from outrange.models.positions import Learned
 
 DEVIATION = 0.02  # of every weight at the start, in GPT-2 and OPT
-# Narrower, copying the projections of repeated inputs costs as much as computing them.
-MIN_WIDTH_FOR_DISTINCT = 64
 _SHARED = {"position": "learned", "tied_head": True, "embedding_scale": DEVIATION}
 _STYLE_DEFAULTS = {
     "gpt2": {**_SHARED, "activation": "gelu-tanh"},
@@ -82,28 +76,6 @@ class Transformer(AttentionStack[TransformerOptions]):
     @property
     def attention_dropout(self) -> float:
         return 0.0 if self.options.style == "opt" else self.options.dropout
-
-    def distinct_inputs(self, batch: TokenBatch) -> Distinct | None:
-        options, layout = self.options, batch.layout
-        if options.width < MIN_WIDTH_FOR_DISTINCT or options.random_offset or not options.is_plain:
-            return None
-        # Their number changes from step to step, which only a CPU's eager fp32 takes for free.
-        traced = torch.compiler.is_compiling()
-        if traced or not batch.tokens.is_cpu or torch.is_autocast_enabled("cpu"):
-            return None
-        if not type(self).__module__.startswith("outrange."):  # its first block may be another
-            return None
-        inputs = layout.flatten(batch.tokens)
-        if options.position not in ("none", "rope"):
-            if batch.position_ids is not None:  # shifted at random, few of them repeat
-                return None
-            inputs = inputs * layout.shape[1] + layout.times(0, inputs.device)
-        if options.mark_start is True:
-            inputs = 2 * inputs + (layout.times(0, inputs.device) == 0)
-        _, first, which = np.unique(inputs.numpy(), return_index=True, return_inverse=True)
-        if 2 * len(first) > len(which):
-            return None
-        return Distinct(torch.from_numpy(first), torch.from_numpy(which))
 
     def new_ffn(self) -> nn.Module:
         options = self.options

@@ -13,7 +13,6 @@ from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.options import AddedLater, Count, Derived, Natural
 from outrange.models import positions
-from outrange.models import positions as score_biases
 from outrange.models.blocks import Block, PromptConvolution
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
@@ -73,7 +72,7 @@ class AttentionStackOptions(StackOptions):
 
     @property
     def may_miss_repeats(self) -> bool:
-        """False if some part is known to tell apart equal tokens at the start of an example."""
+        """Whether no part is known to tell apart equal tokens at the start of an example."""
         is_absolute = self.position not in ("none", *INSIDE_ATTENTION)
         if is_absolute or self.short_convolution > 1 or self.prompt_convolution:
             return False
@@ -103,7 +102,9 @@ class AttentionStackOptions(StackOptions):
             raise InputError(
                 f"mixer lists {len(pattern)} mixers for {self.layers} layers. Raise layers."
             )
-        attends = any(choice.takes_positions for choice in pattern)
+        # A user's code is loaded only where it can matter.
+        asked = [c for c in pattern if c.built_in or self.position in INSIDE_ATTENTION]
+        attends = any(choice.takes_positions for choice in asked)
         if not attends and "position" not in self.model_fields_set:
             object.__setattr__(self, "position", "none")
         if self.mixer_arguments is None:
@@ -239,14 +240,14 @@ def _positions(options: AttentionStackOptions) -> positions.Positions:
     return scheme
 
 
-def _score_biases(options: AttentionStackOptions) -> list[score_biases.ScoreBias | None]:
-    """One for each layer."""
+def _score_biases(options: AttentionStackOptions) -> list[positions.ScoreBias | None]:
+    """Make each layer's score bias, which is None for most schemes."""
     heads, differ = options.heads, options.randomized_positions
     if options.position == "t5":  # as in T5, the layers share one table
-        return [score_biases.T5Bias(heads, differ)] * options.layers
-    biases: dict[str, Callable[[], score_biases.ScoreBias | None]] = {
-        "alibi": lambda: score_biases.Alibi(heads, differ),
-        "fire": lambda: score_biases.Fire(heads, differ),
-        "forgetting": lambda: score_biases.Forgetting(options.width, heads),
+        return [positions.T5Bias(heads, differ)] * options.layers
+    biases: dict[str, Callable[[], positions.ScoreBias | None]] = {
+        "alibi": lambda: positions.Alibi(heads, differ),
+        "fire": lambda: positions.Fire(heads, differ),
+        "forgetting": lambda: positions.Forgetting(options.width, heads),
     }
     return [biases.get(options.position, lambda: None)() for _ in range(options.layers)]

@@ -13,7 +13,7 @@ from outrange.core.options import Count, Options
 from outrange.models.base import TokenModel
 from outrange.models.batch import TokenBatch
 from outrange.models.blocks import run_blocks
-from outrange.models.context import Cache, Context, Distinct
+from outrange.models.context import Cache, Context
 from outrange.models.embeddings import EmbeddingName, TokenEmbedding, identify
 from outrange.models.layout import Layout
 
@@ -48,7 +48,7 @@ OptionsT = TypeVar("OptionsT", bound=StackOptions)
 
 
 class Stack(TokenModel[OptionsT]):
-    """A subclass makes `blocks`, `norm` and `head`."""
+    """A token model that runs blocks. A subclass makes `blocks`, `norm` and `head`."""
 
     train_defaults: ClassVar = {"steps": 3500, "batch_size": 64, "learning_rate": 2e-3}
     packs = True
@@ -70,7 +70,7 @@ class Stack(TokenModel[OptionsT]):
 
     @property
     def runs_its_blocks(self) -> bool:
-        """False for a subclass with its own way to the logits, which no shortcut may skip."""
+        """Whether shortcuts are safe: not in a subclass with its own way to the logits."""
         return not (self._overrides("forward") or self._overrides("logits"))
 
     def embed(self, tokens: Tensor, layout: Layout, prompt_ends: Tensor | None) -> Tensor:
@@ -80,10 +80,6 @@ class Stack(TokenModel[OptionsT]):
 
     def before_blocks(self, x: Tensor, context: Context, lengths: Tensor) -> tuple[Tensor, Context]:
         return x, context
-
-    def distinct_inputs(self, batch: TokenBatch) -> Distinct | None:
-        """Where the first block gains from them."""
-        return None
 
     def logits(self, x: Tensor, context: Context, lengths: Tensor) -> Tensor:
         """From tokens × width to the wanted tokens × vocabulary."""
@@ -101,8 +97,7 @@ class Stack(TokenModel[OptionsT]):
     def logits_at(self, batch: TokenBatch, places: Tensor | None = None) -> Tensor:
         if not self.runs_its_blocks:
             return super().logits_at(batch, places)
-        distinct = self.distinct_inputs(batch)
-        context = Context(batch.layout, backend=batch.backend, wanted=places, distinct=distinct)
+        context = Context(batch.layout, backend=batch.backend, wanted=places)
         return self._run(batch, context)
 
     def probes(self, batch: TokenBatch) -> dict[str, Tensor]:

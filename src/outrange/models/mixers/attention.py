@@ -7,14 +7,13 @@ from outrange.core.errors import InputError
 from outrange.core.options import Count, Options
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
-from outrange.models.ops.attention import ATTENTION, Inputs, kernel_obstacle
+from outrange.models.ops.attention import kernel_obstacle
 from outrange.models.positions import ScoreBias
 
 
 class Attention(Mixer):
     takes_positions = True
     window: int | None = None
-    """How many tokens each one sees, itself included; None for all."""
 
     def __init__(
         self, width: int, heads: int, dropout: float, bias: ScoreBias | None = None
@@ -33,20 +32,8 @@ class Attention(Mixer):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width
-        if context.distinct is not None:
-            qkv = qkv.index_select(0, context.distinct.which)
-        inputs = Inputs(
-            qkv,
-            context.layout,
-            context.rotation,
-            dropout=self.dropout if self.training else 0.0,
-            bias=self.bias,
-            marks=self.bias.marks(x, context) if self.bias else None,
-            window=self.window,
-            with_past=context.with_past(self, self.window),
-            maps=context.probe("attention"),
-        )
-        mixed = ATTENTION.on(context.backend, self.kernel_obstacle, x)(inputs)
+        dropout = self.dropout if self.training else 0.0
+        mixed = self.attend(x, qkv, context, bias=self.bias, window=self.window, dropout=dropout)
         output: Tensor = self.output(mixed.flatten(1))
         return output
 

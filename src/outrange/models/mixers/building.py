@@ -10,9 +10,10 @@ from typing import Any, Literal, TypeVar
 
 from outrange.core.errors import InputError, located, unknown
 from outrange.core.options import Options
+from outrange.models.auxiliary import is_users
 from outrange.models.mixers import MIXERS
 from outrange.models.mixers.base import Mixer
-from outrange.models.mixers.plain import PlainMixer
+from outrange.models.mixers.plain import PlainMixer, guard
 from outrange.models.positions import ScoreBias
 from outrange.usercode import shown
 
@@ -51,7 +52,7 @@ class MixerChoice:
     options: Mapping[str, Any]
     arguments: Arguments
     first_layer: int
-    """The first that has a mixer of this name."""
+    """The first layer that has a mixer of this name."""
 
     @property
     def built_in(self) -> type[Mixer] | None:
@@ -59,10 +60,11 @@ class MixerChoice:
 
     @property
     def takes_positions(self) -> bool:
-        return bool(self.built_in and self.built_in.takes_positions)
+        kind = MIXERS.load(self.name)
+        return _is_mixer(kind) and bool(kind.takes_positions)
 
     def naming_values(self, written: dict[str, Any]) -> dict[str, Any]:
-        """A built-in's defaults name a run too. A user's are in the code, which names it."""
+        """Give the options that name a run. A user's defaults are in the code, which names it."""
         if (kind := self.built_in) is None:
             return written
         return kind.options_class.parse(self.options).deciding_values()
@@ -76,13 +78,7 @@ class MixerChoice:
         kind = MIXERS.load(self.name)
         own, signature = self._own_arguments(kind), inspect.signature(kind)
         if _is_mixer(kind):
-            offered = {
-                **vars(slot),
-                "is_first": slot.layer_index == self.first_layer,
-                **own,
-            }.items()
-            mixer: Mixer = kind(**{key: x for key, x in offered if key in signature.parameters})
-            return mixer
+            return self._build_mixer(kind, slot, own)
         first = [] if "width" in self.arguments else [slot.width]
         named = {name: getattr(slot, role) for role, name in self.arguments.items()} | own
         try:
@@ -95,12 +91,37 @@ class MixerChoice:
             ) from error
         return PlainMixer(kind(*first, **named))
 
+    def _build_mixer(self, kind: type[Mixer], slot: Slot, own: dict[str, Any]) -> Mixer:
+        offered = {**vars(slot), "is_first": slot.layer_index == self.first_layer, **own}
+        if not kind.takes_positions:  # an argument of this name then means something else
+            del offered["bias"]
+        parameters = _parameters(kind)
+        for name, parameter in parameters.items():
+            if _is_required(parameter) and name not in offered:
+                raise InputError(
+                    f"the mixer {shown(kind)} needs the argument {name}, and a Mixer is given only "
+                    f"{', '.join(offered)}. Make it a field of its options_class."
+                )
+        for name, matters in ("bias", offered.get("bias")), ("options", self.options):
+            if matters and name not in parameters:
+                raise InputError(
+                    f"the mixer {shown(kind)} would ignore its {name}. "
+                    f"Give its constructor the argument {name}, and use it."
+                )
+        mixer = kind(**{name: value for name, value in offered.items() if name in parameters})
+        if is_users(mixer):
+            guard(mixer)
+        return mixer
+
     def _own_arguments(self, kind: Any) -> dict[str, Any]:
         declared = getattr(kind, "options_class", None)
         if not (isinstance(declared, type) and issubclass(declared, Options)):
             return dict(self.options)
         if self.options and not declared.model_fields:
-            raise InputError(f"the mixer {self.name} has no options. Leave mixer_options empty.")
+            mend = "" if self.built_in else ", or make them fields of its options_class"
+            raise InputError(
+                f"the mixer {shown(self.name)} has no options. Leave mixer_options empty{mend}."
+            )
         with located("mixer_options"):
             return {"options": declared.parse(self.options)}
 

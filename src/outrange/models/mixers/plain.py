@@ -1,11 +1,13 @@
-"""Lets any module from examples × time × width to the same serve as a mixer."""
+"""Fits users' layers into a model: a plain module is wrapped, and a `Mixer` is guarded."""
+
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
-from outrange.models.auxiliary import AuxiliaryLosses
+from outrange.models.auxiliary import AuxiliaryLosses, is_users
 from outrange.models.context import Context, State
 from outrange.models.mixers.base import Mixer
 from outrange.models.precision import fragile_in_fp32
@@ -14,7 +16,31 @@ MAX_CHUNK = 256
 _SHAPE_FAULTS = (RuntimeError, ValueError, AssertionError)
 
 
+def is_users_mixer(module: nn.Module) -> bool:
+    """Whether it is a user's layer, of either kind."""
+    return isinstance(module, PlainMixer) or (isinstance(module, Mixer) and is_users(module))
+
+
+def guard(mixer: Mixer) -> None:
+    """Treat a user's `Mixer` as a plain layer is treated: in its precision, losses and shape."""
+    # A wrapper would give its weights other names than those of a built-in mixer.
+    mixer.forward = partial(_guarded_forward, mixer)  # type: ignore[method-assign]
+
+
+def _guarded_forward(mixer: Mixer, x: Tensor, context: Context) -> Tensor:
+    with fragile_in_fp32(x.device.type):
+        returned = type(mixer).forward(mixer, x, context)
+    mixed = _checked(returned[0] if isinstance(returned, tuple | list) else returned, x)
+    if losses := AuxiliaryLosses.current():
+        losses.share = 1.0 if context.counted is None else int(context.counted.sum()) / len(x)
+        losses.add_from(mixer, returned, may_have_axis=True)
+        losses.share = 1.0
+    return mixed
+
+
 class PlainMixer(Mixer):
+    """Lets any module from examples × time × width to the same serve as a mixer."""
+
     def __init__(self, layer: object) -> None:
         super().__init__()
         if not isinstance(layer, nn.Module):
@@ -42,7 +68,7 @@ class PlainMixer(Mixer):
         return self.forward(x, context)
 
     def _mix_for_loss(self, x: Tensor, context: Context, losses: AuxiliaryLosses) -> Tensor:
-        """Each length gets a call of its own, whose loss is weighed by its share of the tokens."""
+        """Call the layer for each length, and weigh its loss by that share of the tokens."""
         layout, mixed = context.layout, []
         sizes = [examples * length for examples, length in layout.groups]
         if context.counted is not None:
@@ -99,7 +125,7 @@ class PlainMixer(Mixer):
 
 
 def _lengthened(x: Tensor, time: int) -> Tensor:
-    """The last token is repeated, since a layer that normalizes zeros could spread a NaN."""
+    """Pad by repeating the last token, since a layer that normalizes zeros could spread a NaN."""
     if time == x.shape[1]:
         return x
     return x[:, torch.arange(time, device=x.device).clamp(max=x.shape[1] - 1)]
@@ -109,7 +135,8 @@ def _checked(mixed: object, x: Tensor) -> Tensor:
     if isinstance(mixed, Tensor) and mixed.shape == x.shape:
         return mixed
     given = tuple(mixed.shape) if isinstance(mixed, Tensor) else f"a {type(mixed).__name__}"
+    rows = "tokens" if x.ndim == 2 else "batch × time"
     raise InputError(
         f"the mixer was given a tensor of shape {tuple(x.shape)} and returned {given}. "
-        "Return one tensor of the same shape: batch × time × width."
+        f"Return one tensor of the same shape: {rows} × width."
     )
