@@ -17,8 +17,11 @@ from .models.base import Regressor as Regressor
 from .models.base import TokenModel as TokenModel
 from .models.batch import NumberBatch as NumberBatch
 from .models.batch import TokenBatch as TokenBatch
+from .models.context import Context as Context
 from .models.forecaster import Forecaster as Forecaster
 from .models.forecaster import WindowBatch as WindowBatch
+from .models.layout import Layout as Layout
+from .models.mixers.base import Mixer as Mixer
 from .rasp.catalog import CatalogEntry as CatalogEntry
 from .rasp.catalog import program_catalog as program_catalog
 from .rasp.catalog import select_programs as select_programs

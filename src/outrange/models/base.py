@@ -63,17 +63,17 @@ class TokenModel(Model[OptionsT]):
 
     objective = "next-token"
 
-    packs = False
+    packs: bool = False
     """It skips padding by itself, through `batch.layout`, so a whole step comes as one batch."""
-    caches = False
+    caches: bool = False
     """It implements `new_cache` and `extend`."""
-    reads_whole_prompt = False
+    reads_whole_prompt: bool = False
     """A prompt position may see later ones. Only the answer is then causal, and has a loss."""
-    sees_answer = True
+    sees_answer: bool = True
     """If not, its generated answer is its teacher-forced one, and decoding is skipped."""
-    sees_length = False
+    sees_length: bool = False
     """Its output may depend on the example's total length, which `built_in` must then say."""
-    reads_position_ids = False
+    reads_position_ids: bool = False
     """It uses `batch.position_ids` where a task gives them. `extend` then gets them third."""
 
     @property

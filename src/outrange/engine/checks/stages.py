@@ -20,7 +20,7 @@ from outrange.engine.position_ids import check_fits
 from outrange.engine.settings import TrainSettings
 from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, TokenModel
-from outrange.models.mixers.plain import PlainMixer
+from outrange.models.mixers.plain import is_users_mixer
 from outrange.store.records import CodePath
 from outrange.tasks.base import Task, TokenTask
 from outrange.usercode import describe_fault
@@ -227,7 +227,7 @@ def _check_gradients(objective: Objective, examples: Sequence[Example]) -> None:
         raise InputError(f"no gradient reaches its parameters. {mend}")
     total.backward()
     # The residual path carries a gradient past a mixer that gets none itself.
-    for mixer in (part for part in model.modules() if isinstance(part, PlainMixer)):
+    for mixer in filter(is_users_mixer, model.modules()):
         trained = [parameter for parameter in mixer.parameters() if parameter.requires_grad]
         if trained and all(parameter.grad is None for parameter in trained):
             raise InputError(f"no gradient reaches its mixer's parameters. {mend}")

@@ -39,7 +39,7 @@ class Mixer(nn.Module, ABC):
     takes_positions: ClassVar[bool] = False
     """Whether it applies the schemes that act inside attention: `context.rotation`, and its `bias`.
     The model's default position is then `rope`."""
-    caches = True
+    caches: bool = True
     """Whether it keeps all that it needs of earlier tokens through the context. If not, the model
     reads the whole sequence again for each token that it generates."""
 
@@ -74,8 +74,8 @@ class Mixer(nn.Module, ABC):
     ) -> Tensor:
         """Apply causal softmax attention within each example, and give tokens × heads × head width.
 
-        It applies `rope`, keeps the keys and values in decoding, and shows its weights in the
-        report.
+        It keeps the keys and values in decoding, and shows its weights in the report. With
+        `takes_positions`, it applies `rope`.
 
         Args:
             x: The layer's input, which the scheme `forgetting` reads.

@@ -45,6 +45,11 @@ class PlainMixer(Mixer):
         super().__init__()
         if not isinstance(layer, nn.Module):
             raise InputError("the mixer is not a torch module. Derive it from torch.nn.Module.")
+        if isinstance(layer, Mixer):
+            raise InputError(
+                "a Mixer cannot come from a function or a partial. Name its class as the mixer, "
+                "and give its options in mixer_options."
+            )
         self.layer = layer
         self.caches = callable(getattr(layer, "decode_step", None))
         self.chunk = 1
