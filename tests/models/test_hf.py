@@ -28,7 +28,7 @@ from helpers import SMALL_TASK
 from outrange import InputError
 from outrange.core.errors import import_extra
 from outrange.models.hf import Decoder, HfOptions, Request
-from outrange.models.pretrained.checkpoints import pretrained_rows
+from outrange.models.pretrained import pretrained_rows
 from outrange.runs.setups import Component, Setup
 
 

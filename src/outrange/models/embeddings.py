@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from outrange.core.errors import unknown
 from outrange.core.examples import Vocabulary
-from outrange.models.pretrained.checkpoints import digest_of, pretrained_rows, resolve_checkpoint
+from outrange.models.pretrained import digest_of, pretrained_rows, resolve_checkpoint
 
 BUILT_IN = ("learned", "frozen-random")
 

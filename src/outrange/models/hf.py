@@ -25,7 +25,7 @@ from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import Count, NotInRunName
 from outrange.core.prompts import Prompter, PromptOptions
 from outrange.models.base import Predictor
-from outrange.models.pretrained.checkpoints import (
+from outrange.models.pretrained import (
     INDEX,
     WEIGHTS,
     explained,

@@ -17,7 +17,7 @@ from outrange.core.errors import InputError, located
 from outrange.models.base import Predictor
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.hf import HfOptions, fetch_model, model_digest
-from outrange.models.pretrained.checkpoints import COMMIT, digest_of, fetch_rows, is_changeable
+from outrange.models.pretrained import COMMIT, digest_of, fetch_rows, is_changeable
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
 from outrange.store.checksums import is_intact

@@ -1,1 +1,0 @@
-"""Checkpoints and language models that were trained elsewhere."""
