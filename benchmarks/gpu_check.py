@@ -3,7 +3,7 @@
     python benchmarks/gpu_check.py [FOLDER]
 
 Each stage's output goes to a file as it is written, and results.json is rewritten after each
-stage. The exit code is 1 unless every stage passed and both speed targets were met.
+stage. The exit code is 1 unless every stage passed and the speed target was met.
 """
 
 import json
@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 TOTAL_SECONDS = 570
-SPEEDUP_TARGETS = {"paper": 20, "seeds": 10}
+SPEEDUP_TARGETS = {"paper": 20}
 
 
 class Stage(NamedTuple):

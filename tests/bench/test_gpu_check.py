@@ -35,7 +35,7 @@ def test_it_goes_on_after_a_failure_and_writes_as_it_goes(tmp_path):
 
 
 def test_it_passes_only_with_every_target_met_in_time(tmp_path):
-    planned = [speedup("paper", 20), speedup("seeds", 10)]
+    planned = [speedup("paper", 20), speedup("mamba", 1)]
     assert check(planned, tmp_path)
     assert not check(planned, tmp_path, total_seconds=0)
     assert states(tmp_path) == ["not begun"] * 2

@@ -167,7 +167,7 @@ def _content(value: Any) -> Any:
             return value.getstate()
     elif isinstance(value, np.random.Generator):
         return value.bit_generator.state
-    elif isinstance(value, _GENERATORS):
+    elif isinstance(value, torch.Generator | np.random.RandomState):
         return value.get_state()
     return value if _is_data(value) else None
 
@@ -178,9 +178,11 @@ def _fill(held: Any, content: Any) -> None:
         held.setstate(content)
     elif isinstance(held, np.random.Generator):
         held.bit_generator.state = content
-    elif isinstance(held, _GENERATORS):
+    elif isinstance(held, np.random.RandomState):
+        held.set_state(content)
+    elif isinstance(held, torch.Generator):
         with suppress(RuntimeError):  # the state is that of another kind of device
-            held.set_state(content.cpu() if isinstance(content, Tensor) else content)
+            held.set_state(content.cpu())
     elif isinstance(held, _CONTAINERS):
         held.clear()
         (held.update if isinstance(held, set) else held.extend)(content)
