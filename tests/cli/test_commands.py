@@ -34,6 +34,17 @@ def test_run_report_and_predict(cli, study, tmp_path):
     assert (code, str(run) in error) == (2, True)
 
 
+def test_the_verdicts_are_printed_before_the_figures_are_drawn(cli, study, tmp_path, monkeypatch):
+    def draw(*arguments):
+        print("drawing", file=output)
+        return []
+
+    output = sys.stdout
+    monkeypatch.setattr("outrange.report.build.draw_task", draw)
+    before, after = cli("run", study, "--out", tmp_path / "out")[1].split("drawing\n")
+    assert ("did-not-fit" in before, after) == (True, f"Report: {tmp_path / 'out/report.html'}\n")
+
+
 def test_a_dry_run_writes_nothing_and_counts_what_is_left(cli, study, tmp_path):
     arguments = ("run", study, "--out", tmp_path / "out")
     code, text, _ = cli(*arguments, "--dry-run")

@@ -1,14 +1,18 @@
 """The commands. The library is reached through its lazy exports, so --help stays quick."""
 
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import outrange
-from outrange.cli import forecast, printing, rasp, reporting, study_commands, task_commands
+from outrange.cli import forecast, rasp, study_commands, task_commands
 from outrange.cli.arguments import Json
-from outrange.cli.terminal import results_alone
+from outrange.cli.terminal import print_json, print_table, results_alone
+
+if TYPE_CHECKING:
+    from outrange import Listed
 
 app = typer.Typer(
     help="Did your sequence model learn the rule, or only the range it was trained on?",
@@ -40,25 +44,7 @@ def _options(
 app.command()(study_commands.run)
 app.command()(study_commands.profile)
 app.command()(study_commands.status)
-
-
-@app.command()
-def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Study folders.")],
-    out: Annotated[
-        Path | None,
-        typer.Option(help="By default the folder itself, or comparison/ in the first of several."),
-    ] = None,
-    detail: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="TASK", help="In a large study, a task or model to draw: its number or label."
-        ),
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Build the report again, or compare several folders."""
-    reporting.print_report(outrange.build_report(*folders, out=out, detail=detail or ()), as_json)
+app.command()(study_commands.report)
 
 
 @app.command("list")
@@ -68,7 +54,19 @@ def list_built_in(
 ) -> None:
     """List the built-in studies, tasks, models or mixers."""
     entries = outrange.catalog(kind)
-    return printing.print_json(entries) if as_json else printing.print_catalog(entries)
+    return print_json(entries) if as_json else _print_catalog(entries)
+
+
+def _print_catalog(entries: Sequence["Listed"]) -> None:
+    if not any(entry.suite for entry in entries):
+        print_table(["name", "description"], ([e.name, e.description] for e in entries), left=2)
+        return
+    rows = [
+        ["" if number else str(suite), entry.name, entry.description]
+        for suite, own in groupby(entries, lambda entry: entry.suite)
+        for number, entry in enumerate(own)
+    ]
+    print_table(["suite", "name", "description"], rows, left=3)
 
 
 @app.command()

@@ -1,13 +1,18 @@
 """The `rasp` commands."""
 
 import json
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import outrange
-from outrange.cli import printing
 from outrange.cli.arguments import Json
+from outrange.cli.terminal import print_json, print_table
+from outrange.core.formatting import count
+
+if TYPE_CHECKING:
+    from outrange import CatalogEntry, Enumeration
 
 app = typer.Typer(
     help="Run, enumerate and select RASP-L programs.", no_args_is_help=True, rich_markup_mode=None
@@ -51,7 +56,7 @@ def enumerate_programs(
         long_probes=long_probes,
         seed=seed,
     )
-    printing.print_enumeration(found, with_programs, as_json)
+    _print_enumeration(found, with_programs, as_json)
 
 
 @app.command()
@@ -83,4 +88,28 @@ def select(
         length_only=length_only,
         seed=seed,
     )
-    return printing.print_json(entries) if as_json else printing.print_selection(entries)
+    return print_json(entries) if as_json else _print_selection(entries)
+
+
+def _print_enumeration(found: "Enumeration", with_programs: bool, as_json: bool) -> None:
+    if as_json:
+        keys = ("by", "semantics", "probe_length", "long_probes", "seed", "counts")
+        programs = {"programs": list(map(str, found.programs))} if with_programs else {}
+        print(json.dumps({key: getattr(found, key) for key in keys} | programs))
+    elif with_programs:
+        print(*found.programs, sep="\n")
+    else:
+        rows = [[str(level), count(new)] for level, new in enumerate(found.counts, 1)]
+        print_table([found.by, "new programs"], [*rows, ["all", count(sum(found.counts))]])
+
+
+def _print_selection(entries: Sequence["CatalogEntry"]) -> None:
+    rows = [
+        [
+            *(e.program, str(e.depth), str(e.size), f"{e.entropy:.2f}"),
+            *("yes" if holds else "no" for holds in (e.needs_unseen, e.distinct, e.length_only)),
+        ]
+        for e in entries
+    ]
+    header = ["program", "depth", "size", "entropy", "needs unseen", "distinct", "length only"]
+    print_table(header, rows)

@@ -1,4 +1,4 @@
-"""A study's report as it appears in a terminal."""
+"""Prints a study's verdicts, and what became of its report, in a terminal."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,18 +17,24 @@ MAX_ROWS = 40
 _BRACKETS = "in %, with the best trivial baseline in brackets"
 
 
-def print_report(report: "Report", as_json: bool) -> None:
-    from outrange.report.featured import has_overview
-    from outrange.verdicts.summary import by_task
-
-    summary = report.summary
+def print_report(report: "Report", as_json: bool, with_verdicts: bool = True) -> None:
+    """Print failures and notices, and then the summary as JSON, or the verdicts and the page."""
     for failure in report.failures:
         print(f"failed: {printable(failure)}", file=sys.stderr)
     for notice in report.notices:
         print(notice, file=sys.stderr)
     if as_json:
-        print(summary.model_dump_json(indent=1))
+        print(report.summary.model_dump_json(indent=1))
         return
+    if with_verdicts:
+        print_verdicts(report.summary)
+    print(f"Report: {report.page}")
+
+
+def print_verdicts(summary: "Summary") -> None:
+    """Print each task's scores and verdicts, or an overview of many, and the notes on them."""
+    from outrange.verdicts.summary import by_task, has_overview
+
     tasks = by_task(summary.groups)
     if has_overview(len(tasks)):
         _print_overview(summary, len(tasks))
@@ -44,7 +50,6 @@ def print_report(report: "Report", as_json: bool) -> None:
             _say(f"Built into {model}: {note}")
     for warning in summary.warnings:
         _say(f"Note: {warning}")
-    print(f"Report: {report.page}")
 
 
 def _say(line: str, gap: bool = False) -> None:
@@ -132,7 +137,7 @@ def _print_task(groups: Sequence["GroupSummary"]) -> None:
 
 
 def _print_families(group: "GroupSummary") -> None:
-    """Of the first model alone: the page has every one."""
+    """Print one model's errors by family. The page has every model's."""
     from outrange.verdicts.splits import ERROR, least_error
 
     def cell(split: "FamilySplit | None") -> str:
@@ -150,7 +155,7 @@ def _print_families(group: "GroupSummary") -> None:
 
 
 def _print_every_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -> None:
-    """Two lines to a row, so that five splits fit in 80 columns."""
+    """Print each group on two lines, so that five splits fit in 80 columns."""
     rows = []
     for group in groups:
         agreeing = f" {group.verdict_count}/{len(group.seeds)}" if len(group.seeds) > 1 else ""

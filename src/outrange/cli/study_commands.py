@@ -2,23 +2,32 @@
 
 import sys
 from collections import Counter
+from contextlib import redirect_stdout, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 import outrange
-from outrange.cli import printing, reporting
+from outrange.cli import reporting
 from outrange.cli.arguments import Device, Json, Workers
-from outrange.cli.terminal import print_table, results_alone
+from outrange.cli.reporting import MAX_ROWS
+from outrange.cli.terminal import print_json, print_table, results_alone
 from outrange.core.errors import InputError
 from outrange.core.escaping import printable
-from outrange.core.formatting import duration, percent
+from outrange.core.formatting import count, duration, percent
 from outrange.readers.toml import parse_assignments
 from outrange.studies.workers.shards import Shard
 
+if TYPE_CHECKING:
+    from outrange import Plan
+    from outrange.bench.compare import Spread
+    from outrange.verdicts.summary import Summary
 
-# MERGED: The `run` command.
+_URGENCY = ("training", "testing", "failed", "stopped", "diverged", "waiting", "done")
+
+
 def run(
     study: Annotated[str, typer.Argument(help="A built-in study, or a TOML file.")],
     out: Annotated[Path | None, typer.Option(help="The study's folder.", metavar="DIR")] = None,
@@ -60,10 +69,10 @@ def run(
             plan = outrange.plan_study(
                 study, out, size=size, overrides=overrides, device=device, trust_code=trust_code
             )
-        return printing.print_json(plan) if as_json else printing.print_plan(plan)
+        return print_json(plan) if as_json else _print_plan(plan)
     if out is None:
         raise InputError("there is no folder for the results. Name one with --out DIR.")
-    with results_alone():
+    with results_alone() as output:
         result = outrange.run_study(
             study,
             out,
@@ -73,14 +82,40 @@ def run(
             workers=workers,
             scheduler=scheduler,
             shard=shard,
+            # The JSON lists the figures, so it has to wait for them.
+            on_verdicts=None if as_json else partial(_print_verdicts_now, output),
             tensorboard=tensorboard,
             trust_code=trust_code,
         )
-    reporting.print_report(result, as_json)
+    reporting.print_report(result, as_json, with_verdicts=False)
     raise typer.Exit(1 if result.failures else 0)
 
 
-# MERGED: The `profile` command.
+def _print_verdicts_now(output: TextIO, summary: "Summary") -> None:
+    # A reader that leaves early, as `head` does, must not cost the report. On that, rich exits.
+    with redirect_stdout(output), suppress(BrokenPipeError, SystemExit):
+        reporting.print_verdicts(summary)
+        output.flush()
+
+
+def _print_plan(plan: "Plan") -> None:
+    print(f"{plan.name}: seeds {list(plan.seeds)}, on {plan.device}. Every run passed its checks.")
+    rows = [
+        [
+            *(group.task, group.model, ", ".join(group.splits)),
+            *map(count, (group.runs, group.to_train, group.parameters, group.examples)),
+            duration(group.seconds),
+        ]
+        for group in plan.groups
+    ]
+    header = ["task", "model", "tests", "runs", "to train", "parameters", "examples", "time"]
+    print_table(header, rows, left=3)
+    if plan.checkpoints:
+        print(f"Checkpoints needed, not checked here: {', '.join(plan.checkpoints)}")
+    total = duration(sum(group.seconds for group in plan.groups))
+    print(f"Training will take about {total} on this machine; testing comes on top.")
+
+
 def profile(
     layer: Annotated[str, typer.Argument(help="my_file.py:Layer, or a built-in mixer.")],
     out: Annotated[
@@ -130,11 +165,6 @@ def profile(
     raise typer.Exit(1 if card.failures else 0)
 
 
-# MERGED: The `status` command.
-MAX_ROWS = 40
-_URGENCY = ("training", "testing", "failed", "stopped", "diverged", "waiting", "done")
-
-
 def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study folder.")],
     as_json: Json = False,
@@ -142,7 +172,7 @@ def status(
     """Show each run's state, step, latest scores and time left."""
     found = outrange.study_status(folder)
     if as_json:
-        return printing.print_json(found)
+        return print_json(found)
     shown = found.runs
     if len(shown) > MAX_ROWS:
         shown = sorted(shown, key=lambda run: _URGENCY.index(run.state))[:MAX_ROWS]
@@ -167,9 +197,22 @@ def status(
     return None
 
 
-# MERGED: The `bench` command.
-if TYPE_CHECKING:
-    from outrange.bench.compare import Spread
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Study folders.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="By default the folder itself, or comparison/ in the first of several."),
+    ] = None,
+    detail: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TASK", help="In a large study, a task or model to draw: its number or label."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Build the report again, or compare several folders."""
+    reporting.print_report(outrange.build_report(*folders, out=out, detail=detail or ()), as_json)
 
 
 def bench(
@@ -188,7 +231,7 @@ def bench(
     """Time outrange beside the code that people would otherwise run."""
     result = outrange.benchmark(only or (), repeats=repeats, device=device)
     if as_json:
-        return printing.print_json(result)
+        return print_json(result)
     print(f"{result.hardware}: {result.device}, {result.threads} threads")
     rows = [
         [

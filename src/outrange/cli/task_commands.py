@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import outrange
-from outrange.cli import printing
 from outrange.cli.arguments import Device, Json, TaskName, TaskOptions
-from outrange.cli.terminal import print_table, results_alone
+from outrange.cli.terminal import print_json, print_table, results_alone
 from outrange.core import formatting
 from outrange.core.escaping import printable
 from outrange.core.formatting import count, percent
 from outrange.readers.toml import parse_assignments
 
 
-# MERGED: The `sample` command.
 def sample(
     task: TaskName,
     split: Annotated[str, typer.Option(help="train, val, id, or an outside split.")] = "train",
@@ -33,7 +31,6 @@ def sample(
             print(json.dumps(example.as_row()), file=output)
 
 
-# MERGED: The `score` command.
 if TYPE_CHECKING:
     from outrange import ScoredFile
 
@@ -52,7 +49,7 @@ def score(
         scored = outrange.score(task, file, parse_assignments(assignments or []), force=force)
     for warning in scored.warnings:
         print(f"outrange: warning: {warning}", file=sys.stderr)
-    return printing.print_json(scored) if as_json else _print_scores(scored)
+    return print_json(scored) if as_json else _print_scores(scored)
 
 
 def _print_scores(scored: "ScoredFile") -> None:
@@ -77,7 +74,6 @@ def _print_scores(scored: "ScoredFile") -> None:
         print(note)
 
 
-# MERGED: The `predict` command.
 if TYPE_CHECKING:
     from outrange import Answer
 
@@ -94,7 +90,7 @@ def predict(
     """Print a trained model's answer beside the right one."""
     with results_alone():
         answer = outrange.predict(run_dir, text, device=device, trust_code=trust_code)
-    return printing.print_json(answer) if as_json else _print_answer(answer)
+    return print_json(answer) if as_json else _print_answer(answer)
 
 
 def _print_answer(answer: "Answer") -> None:
@@ -119,7 +115,6 @@ def _print_answer(answer: "Answer") -> None:
     print("        right" if answer.correct else f"wrong   {marks.rstrip()}")
 
 
-# MERGED: The `export` command.
 def export(
     task: TaskName,
     out: Annotated[Path, typer.Option(help="The folder for the files.", metavar="DIR")],

@@ -1,19 +1,30 @@
 """Writes to the terminal: results alone on standard output, as any text, a table or JSON."""
 
+import dataclasses
 import io
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from outrange.core.escaping import without_controls
 from outrange.verdicts.findings import Verdict
 
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
-# MERGED: Standard output holds results alone, and can hold any text.
+_TONES: dict[str, str] = {
+    Verdict.GENERALIZES: "green",
+    Verdict.PARTIAL: "yellow",
+    Verdict.UNSTABLE: "yellow",
+    Verdict.MEMORIZED: "red",
+}
+
+
 def print_any_text() -> None:
-    """Files and pipes get UTF-8, as TOML and JSON ask. A terminal gets what it can show."""
+    """Give files and pipes UTF-8, as TOML and JSON ask, and a terminal what it can show."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
@@ -21,7 +32,7 @@ def print_any_text() -> None:
 
 @contextmanager
 def results_alone() -> Iterator[TextIO]:
-    """Inside, whatever a user's code prints goes to standard error. It gives the real output."""
+    """Send whatever a user's code prints inside to standard error, and give the real output."""
     with ExitStack() as undo:
         output: TextIO = sys.stdout
         # Compiled code and child processes write to the descriptor.
@@ -38,17 +49,8 @@ def results_alone() -> Iterator[TextIO]:
         yield output
 
 
-# MERGED: Tables in a terminal.
-_TONES: dict[str, str] = {
-    Verdict.GENERALIZES: "green",
-    Verdict.PARTIAL: "yellow",
-    Verdict.UNSTABLE: "yellow",
-    Verdict.MEMORIZED: "red",
-}
-
-
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns are text, and the rest numbers."""
+    """Print a table whose first `left` columns are text, and the rest numbers."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -70,3 +72,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
         )
     # In a file or a pipe there is no width to wrap to.
     Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def print_json(result: "DataclassInstance | Sequence[DataclassInstance]") -> None:
+    """Print a result, or a list of them, as JSON."""
+    print(json.dumps(result, default=dataclasses.asdict, indent=1))
