@@ -73,7 +73,7 @@ def _print_paper_scores(groups: Sequence["GroupSummary"]) -> None:
             _say(f"The report has {len(rows) - MAX_ROWS} more rows.")
 
 
-def _counted(verdicts: Mapping[str, int]) -> str:
+def _counted(verdicts: Mapping[Verdict, int]) -> str:
     return ", ".join(f"{n} {verdict}" for verdict, n in verdicts.items())
 
 
