@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import user_layers
+import user_mixers
 from shortcuts import few_examples
 from torch import nn
 
@@ -132,6 +133,12 @@ def test_a_layer_keeps_its_own_heads(layer, label, heads):
     built = group.trials[0].setup.new_model(0).modules()
     assert {part.told[:2] for part in built if hasattr(part, "told")} == {(48, heads)}
     assert protocol.label == label
+
+
+def test_a_mixer_gets_the_heads_and_positions_of_the_known_layers():
+    _, (group,) = groups_of(user_mixers.Window)
+    options = group.trials[0].setup.model_part.options
+    assert (options.heads, options.position) == (3, "rope")
 
 
 class Large(nn.Sequential):

@@ -29,7 +29,10 @@ ALWAYS_REACHED = 1024
 # A changed row and one left alone, each also with padding.
 SMALLEST_FULL_BATCH = 4
 
-BATCH_FIRST = "Tensors are batch × time × width; torch's own layers need batch_first=True."
+BATCH_FIRST = (
+    "Tensors are batch × time × width; torch's own layers need batch_first=True. "
+    "A Mixer is given the examples end to end, and context.layout tells them apart."
+)
 
 
 def check_position_ids(trial: Trial, sample: CheckSample) -> None:
@@ -280,5 +283,6 @@ def _check_cache(trial: Trial, sample: CheckSample, rows: int, steps: int) -> No
     if any(differing):
         raise InputError(
             f"its cached decoding disagrees with forward, within {size(example):,} tokens. "
-            "Mend new_cache and extend, or set caches = False to be decoded by forward."
+            "Mend new_cache and extend, or what a layer keeps from step to step. Or set "
+            "caches = False to be decoded by forward."
         )

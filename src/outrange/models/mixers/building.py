@@ -61,7 +61,7 @@ class MixerChoice:
     @property
     def takes_positions(self) -> bool:
         kind = MIXERS.load(self.name)
-        return _is_mixer(kind) and bool(kind.takes_positions)
+        return is_mixer(kind) and bool(kind.takes_positions)
 
     def naming_values(self, written: dict[str, Any]) -> dict[str, Any]:
         """Give the options that name a run. A user's defaults are in the code, which names it."""
@@ -72,12 +72,12 @@ class MixerChoice:
     def find_arguments(self, width: int, chosen_heads: int | None) -> Arguments:
         kind = MIXERS.load(self.name)
         given = self._own_arguments(kind)
-        return {} if _is_mixer(kind) else _find_arguments(kind, given, width, chosen_heads)
+        return {} if is_mixer(kind) else _find_arguments(kind, given, width, chosen_heads)
 
     def build(self, slot: Slot) -> Mixer:
         kind = MIXERS.load(self.name)
         own, signature = self._own_arguments(kind), inspect.signature(kind)
-        if _is_mixer(kind):
+        if is_mixer(kind):
             return self._build_mixer(kind, slot, own)
         first = [] if "width" in self.arguments else [slot.width]
         named = {name: getattr(slot, role) for role, name in self.arguments.items()} | own
@@ -150,7 +150,7 @@ def _one_for_each(key: str, tables: TableT | list[TableT], count: int) -> list[T
     return tables
 
 
-def _is_mixer(kind: Any) -> bool:
+def is_mixer(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Mixer)
 
 

@@ -11,6 +11,7 @@ from outrange.core.errors import InputError, located, shorten, unknown
 from outrange.core.formatting import plural, series
 from outrange.models.base import Model, count_parameters
 from outrange.models.mixers import MIXERS
+from outrange.models.mixers.building import is_mixer
 from outrange.report.build import Report
 from outrange.report.ownership import OwnFiles
 from outrange.runs.progress import Reporter
@@ -102,7 +103,8 @@ def _model_of(layer: object, options: Mapping[str, Any], atlas: Study) -> Table:
                 f"To train it as the atlas does, put it in the file from `outrange show {STUDY}`."
             )
         model, label = {**atlas.models[0], "mixer": layer}, shown(name).rpartition(":")[2]
-        del model["heads"]  # the layer's own default holds
+        if not is_mixer(kind):  # a Mixer gets the atlas's heads, as the known layers do
+            del model["heads"]  # the layer's own default holds
         label = f"your {label}" if label in known else label
     else:
         raise InputError(f"{unknown('layer', name, known)} Your own is named as my_file.py:Name.")

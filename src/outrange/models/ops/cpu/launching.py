@@ -81,7 +81,7 @@ def helper(function: FunctionT) -> FunctionT:
 def launch(
     function: Callable[..., None], layout: Layout, tokens: int, per_token: int, *given: Any
 ) -> None:
-    """One thread does all of an example, so the results are the same for any number of threads."""
+    """Run a kernel. One thread does all of an example, so any number gives the same results."""
     offsets = offsets_of(layout.lengths).astype(np.int64)
     if offsets[-1] != tokens:  # a kernel checks no bounds
         raise ValueError(f"a layer was given {tokens} tokens, and a layout of {offsets[-1]}")

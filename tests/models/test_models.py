@@ -1,11 +1,11 @@
 """One table of properties for every model."""
 
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 import pytest
 import torch
+from small_mixers import LAYERS, POSITIONS
 
 import helpers
 from helpers import EXAMPLES, USER_CODE, objective_of, shaken, small_setup
@@ -15,11 +15,8 @@ from outrange.engine.objectives.tokens import decode
 from outrange.engine.optimizers import new_optimizer
 from outrange.engine.steps import accumulate_gradients, take_step
 from outrange.models.mixers import MIXERS
-from outrange.models.transformer import TransformerOptions
 
 CPU = torch.device("cpu")
-LAYERS = USER_CODE.with_name("user_layers.py")
-POSITIONS = get_args(TransformerOptions.model_fields["position"].annotation)
 MODELS = {
     **{position: ("transformer", {"position": position, "layers": 2}) for position in POSITIONS},
     "randomized rope": ("transformer", {"randomized_positions": True, "max_positions": 32}),
