@@ -30,7 +30,7 @@ _TYPES = {
 
 
 def results_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each task, model, seed, split and metric of one or more study folders.
+    """Read study folders into a frame with a row for each task, model, seed, split and metric.
 
     It is read from the runs, so it is current even while a study is running. Nothing is written.
     Where runs are missing, their scores come from the folder's report.
@@ -40,7 +40,7 @@ def results_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
 
 
 def examples_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each tested example of one or more study folders.
+    """Read study folders into a frame with a row for each tested example.
 
     After `task`, `model`, `seed` and `split` come its `input` and `target`, the model's `pred`,
     its coordinates, such as `length`, and its scores.
@@ -56,9 +56,10 @@ def examples_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
 
 
 def curves_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
-    """A row for each logged step and split, with its `loss` and its `headline` score.
+    """Read study folders into a frame with a row for each logged step and split.
 
-    It is current while a study runs. `headline` is NaN where it was not measured.
+    A row has the `loss`, and the `headline` score, which is NaN where it was not measured. The
+    frame is current while a study runs.
     """
     results, columns = load_results(folders), ["split", "step", "loss", "headline"]
     tables = (

@@ -37,7 +37,7 @@ def latex_table(
     cost: bool = True,
     standalone: bool = False,
 ) -> str:
-    """Each model's means with their intervals, the best baselines and the verdicts, as LaTeX.
+    """Set the means, intervals, best baselines and verdicts of study folders as LaTeX tables.
 
     By default it is what results.tex holds: each task's headline metric on every split. `tasks`,
     `models` and `splits` are each a list of what to show, in that order, or a dict that also gives

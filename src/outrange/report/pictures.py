@@ -3,6 +3,8 @@
 import base64
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -105,7 +107,7 @@ def render_figure(figure: "Figure", name: str, caption: str) -> Picture:
     """Save a figure in each format."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    # Laying out takes most of the time, so it is done once for both files.
+    # Laying out is slow, so it is done once for both files.
     figure.set_dpi(DPI)
     FigureCanvasAgg(figure)
     if layout := figure.get_layout_engine():
@@ -114,7 +116,26 @@ def render_figure(figure: "Figure", name: str, caption: str) -> Picture:
     box = figure.get_tightbbox().padded(0.1)
     files = {}
     for kind in FORMATS:
-        metadata = _METADATA.get(kind, {})
-        figure.savefig(file := io.BytesIO(), format=kind, metadata=metadata, bbox_inches=box)
+        file, metadata = io.BytesIO(), _METADATA.get(kind, {})
+        with _without_shaping_tables():
+            figure.savefig(file, format=kind, metadata=metadata, bbox_inches=box)
         files[f"figures/{name}.{kind}"] = file.getvalue()
     return Picture(name, caption, files, figure.get_figwidth())
+
+
+@contextmanager
+def _without_shaping_tables() -> Iterator[None]:
+    """Leave a font's rules for kerning, ligatures and formulas out of the PDFs saved inside.
+
+    A PDF places each glyph itself and never reads them, but cutting them down to its glyphs is
+    the slowest part of saving one. matplotlib has no setting for this, so it changes fontTools'
+    default for a moment. Should that default move, saving is only slower.
+    """
+    from fontTools.subset import Options  # type: ignore[import-untyped]
+
+    dropped, tables = getattr(Options, "_drop_tables_default", []), ["GSUB", "GPOS", "GDEF", "MATH"]
+    dropped.extend(tables)
+    try:
+        yield
+    finally:
+        del dropped[-len(tables) :]

@@ -1,14 +1,35 @@
-"""Verdicts in plain words."""
+"""Gives each verdict its sign, its colors and its meaning, and explains it in plain words."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from outrange.core.formatting import count, duration, metric_name, percent, seed_count, series
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
 
+
+class Mark(NamedTuple):
+    """A verdict's colors, and a sign that stands for it where there is no color or no room."""
+
+    sign: str
+    ink: str
+    wash: str
+
+
+MARKS = {
+    Verdict.GENERALIZES: Mark("●", "#0A7146", "#BFE6CF"),
+    Verdict.PARTIAL: Mark("◐", "#7A5000", "#FBE9B7"),
+    Verdict.MEMORIZED: Mark("○", "#A32E18", "#F8D0C7"),
+    Verdict.UNSTABLE: Mark("≈", "#6B5B3E", "#EEE6D6"),
+    Verdict.FIT: Mark("■", "#3F5C4B", "#E2EEE6"),
+    Verdict.DID_NOT_FIT: Mark("×", "#59636E", "#F1F3F5"),
+    Verdict.UNINFORMATIVE: Mark("?", "#59636E", "#F1F3F5"),
+    Verdict.UNFINISHED: Mark("…", "#59636E", "#F1F3F5"),
+    Verdict.DIVERGED: Mark("∞", "#1C2128", "#D9DEE3"),
+    Verdict.FAILED: Mark("!", "#1C2128", "#D9DEE3"),
+}
 MEANINGS = {
     Verdict.GENERALIZES: "learned the rule: it keeps its skill outside the training range",
     Verdict.PARTIAL: "learned part of the rule: it loses some of its skill outside the "
@@ -28,7 +49,7 @@ MEANINGS = {
 
 
 def explain(group: GroupSummary) -> str:
-    """The evidence for a verdict, in a few sentences."""
+    """Put the evidence for a verdict into a few sentences."""
     sentences = []
     if group.splits:
         scores = [
@@ -78,13 +99,13 @@ def _explain_families(group: GroupSummary) -> Iterator[str]:
 
 
 def explain_causes(shares: Scores) -> str:
-    """As in: 13.0% did-not-stop and 2.5% wrong-content."""
+    """List causes by their share, as in: 13.0% did-not-stop and 2.5% wrong-content."""
     ranked = sorted(filter(shares.__getitem__, shares), key=lambda cause: -shares[cause])
     return series([f"{percent(shares[cause])}% {cause}" for cause in ranked] or ["none"])
 
 
 def explain_cost(groups: Sequence[GroupSummary]) -> str:
-    """Of one seed. Tasks differ in their vocabulary, and so in the model's size."""
+    """State what one seed costs. Tasks differ in their vocabulary, and so in the model's size."""
 
     def span(values: Sequence[Any], spell: Callable[[Any], str]) -> str:
         known = sorted(value for value in values if value is not None)

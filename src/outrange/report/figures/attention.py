@@ -13,13 +13,13 @@ from outrange.verdicts.evidence.attention import Attention, HeadScores
 from outrange.verdicts.evidence.base import StoredTest
 from outrange.verdicts.results import StoredGroup, StoredRun
 
-# MERGED: Induction scores and aligned attention, in and out of range.
 SCORES = {"induction": "induction score", "aligned": "aligned attention"}
 MAX_HEADS_WITH_NUMBERS = 8
+MAX_NAMED_CHARACTERS = 32
 
 
 def head_scores(run: StoredRun) -> dict[str, HeadScores]:
-    """By split. Empty without `id`, which the others are read against."""
+    """Read a run's scores by split. Without `id`, which the others are read against, give none."""
     found = {
         split: HeadScores.read(StoredTest(run.folder, run.entry.tests[split]))
         for split in run.tests
@@ -28,7 +28,7 @@ def head_scores(run: StoredRun) -> dict[str, HeadScores]:
 
 
 def top_head(scores: HeadScores, kind: str) -> tuple[int, int] | None:
-    """Its layer and its number there; None where the task has no such places."""
+    """Give the top head's layer and its number there, or None if the task has no such places."""
     by_head = getattr(scores, kind)
     if np.isnan(by_head).all():
         return None
@@ -36,7 +36,7 @@ def top_head(scores: HeadScores, kind: str) -> tuple[int, int] | None:
 
 
 def draw_heads(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
-    """Of the first seed: a head's number means nothing in another."""
+    """Draw each head's scores for the first seed: a head's number means nothing in another."""
     runs = [(group.model, run) for group in groups if (run := group.first_tested)]
     models = [(model, run.entry.seed, found) for model, run in runs if (found := head_scores(run))]
     if not models:
@@ -76,7 +76,7 @@ def draw_heads(groups: Sequence[StoredGroup], scheme: Scheme) -> Figure | None:
 
 
 def draw_top_heads(lines: Mapping[str, Sequence[StoredGroup]], scheme: Scheme) -> Figure | None:
-    """Across tasks: what becomes of the head that scores highest in range."""
+    """Draw, across tasks, what becomes of the head that scores highest in range."""
     runs = {name: [r for g in groups if (r := g.first_tested)] for name, groups in lines.items()}
     scored = {name: list(filter(None, map(head_scores, own))) for name, own in runs.items()}
     splits = list(dict.fromkeys(s for tasks in scored.values() for task in tasks for s in task))
@@ -110,7 +110,7 @@ def draw_top_heads(lines: Mapping[str, Sequence[StoredGroup]], scheme: Scheme) -
 def _top_scores(
     tasks: Sequence[Mapping[str, HeadScores]], kind: str
 ) -> dict[str, list[tuple[float, float]]]:
-    """By split: each task's top head's score, and that of even attention."""
+    """Give by split the score of each task's top head, and that of even attention."""
     found: dict[str, list[tuple[float, float]]] = {}
     for splits in tasks:
         head = top_head(splits["id"], kind)
@@ -120,12 +120,8 @@ def _top_scores(
     return found
 
 
-# MERGED: Attention maps of a model's most telling heads, in range and on the longest lengths.
-MAX_NAMED_CHARACTERS = 32
-
-
 def draw_maps(group: StoredGroup, scheme: Scheme) -> Figure | None:
-    """The heads are chosen in range, so the outside map shows what became of them."""
+    """Draw the maps of the heads that score highest in range, there and on the longest split."""
     run = group.first_tested
     if run is None or not (scores := head_scores(run)):
         return None

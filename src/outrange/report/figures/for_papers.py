@@ -14,7 +14,7 @@ from outrange.report.figures.gallery import overview_sheets, sheets_of_all, shee
 from outrange.report.figures.looks import SHEET, Scheme
 from outrange.report.paper_subset import Choice, Metric, Names, choose
 from outrange.report.pictures import OVERVIEW_STEM, stem_of
-from outrange.report.verdict_marks import MARKS
+from outrange.report.wording import MARKS
 from outrange.verdicts.cohorts import cohorts_of
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary, by_task
@@ -29,7 +29,7 @@ def figures(
     splits: Names | None = None,
     metric: Metric | None = None,
 ) -> dict[str, Figure]:
-    """Every figure of one or more study folders, by a name such as `1-parity-length`.
+    """Draw every figure of study folders, and give each by a name such as `1-parity-length`.
 
     `tasks`, `models` and `splits` are each a list of what to show, in that order, or a dict that
     also gives the names to show. `metric` replaces the headline metric. Nothing is written.

@@ -16,7 +16,7 @@ MAX_HEADS = 16
 
 
 def draw_pointers(group: StoredGroup, scheme: Scheme) -> Figure | None:
-    """For the first seed that has a reading, on its last split that does: the farthest out."""
+    """Draw the pointers of the first seed that has a reading, on its farthest split with one."""
     found = (
         (run.entry.seed, split, own)
         for run in group.runs

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from outrange.report.figures.canvas import MANY, SHADE, Figure, baseline_handle, fade, panels, wrap
 from outrange.report.figures.looks import SHEET, Scheme
-from outrange.report.verdict_marks import MARKS
+from outrange.report.wording import MARKS
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary, splits_of

@@ -43,14 +43,14 @@ class Citation:
         return not self.published.scores and len(self.tasks) > 1
 
     def rows(self, task: str | None = None) -> list[PublishedRow]:
-        """Beside our scores on one task, or our means over all of its tasks."""
+        """Set its figures beside our scores on one task, or our means over all of its tasks."""
         stored = [group for group in self.stored if task in (None, group.task.label)]
         groups = [group for group in self.groups if task in (None, group.task)]
         return _rows(self.published, stored, groups)
 
 
 def citations(stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]) -> list[Citation]:
-    """Each once, though every task and folder stores its own copy."""
+    """List each published table once, though every task and folder stores its own copy."""
     found: dict[str, Citation] = {}
     for kept, group in zip(stored, groups, strict=True):
         # A note is given each task's headline as its metric, which must not set the copies apart.
@@ -68,7 +68,7 @@ def citations(stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]) -> 
 def _rows(
     published: Published, stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]
 ) -> list[PublishedRow]:
-    """Where the groups are of several tasks, ours are the means over them."""
+    """Set published figures beside ours, which are means where the groups have several tasks."""
 
     def of(table: dict[str, Scores]) -> Scores:
         metric = published.metric

@@ -16,7 +16,7 @@ from outrange.report.page.evidence_tables import TABLES, EvidenceTable
 from outrange.report.page.published import citations
 from outrange.report.page.samples import samples_of
 from outrange.report.pictures import Picture
-from outrange.report.verdict_marks import MARKS
+from outrange.report.wording import MARKS
 from outrange.verdicts.cohorts import OUTSIDE, Program, shared_splits, with_outside
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.notes import groups_by_note, merged_notes, qualified
@@ -32,7 +32,6 @@ from outrange.verdicts.summary import (
     splits_of,
 )
 
-# MERGED: The grid that opens the page, and where each note on a verdict stands.
 MAX_COLUMNS, MAX_COLUMNS_IN_WORDS = 24, 4
 
 Pair = tuple[str, str]
@@ -41,6 +40,8 @@ Pair = tuple[str, str]
 
 @dataclass(frozen=True)
 class Grid:
+    """The grid of verdicts that opens the page, and where each note on them stands."""
+
     rows: dict[str, list[GroupSummary | None]]
     columns: list[str]
     """The models, or the tasks where models are too many for columns."""
@@ -70,6 +71,7 @@ class Grid:
 
 
 def grid_of(groups: Sequence[GroupSummary], with_cards: Collection[Pair]) -> Grid:
+    """Lay out the grid. `with_cards` are the groups that have a card to hold their own notes."""
     cells = {(group.task, group.model): group for group in groups}
     tasks, models = (list(dict.fromkeys(labels)) for labels in zip(*cells, strict=True))
     if is_turned := len(models) > max(MAX_COLUMNS, len(tasks)):
@@ -93,7 +95,6 @@ def grid_of(groups: Sequence[GroupSummary], with_cards: Collection[Pair]) -> Gri
     )
 
 
-# MERGED: report.html: one file that needs no network and no script.
 @dataclass(frozen=True)
 class Section:
     """One task's part of the page."""
@@ -145,6 +146,7 @@ class Section:
 
 
 def notebook_table(summary: Summary, failures: list[str]) -> str:
+    """Render the table that a notebook shows for a report."""
     return template("notebook.html").render(
         summary=summary,
         failures=failures,
@@ -162,6 +164,7 @@ def render_page(
     overview: Sequence[Picture],
     earlier: Sequence[Picture],
 ) -> str:
+    """Render report.html. `earlier` are pictures that are kept from an earlier report."""
     is_large, cited = has_overview(len(sections)), citations(results.groups, summary.groups)
     detailed = [s for s in sections if s.featured or len(sections) <= MAX_WITH_TABLES]
     with_cards = {(g.task, g.model) for s in detailed if s.has_cards for g in s.groups}
@@ -191,7 +194,7 @@ def render_page(
 
 
 def _further_metrics(groups: Sequence[StoredGroup]) -> list[str]:
-    """Those that every task asks to have shown, and that are no task's headline."""
+    """List the metrics that every task asks to have shown, and that are no task's headline."""
     headlines = {group.task.headline for group in groups}
     shared = set.intersection(*(set(group.task.length_metrics) for group in groups)) - headlines
     return [metric for metric in groups[0].task.length_metrics if metric in shared]
@@ -199,7 +202,7 @@ def _further_metrics(groups: Sequence[StoredGroup]) -> list[str]:
 
 @cache
 def template(name: str) -> Template:
-    """Compiling takes longer than a small report does."""
+    """Load a template once, since compiling it takes longer than a small report does."""
     templates = Environment(
         loader=PackageLoader("outrange.report.page"),
         autoescape=True,
@@ -228,7 +231,7 @@ def template(name: str) -> Template:
 
 
 def _skill(skill: float | None) -> str:
-    """Only no error at all reads as 1, and a skill far below 0 needs no decimals."""
+    """Spell a skill so that only no error at all reads as 1, and one far below 0 is short."""
     if skill is None:
         return "–"
     return (

@@ -34,7 +34,7 @@ class SampleAnswer:
 
 
 def samples_of(group: StoredGroup) -> list[SampleAnswer]:
-    """The first examples of the first seed that has any: never picked by their score."""
+    """Take the first examples of the first seed that has any, never picked by their score."""
     if (run := group.first_tested) is None:
         return []
     return [
@@ -82,7 +82,7 @@ def sample_of(split: str, row: Mapping[Hashable, Any], task: TaskEntry) -> Sampl
 def mark_wrong(
     answer: Sequence[str], target: Sequence[str], separator: str, widths: Sequence[int]
 ) -> list[tuple[str, bool]]:
-    """A missing token is shown as ∅."""
+    """Cut an answer into right and wrong stretches. A missing token is shown as ∅."""
     columns = [
         ((given or "∅").rjust(width) + separator, given == right)
         for (given, right), width in zip(zip_longest(answer, target), widths, strict=False)
