@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, chain, islice
-from operator import eq
 from types import MappingProxyType
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -13,16 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from outrange.core.errors import InputError, shorten, unknown
-from outrange.core.examples import BLANK, Diagnosis, Example, Prediction, Vocabulary, split_tokens
+from outrange.core.errors import InputError, unknown
+from outrange.core.examples import Diagnosis, Example, Prediction, Vocabulary, split_tokens
 from outrange.core.metrics import PaperScore
 from outrange.core.options import Count, Options
 from outrange.core.randomness import derive_rng
 from outrange.tasks import position_ids
-from outrange.tasks.baselines import commonest_answer, label_shortcuts
-from outrange.tasks.causes import CAUSES, first_fault
-from outrange.tasks.example_checks import about, blaming, check_examples, check_ids, check_target
-from outrange.tasks.scratchpads import with_scratchpad
+from outrange.tasks.example_checks import about, blaming, check_examples
 
 IN_RANGE_SPLITS = ("train", "val", "id")
 FAR = "far"
@@ -33,7 +29,6 @@ BLOCK = 1024
 CURVE_EXAMPLES, CURVE_TOKENS = 128, 8192
 
 
-Symbols = Iterable[object]
 Coordinate = int | float | str
 TrainExamples = Annotated[Count, Field(le=MAX_SAMPLE)] | Literal["fresh"]
 
@@ -395,144 +390,3 @@ def scored_part(task: Task[Any], example: Example, prediction: Prediction) -> Pr
 
     generated = prediction.generated and cut(prediction.generated)
     return replace(prediction, forced=cut(prediction.forced), generated=generated)
-
-
-class TokenTask(Task[OptionsT]):
-    """A token task is a rule whose inputs and answers are strings of symbols.
-
-    A subclass gives `vocabulary`, `outside_splits`, `draw`, `solve` and `split_of`, and builds its
-    examples with `fed_back`, `label_each`, `label_at` or `at_blanks`. These take text or a list of
-    symbols, and further keywords are the example's coordinates. It gets the common metrics and
-    baselines, with `exact_match` as its headline.
-
-    Args:
-        options: The task's options, which are an instance of `options_class`.
-    """
-
-    objective = "next-token"
-    headline = "exact_match"
-    is_spelled = True
-
-    @property
-    @abstractmethod
-    def vocabulary(self) -> Vocabulary:
-        """The symbols that a model reads and writes, as in `Vocabulary.of("ab", end="#")`."""
-
-    @cached_property
-    def causes(self) -> tuple[str, ...]:
-        # Without an end mark, a fed-back answer is cut at the right length: one cause is left.
-        return () if self.vocabulary.end is None and self.is_fed_back else CAUSES
-
-    @property
-    def answer_symbols(self) -> int:
-        """How many symbols a random guess chooses from."""
-        vocabulary = self.vocabulary
-        return len(vocabulary) - (BLANK in vocabulary.ids) - bool(vocabulary.scratchpad_mark)
-
-    def fed_back(self, input: Symbols, answer: Symbols, /, **coordinates: Coordinate) -> Example:
-        """Make an example whose answer follows the input, and is read back token by token."""
-        return self._from_ids(self.vocabulary.encode(input), self._ended(answer), coordinates)
-
-    def label_each(self, input: Symbols, labels: Symbols, /, **coordinates: Coordinate) -> Example:
-        """Make an example with a label at each token of the input."""
-        prompt, answer = map(self.vocabulary.encode, (input, labels))
-        if len(answer) != len(prompt):
-            raise InputError(f"{len(prompt)} tokens got {len(answer)} labels. Give one for each.")
-        return replace(
-            self._from_ids(prompt, answer, coordinates), positions=np.arange(len(prompt))
-        )
-
-    def label_at(
-        self, input: Symbols, labels: Mapping[int, object], /, **coordinates: Coordinate
-    ) -> Example:
-        """Make an example with labels at these places of the input, which count from 0."""
-        places = sorted(labels)
-        prompt, answer = map(self.vocabulary.encode, (input, map(labels.get, places)))
-        return replace(self._from_ids(prompt, answer, coordinates), positions=np.array(places))
-
-    def at_blanks(
-        self, input: Symbols, answer: Symbols, /, blanks: int, **coordinates: Coordinate
-    ) -> Example:
-        """Make an example whose answer and end mark are given on blanks after the input."""
-        if BLANK not in self.vocabulary.ids:
-            raise InputError(
-                "the vocabulary has no blank. Make it by Vocabulary.of(..., blank=True)."
-            )
-        bare = self.fed_back(input, answer, **coordinates)
-        positions = at_first_blanks(len(bare.prompt), len(bare.answer), blanks, bare.target)
-        prompt = np.concatenate([bare.prompt, np.full(blanks, self.vocabulary.ids[BLANK])])
-        return replace(bare, prompt=prompt, positions=positions, blanks=blanks)
-
-    def with_scratchpad(self, example: Example, steps: Symbols) -> Example:
-        """Put steps before a fed-back answer, which the model writes and is not scored on."""
-        return with_scratchpad(example, self.vocabulary.encode(steps), self.vocabulary)
-
-    def _ended(self, answer: Symbols) -> NDArray[np.int64]:
-        ids, end = self.vocabulary.encode(answer), self.vocabulary.end
-        return ids if end is None or end in ids[-1:] else np.append(ids, end)
-
-    def _from_ids(
-        self, prompt: NDArray[Any], answer: NDArray[Any], coordinates: Mapping[str, Coordinate]
-    ) -> Example:
-        return Example(self.spell(prompt), self.spell(answer), coordinates, prompt, answer)
-
-    def _check_symbols(self, examples: Sequence[Example]) -> None:
-        vocabulary = self.vocabulary
-        check_ids(examples, vocabulary)
-        for example in examples:
-            check_target(example, self.spell(example.without_scratchpad().answer), vocabulary)
-
-    def spell(self, answer: NDArray[Any]) -> str:
-        return self.vocabulary.decode(answer.tolist())
-
-    def tokens(self, text: str) -> Sequence[str]:
-        """Split an input or an answer into its symbols."""
-        return split_tokens(text, self.vocabulary.separator)
-
-    def diagnose(
-        self, example: Example, prediction: Prediction, seen: Collection[str] | None
-    ) -> Diagnosis | None:
-        if self.causes != CAUSES:
-            return None
-        target, answer = self.tokens(example.target), self.tokens(prediction.forced)
-        return first_fault(target, answer, self.vocabulary.end_mark, seen)
-
-    def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
-        target = self.tokens(example.target)
-        scores = {
-            "token_accuracy": share_right(self.tokens(prediction.forced), target),
-            "exact_match": float(prediction.forced == example.target),
-        }
-        if prediction.generated is not None:
-            scores["generated_accuracy"] = share_right(self.tokens(prediction.generated), target)
-        return scores
-
-    def chance(self, example: Example) -> dict[str, float]:
-        share = 1 / self.answer_symbols
-        return {
-            "token_accuracy": share,
-            "exact_match": share ** len(example.answer),
-            "generated_accuracy": share,
-        }
-
-    def baselines(self, examples: Sequence[Example]) -> dict[str, list[Prediction]]:
-        token = np.bincount(np.concatenate([example.answer for example in examples])).argmax()
-        repeated = [self.spell(np.full(len(example.answer), token)) for example in examples]
-        predictions = [Prediction(text, text) for text in repeated]
-        shortcuts = label_shortcuts(examples, self.vocabulary)
-        return {"commonest token": predictions, **commonest_answer(examples), **shortcuts}
-
-
-def at_first_blanks(start: int, labels: int, blanks: int, target: str) -> NDArray[np.int64]:
-    """Give the positions of an answer that is read at the blanks from `start` on."""
-    if labels > blanks:
-        raise InputError(
-            f"the answer {shorten(target)!r} does not fit {blanks} blanks. "
-            "Make room for the longest answer at this length."
-        )
-    return np.arange(start, start + labels)
-
-
-def share_right(answer: Sequence[str], target: Sequence[str]) -> float:
-    """Give the share of the target's tokens that the answer has in place."""
-    return sum(map(eq, answer, target)) / len(target)

@@ -9,13 +9,13 @@ Baselines = dict[str, list[Prediction]]
 
 
 def commonest_answer(examples: Sequence[Example]) -> Baselines:
-    """That baseline, unless every answer occurs once and would only be scored against itself."""
+    """Give the commonest answer to every example, unless each answer occurs only once."""
     ((answer, times),) = Counter(example.target for example in examples).most_common(1)
     return {"commonest answer": [Prediction(answer, answer)] * len(examples)} if times > 1 else {}
 
 
 def label_shortcuts(examples: Sequence[Example], vocabulary: Vocabulary) -> Baselines:
-    """For labels that are not fed back."""
+    """Guess labels that are not fed back, from their place or from the token at it."""
     if examples[0].is_fed_back:
         return {}
     guesses = {"commonest at each place": _commonest_at_each_place(examples)}
@@ -28,7 +28,7 @@ def label_shortcuts(examples: Sequence[Example], vocabulary: Vocabulary) -> Base
 
 
 def _commonest_at_each_place(examples: Sequence[Example]) -> list[list[int]]:
-    """From the input's length alone.
+    """Guess each label from its place and the input's length alone.
 
     Each half of the examples is answered from the other, so none is scored against itself.
     """

@@ -143,7 +143,7 @@ def _check_attributes(task: Task[Any]) -> None:
 
 
 def _can_draw(task: Task[Any], split: str) -> bool:
-    """An outside split that these options rule out is refused when someone asks for it."""
+    """Say whether a split has examples. One that has none is refused when it is asked for."""
     with blaming(task, "draw"):
         try:
             task.check_split(split)
@@ -195,7 +195,7 @@ def _check_position_ids(task: Task[Any], samples: Samples) -> None:
 
 
 def _check_cells(task: Task[Any], samples: Samples) -> None:
-    """Cells may be shared with `id` only where something else tells a split apart."""
+    """Refuse cells that are shared with `id`, unless something else tells a split apart."""
 
     def cell_of(example: Example) -> tuple[Any, ...]:
         return tuple(example.coordinates[axis] for axis in task.axes)

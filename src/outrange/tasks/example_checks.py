@@ -17,7 +17,7 @@ _COLUMNS = frozenset({"input", "target", "pred", "generated", "loss", "scratchpa
 
 @contextmanager
 def blaming(task: object, member: str) -> Iterator[None]:
-    """Whatever goes wrong inside is told with the task's file and this method or attribute."""
+    """Tell whatever goes wrong inside with the task's file and this method or attribute."""
     kind = type(task)
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     with located(f"{file}: {kind.__name__}.{member}" if file else f"{kind.__name__}.{member}"):
@@ -102,7 +102,7 @@ def check_ids(examples: Sequence[Example], vocabulary: Vocabulary) -> None:
 
 
 def check_target(example: Example, spelled: str, vocabulary: Vocabulary) -> None:
-    """`spelled` is the answer as a model that is right would be read."""
+    """Refuse a target other than `spelled`, which is what a right model would write."""
     if spelled != example.target:
         raise InputError(
             f"the target of {about(example)} is {shorten(example.target)!r}, but its answer "

@@ -19,7 +19,7 @@ MAX_REDRAWS = 100
 def draw_held_apart(
     split: str, lengths: NDArray[np.int64], symbols: int, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """Uniform strings from the split's share of all strings; row i is lengths[i] symbols long."""
+    """Draw uniform strings from the split's share of all. Row i is lengths[i] symbols long."""
     strings = rng.integers(symbols, size=(len(lengths), lengths.max()))
     if split not in _BUCKETS:
         return strings
@@ -36,7 +36,7 @@ def hold_apart(
     draw: Callable[[int], NDArray[np.int64]],
     log_chance: Callable[[NDArray[np.int64]], NDArray[np.float64] | float],
 ) -> NDArray[np.int64]:
-    """`count` rows from any distribution, with its unlikely rows kept to the split's share.
+    """Draw `count` rows from any distribution, and keep its unlikely rows to the split's share.
 
     A likely row is shared: given to one split, it would make up too much of that one.
     """
@@ -64,7 +64,7 @@ def hold_apart(
 def in_share(
     split: str, strings: NDArray[np.int64], lengths: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
-    """Whether each row may be in the split. An outside split has its whole range to itself."""
+    """Say whether each row may be in the split. An outside split has its range to itself."""
     low, high = _BUCKETS.get(split, (0, 16))
     bucket = _bucket(strings, lengths)
     return (low <= bucket) & (bucket < high)
@@ -78,7 +78,7 @@ def _bucket(strings: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[n
 
 
 def scramble(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's finalizer: every input bit reaches every output bit."""
+    """Mix bits by SplitMix64's finalizer, so that each input bit reaches each output bit."""
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
     return values ^ (values >> np.uint64(31))

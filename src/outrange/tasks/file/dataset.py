@@ -46,7 +46,7 @@ class Dataset:
         return self._splits[split]
 
     def lengths(self, split: str) -> NDArray[np.int64]:
-        """The tokens of each input, and below those of each target."""
+        """Count the tokens of each input, and in a second row those of each target."""
         if split not in self._lengths:
             rows, count = self.rows(split), self.spelling.count
             self._lengths[split] = np.array([[*map(count, c)] for c in (rows.inputs, rows.targets)])
@@ -119,7 +119,7 @@ class Dataset:
             )
 
     def _divided(self) -> dict[str, Rows]:
-        """A held-out input is tested once, and none of its rows is trained on."""
+        """Hold `val` and `id` out of the training file, with every row of their inputs."""
         (whole := self._whole).tidy(self.spelling)
         lacking = [split for split in ("id", "val") if split not in self.options.paths]
         row_of = dict(zip(whole.inputs, range(len(whole)), strict=True)) if lacking else {}

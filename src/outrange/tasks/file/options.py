@@ -106,7 +106,7 @@ def _marked(digest: str, path: Path, columns: tuple[str, str]) -> str:
 
 
 def _was_misread(path: Path, columns: tuple[str, str]) -> bool:
-    """Release 0.2.0 read bytes in Parquet as b'…', and took rows of dashes for ruled lines."""
+    """Say whether 0.2.0 misread the file: Parquet's bytes as b'…', or dashes as a ruled line."""
     content = read_bytes(path, MAX_BYTES)
     if content.startswith(b"PAR1"):
         from pyarrow import parquet  # slow to import

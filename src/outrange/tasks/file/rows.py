@@ -72,7 +72,7 @@ class Rows:
         return type(self)([self.inputs[n] for n in chosen], [self.targets[n] for n in chosen])
 
     def without_repeats(self) -> Self:
-        """The first row of each input."""
+        """Keep the first row of each input."""
         firsts: dict[str, int] = {}
         for number, given in enumerate(self.inputs):
             firsts.setdefault(given, number)
@@ -85,7 +85,7 @@ class Rows:
 
 
 def placed_rows(path: Path, columns: tuple[str, str]) -> Iterator[tuple[str, str, str]]:
-    """Each row's place in the file, its input and its target."""
+    """Give each row's place in the file, its input and its target."""
     for place, cells in read_rows(path, columns, MAX_BYTES):
         try:
             yield place, _text(cells, columns[0]), _without_end(_text(cells, columns[1]))
@@ -136,7 +136,7 @@ def _why_not_text(cells: Mapping[str, Any], column: str) -> str:
 
 
 def _without_end(target: str) -> str:
-    """An exported target has its end mark already."""
+    """Remove the end mark that an exported target has already."""
     if WORDS.end not in target and CHARACTERS.end not in target:
         return target
     bare = target.removesuffix(WORDS.end).removesuffix(CHARACTERS.end)

@@ -17,11 +17,12 @@ from outrange.core.examples import Example, Prediction, Vocabulary, split_tokens
 from outrange.core.formatting import plural
 from outrange.core.options import Count, Options
 from outrange.core.randomness import derive_rng
-from outrange.tasks.base import ExampleSource, TokenTask
+from outrange.tasks.base import ExampleSource
 from outrange.tasks.baselines import Baselines
 from outrange.tasks.file.dataset import dataset_of
 from outrange.tasks.file.options import FileOptions
 from outrange.tasks.file.rows import MAX_CHARACTERS, SIGN, SPELLINGS, Spelling
+from outrange.tasks.tokens import TokenTask
 
 LENGTHS = ("input_length", "target_length")
 # A sample of the training range can have a few rows that are longer than all of train.
@@ -93,7 +94,7 @@ class FileTask(TokenTask[FileOptions]):
         }
 
     def longest(self, split: str) -> int:
-        """It is asked before a model runs on the split, so a row past the limit is refused."""
+        """Give the most tokens of a row, and refuse one past the limit before a model runs."""
         if not self.is_stored:
             for name in (split, "val") if split == "train" else (split,):
                 self.data.check_lengths(name)
@@ -140,7 +141,7 @@ class FileTask(TokenTask[FileOptions]):
         return places
 
     def solve(self, text: str) -> Example:
-        """An input that is in no file has the target "", and room for a long answer."""
+        """Find an input's row. One in no file has the target "", and room for a long answer."""
         given = self.spelling.bare_input(text)
         if not 0 < len(given) <= MAX_CHARACTERS:
             raise InputError(f"an input must have 1 to {MAX_CHARACTERS:,} characters.")
@@ -189,7 +190,7 @@ class FileTask(TokenTask[FileOptions]):
         return " ".join(texts)
 
     def _unseen(self, split: str) -> list[set[str]]:
-        """The symbols that training never shows, for each row that holds some."""
+        """Give the symbols that training never shows, for each row that holds some."""
         rows, known = self.data.rows(split), set(self.vocabulary.symbols)
         pairs = zip(rows.inputs, rows.targets, strict=True)
         return [new for pair in pairs if (new := self.spelling.symbols(pair) - known)]
@@ -235,7 +236,7 @@ class FileSource(ExampleSource):
         return _Examples(self.task, "train")
 
     def trial_examples(self, count: int) -> list[Example]:
-        """A stored run may be far from its files, so it gets random symbols."""
+        """Give random symbols for a stored run, which may be far from its files."""
         if not self.task.is_stored:
             return super().trial_examples(count)
         learned, rng = self.task.learned, derive_rng(0, "trials")
@@ -249,7 +250,7 @@ class FileSource(ExampleSource):
         )
 
     def splits_reached(self, example: Example) -> set[str | None]:
-        """Where the outside splits are longer, any row of their length lies in their range."""
+        """Add the outside splits that are no longer than the example, where length parts them."""
         length = int(example.coordinates.get(self.task.length_axis or "", 0))
         as_long = {split for split, shortest in self.task.shortest.items() if length >= shortest}
         return super().splits_reached(example) | as_long
@@ -283,7 +284,7 @@ class FileSource(ExampleSource):
 
 
 def _longest_number(symbols: Iterable[str]) -> int:
-    """The characters of the longest number in these symbols, or 0 if none has two digits."""
+    """Count the characters of the longest number here, or give 0 if none has two digits."""
     return max(map(len, _NUMBER.findall(" ".join(symbols))), default=0)
 
 

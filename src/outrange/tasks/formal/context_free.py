@@ -203,7 +203,7 @@ def _log_chance(rows: Integers, operators: Sequence[int]) -> NDArray[np.float64]
 
 
 def _is_expression(text: str) -> bool:
-    """Reduces each part to a digit as soon as it is whole, so that any depth takes one pass."""
+    """Say whether text is an expression, in one pass that reduces each whole part to a digit."""
     stack = bytearray()
     for symbol in text:
         stack += b"0" if symbol in DIGITS else symbol.encode()

@@ -244,7 +244,7 @@ class BucketSort(ChomskyTask):
         return super().baselines(examples) | found
 
     def _with_digits(self, example: Example, digits: Sequence[str]) -> str:
-        """The target with these digits in place of its own. Anchors are given for free."""
+        """Give the target with these digits in place of its own. Anchors are given for free."""
         rest = iter(digits)
         tokens = self.tokens(example.target)
         return self.separator.join([next(rest) if token in DIGITS else token for token in tokens])

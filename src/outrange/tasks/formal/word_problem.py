@@ -67,7 +67,7 @@ class WordProblem(LengthTask[WordProblemOptions]):
 
 
 def _factors_of(name: str) -> list[tuple[str, int]]:
-    """The letter and the number of each factor of a name such as A5xZ2."""
+    """Read the letter and the number of each factor of a name such as A5xZ2."""
     parts = [re.fullmatch(r"\s*([ZSA])([1-9][0-9]{0,8})\s*", p) for p in re.split("_x_|[x×]", name)]
     factors = [(part[1], int(part[2])) for part in parts if part]
     if len(factors) < len(parts) or min(map(_order, factors)) < 2:
@@ -90,7 +90,7 @@ def _order(factor: tuple[str, int]) -> int:
 
 
 def _multiplication_table(name: str) -> Integers:
-    """Entry [g, h] is g and then h. In a product, the first factor counts most in a number."""
+    """Make the table whose entry [g, h] is g and then h. A product's first factor counts most."""
     return reduce(_product, [_table(*factor) for factor in _factors_of(name)])
 
 

@@ -99,7 +99,7 @@ class Addition(LengthTask[AdditionOptions]):
         return self.options.scratchpad
 
     def _digits_and_carries(self, inputs: Integers) -> tuple[Integers, Integers]:
-        """Of each column, from the lowest."""
+        """Give the digit and the carry of each column, from the lowest."""
         length = inputs.shape[1] // 2
         sums = inputs[:, :length] + inputs[:, length + 1 :]
         sums = sums if self.options.abacus_format else sums[:, ::-1]
@@ -158,7 +158,7 @@ class Addition(LengthTask[AdditionOptions]):
         return self._columns(len(values) // 2)
 
     def _columns(self, length: int) -> list[int | None]:
-        """For each digit of the sum, the digit of the first number above it."""
+        """Give, for each digit of the sum, the digit of the first number above it."""
         if self.options.abacus_format:
             return [*range(length), None]
         columns = [None, *range(length)]

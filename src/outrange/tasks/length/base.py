@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from operator import index
@@ -21,15 +22,12 @@ from outrange.tasks.base import (
     BLOCK,
     IN_RANGE_SPLITS,
     TaskOptions,
-    TokenTask,
     TrainExamples,
-    at_first_blanks,
 )
 from outrange.tasks.baselines import commonest_answer, label_shortcuts
-from outrange.tasks.causes import CAUSES
 from outrange.tasks.holdout import hold_apart
 from outrange.tasks.length.format import END, Anchors, Form, Format, FormatOptions, Notation
-from outrange.tasks.scratchpads import with_scratchpad
+from outrange.tasks.tokens import CAUSES, TokenTask, at_first_blanks, with_scratchpad
 
 MAX_LENGTH = 8192
 Integers = NDArray[np.int64]
@@ -174,7 +172,7 @@ class LengthTask(TokenTask[OptionsT]):
 
     def check_length(self, length: int) -> None:
         """Raise InputError if inputs of this length cannot be drawn."""
-        if self.format.pool and (needed := self._anchor_count(length)) > len(self.format.pool):
+        if self.format.pool and (needed := _anchor_count(self, length)) > len(self.format.pool):
             raise InputError(
                 f"the length {length} needs {needed} anchors. Set anchor_pool to {needed} or more."
             )
@@ -232,7 +230,7 @@ class LengthTask(TokenTask[OptionsT]):
         with located(f"the split {split}"):
             self.check_length(longest := self._lengths(split)[-1])
             if not self.open_ended:  # to find an integer without a token before any training
-                self._draw(split, np.full(64, longest), derive_rng(0, "check"))
+                _Writer(self).draw(split, np.full(64, longest), derive_rng(0, "check"))
 
     def split_of(self, example: Example) -> str | None:
         length, splits = int(example.coordinates["length"]), ("id", *self.outside_splits)
@@ -243,7 +241,8 @@ class LengthTask(TokenTask[OptionsT]):
 
         def sizes(count: int) -> set[int]:
             lengths = np.full(count, self._lengths(split)[-1])
-            return {e.length for e in self._draw(split, lengths, derive_rng(0, "longest"))}
+            examples = _Writer(self).draw(split, lengths, derive_rng(0, "longest"))
+            return {example.length for example in examples}
 
         if not self.options.spell_digits and len(few := sizes(8)) == 1:
             return few.pop()
@@ -251,139 +250,18 @@ class LengthTask(TokenTask[OptionsT]):
 
     def draw(self, split: str, count: int, rng: np.random.Generator) -> list[Example]:
         lengths = np.array(self._lengths(split))
-        return self._draw(split, lengths[rng.integers(len(lengths), size=count)], rng)
-
-    def _draw(self, split: str, lengths: Integers, rng: np.random.Generator) -> list[Example]:
-        # Anchors have their own generator, so that every format gets the same inputs.
-        anchor_rng = np.random.default_rng(rng.integers(2**63))
-        examples: dict[int, Example] = {}
-        for length in np.unique(lengths).tolist():
-            rows = np.flatnonzero(lengths == length).tolist()
-            inputs = self._held_apart(split, length, len(rows), rng)
-            answers = self._answer_rows(inputs)
-            needed = self._anchor_count(length) if self.format.pool else 0
-            for row, values, answer in zip(rows, inputs.tolist(), answers, strict=True):
-                anchors = self.format.draw_anchors(needed, anchor_rng) if needed else []
-                examples[row] = self._example(length, values, answer, anchors)
-            if self.has_scratchpad:
-                bare = [examples[row] for row in rows]
-                examples.update(zip(rows, self._with_scratchpads(bare, inputs), strict=True))
-        return [examples[row] for row in range(len(lengths))]
-
-    def _held_apart(
-        self, split: str, length: int, count: int, rng: np.random.Generator
-    ) -> Integers:
-        def draw(count: int) -> Integers:
-            inputs = np.asarray(self.draw_inputs(length, count, rng))
-            if inputs.ndim != 2 or len(inputs) != count or inputs.dtype.kind not in "iu":
-                raise InputError(
-                    f"draw_inputs gave {inputs.dtype} of shape {inputs.shape}. "
-                    f"Return integers in `count` rows, here {count}."
-                )
-            return inputs
-
-        return hold_apart(split, count, draw, self.log_chance)
-
-    def _with_scratchpads(self, examples: list[Example], inputs: Integers) -> list[Example]:
-        format, rows = self.format, self._answer_rows(inputs, "scratchpads")
-        steps = (format.steps([value for value in row if value is not None]) for row in rows)
-        return [
-            with_scratchpad(example, format.ids(tokens), self.vocabulary)
-            for example, tokens in zip(examples, steps, strict=True)
-        ]
-
-    def _answer_rows(self, inputs: Integers, method: str = "answers") -> list[Answer]:
-        # A copy, so that a rule that works in place cannot write its answer into the input.
-        answers: Any = getattr(self, method)(inputs.copy())
-        if not isinstance(answers, np.ndarray):
-            rows = [[v if v is None else index(v) for v in row] for row in answers]
-        elif answers.ndim == 2 and answers.dtype.kind in "iub":
-            rows = (answers.astype(int) if answers.dtype.kind == "b" else answers).tolist()
-        else:
-            raise InputError(
-                f"{method} gave {answers.dtype} of shape {answers.shape}. Return integers in a "
-                f"row for each input, as in the shape ({len(inputs)}, 1) for a single token."
-            )
-        if len(rows) != len(inputs):
-            raise InputError(f"{method} gave {len(rows)} rows for {len(inputs)} inputs.")
-        return rows
-
-    def _anchor_count(self, length: int) -> int:
-        return len(set(self.anchor_slots(length)[0]) - {None})
-
-    def _place(self, anchors: list[str], length: int, answer_size: int) -> tuple[Anchors, Anchors]:
-        if not anchors:
-            return (), ()
-        before, after = (
-            [None if slot is None else anchors[slot] for slot in slots]
-            for slots in self.anchor_slots(length)
-        )
-        return before, (after + [None] * answer_size)[:answer_size]
-
-    def _example(self, length: int, values: list[int], row: Answer, anchors: list[str]) -> Example:
-        format, answer = self.format, [value for value in row if value is not None]
-        before, after = self._place(anchors, length, len(answer))
-        prompt, target = format.prompt(values, before), format.answer(answer, after)
-        texts = self.separator.join(prompt), self.separator.join(target)
-        positions, blanks = None, 0
-        if self.form == "each-token":
-            if len(row) != len(values):
-                raise InputError(
-                    f"answers gave {len(row)} labels for {len(values)} tokens. Give one for each, "
-                    "and mask those that have none."
-                )
-            positions = np.flatnonzero([v is not None for v in row]) + self.options.begin_token
-        elif self.form == "blanks":
-            room = self.longest_answer(length)
-            blanks = len(answer) if room is None else room + len(format.end)
-            positions = at_first_blanks(len(prompt), len(target), blanks, texts[1])
-            prompt += [BLANK] * blanks
-        ids = format.ids(prompt), format.ids(target)
-        return Example(*texts, {"length": length}, *ids, positions=positions, blanks=blanks)
+        return _Writer(self).draw(split, lengths[rng.integers(len(lengths), size=count)], rng)
 
     def _check_symbols(self, examples: Sequence[Example]) -> None:
         # An integer that has no token is <other> in the answer, and itself in the target.
         if not self.open_ended:
             super()._check_symbols(examples)
 
-    def _read(self, text: str) -> tuple[int, list[int], Answer, list[str]]:
-        """Read an input's length, integers, answer and anchors."""
-        values, written = self.format.read(text)
-        length = self.length_of(np.array(values))
-        if length > MAX_LENGTH:
-            raise InputError(
-                f"the input's length, {length:,}, is past the limit of {MAX_LENGTH:,}."
-            )
-        self.check_length(length)
-        anchors = list(dict.fromkeys(written)) or self.format.pool
-        if written:
-            slots = [slot for slot in self.anchor_slots(length)[0] if slot is not None]
-            if len(anchors) != len(set(slots)) or written != [anchors[slot] for slot in slots]:
-                raise InputError(
-                    "the input's anchors do not match its integers. Write them as "
-                    "`outrange sample` does, or leave them all out."
-                )
-        return length, values, self._answer_rows(np.array([values]))[0], anchors
-
     def solve(self, text: str) -> Example:
-        length, values, row, anchors = self._read(text)
-        example = self._example(length, values, row, anchors)
-        if self.has_scratchpad:
-            (example,) = self._with_scratchpads([example], np.array([values]))
-        return example
+        return _Writer(self).solve(text)
 
     def alignment(self, example: Example) -> dict[int, list[int]]:
-        length, values, row, anchors = self._read(example.input)
-        answer = [value for value in row if value is not None]
-        before, after = self._place(anchors, length, len(answer))
-        inputs = self.format.prompt_places(values, before)
-        outputs = self.format.answer_places(answer, after)
-        sources = self.sources(np.array(values))
-        if self.form == "each-token":
-            sources = [at for at, label in zip(sources, row, strict=False) if label is not None]
-        pairs = zip(outputs, sources, strict=False)
-        first = example.scratchpad_size
-        return {first + s: inputs[at] for steps, at in pairs if at is not None for s in steps}
+        return _Writer(self).alignment(example)
 
     def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
         more = self.format.score(example, prediction)
@@ -399,3 +277,138 @@ class LengthTask(TokenTask[OptionsT]):
         guesses = [self.format.guess(example, token) for example in examples]
         shortcuts = label_shortcuts(examples, self.vocabulary)
         return {"commonest token": guesses, **commonest_answer(examples), **shortcuts}
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """Makes a length task's examples from its rule, with their anchors, blanks and scratchpads."""
+
+    task: LengthTask[Any]
+
+    def draw(self, split: str, lengths: Integers, rng: np.random.Generator) -> list[Example]:
+        # Anchors have their own generator, so that every format gets the same inputs.
+        anchor_rng = np.random.default_rng(rng.integers(2**63))
+        examples: dict[int, Example] = {}
+        for length in np.unique(lengths).tolist():
+            rows = np.flatnonzero(lengths == length).tolist()
+            inputs = self._held_apart(split, length, len(rows), rng)
+            answers = self._answer_rows(inputs)
+            needed = _anchor_count(self.task, length) if self.task.format.pool else 0
+            for row, values, answer in zip(rows, inputs.tolist(), answers, strict=True):
+                anchors = self.task.format.draw_anchors(needed, anchor_rng) if needed else []
+                examples[row] = self._example(length, values, answer, anchors)
+            if self.task.has_scratchpad:
+                bare = [examples[row] for row in rows]
+                examples.update(zip(rows, self._with_scratchpads(bare, inputs), strict=True))
+        return [examples[row] for row in range(len(lengths))]
+
+    def _held_apart(
+        self, split: str, length: int, count: int, rng: np.random.Generator
+    ) -> Integers:
+        def draw(count: int) -> Integers:
+            inputs = np.asarray(self.task.draw_inputs(length, count, rng))
+            if inputs.ndim != 2 or len(inputs) != count or inputs.dtype.kind not in "iu":
+                raise InputError(
+                    f"draw_inputs gave {inputs.dtype} of shape {inputs.shape}. "
+                    f"Return integers in `count` rows, here {count}."
+                )
+            return inputs
+
+        return hold_apart(split, count, draw, self.task.log_chance)
+
+    def _with_scratchpads(self, examples: list[Example], inputs: Integers) -> list[Example]:
+        format, rows = self.task.format, self._answer_rows(inputs, "scratchpads")
+        steps = (format.steps([value for value in row if value is not None]) for row in rows)
+        return [
+            with_scratchpad(example, format.ids(tokens), self.task.vocabulary)
+            for example, tokens in zip(examples, steps, strict=True)
+        ]
+
+    def _answer_rows(self, inputs: Integers, method: str = "answers") -> list[Answer]:
+        # A copy, so that a rule that works in place cannot write its answer into the input.
+        answers: Any = getattr(self.task, method)(inputs.copy())
+        if not isinstance(answers, np.ndarray):
+            rows = [[v if v is None else index(v) for v in row] for row in answers]
+        elif answers.ndim == 2 and answers.dtype.kind in "iub":
+            rows = (answers.astype(int) if answers.dtype.kind == "b" else answers).tolist()
+        else:
+            raise InputError(
+                f"{method} gave {answers.dtype} of shape {answers.shape}. Return integers in a "
+                f"row for each input, as in the shape ({len(inputs)}, 1) for a single token."
+            )
+        if len(rows) != len(inputs):
+            raise InputError(f"{method} gave {len(rows)} rows for {len(inputs)} inputs.")
+        return rows
+
+    def _place(self, anchors: list[str], length: int, answer_size: int) -> tuple[Anchors, Anchors]:
+        if not anchors:
+            return (), ()
+        before, after = (
+            [None if slot is None else anchors[slot] for slot in slots]
+            for slots in self.task.anchor_slots(length)
+        )
+        return before, (after + [None] * answer_size)[:answer_size]
+
+    def _example(self, length: int, values: list[int], row: Answer, anchors: list[str]) -> Example:
+        format, answer = self.task.format, [value for value in row if value is not None]
+        before, after = self._place(anchors, length, len(answer))
+        prompt, target = format.prompt(values, before), format.answer(answer, after)
+        texts = self.task.separator.join(prompt), self.task.separator.join(target)
+        positions, blanks = None, 0
+        if self.task.form == "each-token":
+            if len(row) != len(values):
+                raise InputError(
+                    f"answers gave {len(row)} labels for {len(values)} tokens. Give one for each, "
+                    "and mask those that have none."
+                )
+            positions = np.flatnonzero([v is not None for v in row]) + self.task.options.begin_token
+        elif self.task.form == "blanks":
+            room = self.task.longest_answer(length)
+            blanks = len(answer) if room is None else room + len(format.end)
+            positions = at_first_blanks(len(prompt), len(target), blanks, texts[1])
+            prompt += [BLANK] * blanks
+        ids = format.ids(prompt), format.ids(target)
+        return Example(*texts, {"length": length}, *ids, positions=positions, blanks=blanks)
+
+    def _read(self, text: str) -> tuple[int, list[int], Answer, list[str]]:
+        """Read an input's length, integers, answer and anchors."""
+        values, written = self.task.format.read(text)
+        length = self.task.length_of(np.array(values))
+        if length > MAX_LENGTH:
+            raise InputError(
+                f"the input's length, {length:,}, is past the limit of {MAX_LENGTH:,}."
+            )
+        self.task.check_length(length)
+        anchors = list(dict.fromkeys(written)) or self.task.format.pool
+        if written:
+            slots = [slot for slot in self.task.anchor_slots(length)[0] if slot is not None]
+            if len(anchors) != len(set(slots)) or written != [anchors[slot] for slot in slots]:
+                raise InputError(
+                    "the input's anchors do not match its integers. Write them as "
+                    "`outrange sample` does, or leave them all out."
+                )
+        return length, values, self._answer_rows(np.array([values]))[0], anchors
+
+    def solve(self, text: str) -> Example:
+        length, values, row, anchors = self._read(text)
+        example = self._example(length, values, row, anchors)
+        if self.task.has_scratchpad:
+            (example,) = self._with_scratchpads([example], np.array([values]))
+        return example
+
+    def alignment(self, example: Example) -> dict[int, list[int]]:
+        length, values, row, anchors = self._read(example.input)
+        answer = [value for value in row if value is not None]
+        before, after = self._place(anchors, length, len(answer))
+        inputs = self.task.format.prompt_places(values, before)
+        outputs = self.task.format.answer_places(answer, after)
+        sources = self.task.sources(np.array(values))
+        if self.task.form == "each-token":
+            sources = [at for at, label in zip(sources, row, strict=False) if label is not None]
+        pairs = zip(outputs, sources, strict=False)
+        first = example.scratchpad_size
+        return {first + s: inputs[at] for steps, at in pairs if at is not None for s in steps}
+
+
+def _anchor_count(task: LengthTask[Any], length: int) -> int:
+    return len(set(task.anchor_slots(length)[0]) - {None})

@@ -110,7 +110,7 @@ class Format:
         return text.split() if self.notation.separator else text
 
     def is_number(self, token: str) -> bool:
-        """Whether a token of an answer stands for an integer, or for a digit of one."""
+        """Say whether a token of an answer stands for an integer, or for a digit of one."""
         return token in self._named if self._named else token.removeprefix("-").isdigit()
 
     def draw_anchors(self, count: int, rng: np.random.Generator) -> list[str]:
@@ -128,7 +128,7 @@ class Format:
         return _write(words, anchors, self.options.spell_digits) + self.end
 
     def steps(self, values: Sequence[int]) -> list[str]:
-        """A scratchpad is written as an answer is, with no anchors and no end."""
+        """Write a scratchpad as an answer is written, but with no anchors and no end."""
         return _write(_words(values, self._answer_words), (), self.options.spell_digits)
 
     def ids(self, tokens: Sequence[str]) -> NDArray[np.int64]:
@@ -148,7 +148,7 @@ class Format:
             ) from None
 
     def read(self, text: str) -> tuple[list[int], list[str]]:
-        """An input's integers and anchors. The tokens around it are optional, as are anchors."""
+        """Read an input's integers and anchors. The anchors and marks are optional."""
         bare = text.strip()
         if self._begin_mark not in self._inputs:
             bare = bare.removeprefix(self._begin_mark)
@@ -178,7 +178,7 @@ class Format:
         return f"{named or f'integers from 0 to {notation.alphabet - 1}'}{others}"
 
     def prompt_places(self, values: Sequence[int], anchors: Anchors) -> list[list[int]]:
-        """For each integer of the input, the places of its tokens in the prompt."""
+        """Give the places in the prompt of the tokens of each integer of the input."""
         words = _words(values, self._input_words)
         return _places(words, anchors, self._spells_input, len(self._begin))
 

@@ -105,7 +105,7 @@ class Rasp(LengthTask[RaspOptions]):
         return members
 
     def _meets(self, controls: SelectionOptions) -> bool:
-        """The catalog was measured on the default lengths, and the study's may differ."""
+        """Say whether the controls hold at the study's lengths, which may not be the catalog's."""
         try:
             for _, longest in self.options.train_lengths, *self.options.test_lengths:
                 check_overflow(self.program, self.options.semantics, longest)

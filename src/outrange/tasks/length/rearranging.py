@@ -29,7 +29,7 @@ class Rearranging(LengthTask[RearrangingOptions]):
 
     @abstractmethod
     def order(self, inputs: Integers) -> Integers:
-        """For each row, the places of the input in the answer's order."""
+        """Give, for each row, the places of the input in the answer's order."""
 
     @property
     def alphabet(self) -> int:

@@ -59,7 +59,7 @@ class Family:
         return self.draw_main(dice, 0, self.low, top)
 
     def place(self, main: Any) -> Any:
-        """0 at the bottom of the training range, and 1 at its top."""
+        """Scale a parameter to 0 at the bottom of the training range, and 1 at its top."""
         return (main - self.low) / (self.high - self.low)
 
 

@@ -34,7 +34,7 @@ class Line(NamedTuple):
 
 
 def parse_line(text: str) -> Line:
-    """Bare numbers are a sequence of the unknown family."""
+    """Read one line of the file. Bare numbers are a sequence of the unknown family."""
     fields = re.split(r"\s*,\s*|\s+", text.strip().removesuffix(","))
     label, number = UNKNOWN, "0"
     if re.fullmatch(r"[^\W\d]+", fields[0]) and len(fields) > 1:

@@ -70,7 +70,7 @@ class Numeric(Task[NumericOptions]):
         return Vocabulary(self.families, ",")
 
     def watched(self, tested: Iterable[str], seed: int) -> dict[str, list[Example]]:
-        """Each family gets curves of its own, as in `val:prime`, on new and on training windows."""
+        """Give each family its own curves, as in `val:prime`, on new and on training windows."""
         count, size = CURVE_EXAMPLES * len(self.families), self.options.train_examples
         samples = {
             "val": self.sample("val", count, seed),
@@ -89,7 +89,7 @@ class Numeric(Task[NumericOptions]):
         return ",".join(map(str, answer.tolist()))
 
     def draw(self, split: str, count: int, rng: np.random.Generator) -> list[Example]:
-        """The families take turns, so that every sample holds as many of each."""
+        """Draw from the families by turns, so that every sample holds as many of each."""
         each = math.ceil(count / len(self.families))
         drawn = [self._windows(n, self._draw_ids(n, split, each, rng)) for n in self.families]
         return [window for turn in zip(*drawn, strict=True) for window in turn][:count]
@@ -130,7 +130,7 @@ class Numeric(Task[NumericOptions]):
         firsts: Numbers,
         known: Sequence[dict[str, float]],
     ) -> list[Window]:
-        """One window of each sequence. `firsts` is a column of the places where they start."""
+        """Cut one window from each sequence. `firsts` is a column of their first places."""
         terms = np.take_along_axis(sequences, firsts + np.arange(WINDOW + HORIZON), axis=1)
         prompts, answers = terms[:, :WINDOW], terms[:, WINDOW:]
         units, whole_units = error_units(prompts), error_units(sequences)
@@ -150,7 +150,7 @@ class Numeric(Task[NumericOptions]):
         ]
 
     def solve(self, text: str) -> Example:
-        """Any line of at least 35 terms will do too: its last 5 are then the answer."""
+        """Continue a sampled input, or hold back the last 5 of a line of at least 35 terms."""
         line = parse_line(text)
         if (first := len(line.terms) - WINDOW - HORIZON) >= 0:
             return self._cut(line.label, [line.id], line.terms[None], np.array([[first]]), [{}])[0]

@@ -34,7 +34,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, rows: Floats, floor: float) -> Self:
-        """The scale is at least `floor` times the row's largest size.
+        """Measure rows, with a scale of at least `floor` times each row's largest size.
 
         Without that, rounding would be blown up: the deviation of thirty 0.1s is 3e-17, not 0.
         """
@@ -59,7 +59,7 @@ MAX_ERROR = 1e12
 
 
 def error_units(rows: NDArray[Any]) -> list[float]:
-    """Each row's deviation; 1 for a row of zeros."""
+    """Give each row's deviation, or 1 for a row of zeros."""
     scales = Frame.of(rows.astype(float), ERROR_FLOOR).scale[:, 0]
     return [scale or 1.0 for scale in scales.tolist()]
 

@@ -13,8 +13,9 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from outrange.core.errors import InputError, shorten
 from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import NotInRunName
-from outrange.tasks.base import FAR, IN_RANGE_SPLITS, TaskOptions, TokenTask, share_right
+from outrange.tasks.base import FAR, IN_RANGE_SPLITS, TaskOptions
 from outrange.tasks.holdout import draw_held_apart
+from outrange.tasks.tokens import TokenTask, share_right
 from outrange.usercode import describe_fault
 from outrange.usercode.registry import Entry, NameOrReference, Registry
 
@@ -181,7 +182,7 @@ class Coper(TokenTask[CoperOptions]):
         return self._combine(a, b)[0]
 
     def _combine(self, a: Digits, b: Digits) -> list[Example]:
-        """Examples for operands that share a pair of periods: examples × P₁ and examples × P₂."""
+        """Make examples of operands that share their periods: examples × P₁ and examples × P₂."""
         (count, p1), p2, modulus = a.shape, b.shape[1], self.options.modulus
         prompts = np.empty((count, p1 + p2 + 2), np.uint8)
         prompts[:, :p1], prompts[:, p1] = a, modulus
@@ -251,7 +252,7 @@ def _copy_operand(example: Example, which: int) -> Prediction:
 
 
 def _copy_back(example: Example, distance: int) -> Prediction:
-    """Needs the true earlier digits, so it has no generated answer."""
+    """Copy the true digit from this far back. Such a baseline has no generated answer."""
     return Prediction(("0" * distance + example.target)[: len(example.target)])
 
 

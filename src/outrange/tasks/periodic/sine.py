@@ -12,8 +12,9 @@ from pydantic import Field, model_validator
 from outrange.core.errors import InputError, shorten
 from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import NotInRunName
-from outrange.tasks.base import TaskOptions, TokenTask
+from outrange.tasks.base import TaskOptions
 from outrange.tasks.holdout import in_share
+from outrange.tasks.tokens import TokenTask
 
 CHARACTERS, TOLERANCE = 10, 0.05
 SYMBOLS = "0123456789+-.="

@@ -11,8 +11,9 @@ from pydantic import AfterValidator, Field, model_validator
 from outrange.core.errors import InputError, shorten
 from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import NotInRunName
-from outrange.tasks.base import IN_RANGE_SPLITS, TaskOptions, TokenTask, TrainExamples
+from outrange.tasks.base import IN_RANGE_SPLITS, TaskOptions, TrainExamples
 from outrange.tasks.holdout import draw_held_apart
+from outrange.tasks.tokens import TokenTask
 
 CYCLES, BASE, MAX_PERIOD = 4, 10, 256
 Periods = Annotated[
@@ -113,7 +114,7 @@ class Periodic(TokenTask[PeriodicOptions]):
         return np.hstack([cycles * self.factor**number % BASE for number in range(CYCLES)])
 
     def _least_periods(self, digits: NDArray[np.int64]) -> NDArray[np.int64]:
-        """For each row, among those of which it shows more than two cycles; 0 if there is none."""
+        """Find each row's least period of which it shows more than two cycles, or else 0."""
         least = np.zeros(len(digits), np.int64)
         for period in range((digits.shape[1] - 1) // 2, 0, -1):
             least[(digits[:, period:] == digits[:, :-period] * self.factor % BASE).all(1)] = period
@@ -133,12 +134,12 @@ class Periodic(TokenTask[PeriodicOptions]):
         return {**super().baselines(examples), "the input's commonest digit": repeated, **fixed}
 
     def _commonest_digit(self, example: Example) -> Prediction:
-        """A short cycle has few different digits, so counting them beats chance at any period."""
+        """Repeat the input's commonest digit, which beats chance since a cycle has few."""
         text = self.spell(np.full(len(example.answer), np.bincount(example.prompt).argmax()))
         return Prediction(text, text)
 
     def _from_back(self, example: Example, distance: int) -> Prediction:
-        """The rule at one fixed distance, applied to the true earlier digits."""
+        """Apply the rule to the true earlier digits, at one fixed distance."""
         digits = np.concatenate([np.zeros(distance, np.int64), example.prompt, example.answer])
         earlier = digits[len(example.prompt) : example.length]
         return Prediction(self.spell(earlier * self.factor % BASE))

@@ -12,7 +12,7 @@ NONE = -1
 
 
 def distinct(count: int, size: int, among: int, rng: np.random.Generator) -> Integers:
-    """`count` rows of `size` different integers below `among`, in random order.
+    """Draw `count` rows of `size` different integers below `among`, in random order.
 
     Floyd's method costs nothing for the integers that are not chosen, unlike a shuffle.
     """
@@ -24,7 +24,7 @@ def distinct(count: int, size: int, among: int, rng: np.random.Generator) -> Int
 
 
 def first_places(rows: Integers) -> Integers:
-    """For each entry, the first place in its row that holds the same integer."""
+    """Find, for each entry, the first place in its row that holds the same integer."""
     order = np.argsort(rows, axis=1, kind="stable")
     ordered = take(rows, order)
     is_first = np.diff(ordered, axis=1, prepend=ordered[:, :1] - 1) != 0
@@ -34,17 +34,17 @@ def first_places(rows: Integers) -> Integers:
 
 
 def latest(marks: Marks) -> Integers:
-    """For each entry, the last marked place up to it, or 0."""
+    """Find, for each entry, the last marked place up to it, or 0."""
     return np.maximum.accumulate(marks * np.arange(marks.shape[-1]), axis=-1)
 
 
 def take(rows: Integers, places: Integers) -> Integers:
-    """Places past a row's end give its last entry."""
+    """Pick each row's entries at these places. Places past its end give its last entry."""
     return np.take_along_axis(rows, np.minimum(places, rows.shape[1] - 1), axis=1)
 
 
 def commonest_so_far(values: Integers) -> Integers:
-    """For each entry of one row, the commonest integer up to it."""
+    """Find, for each entry of one row, the commonest integer up to it."""
     counts, leaders = Counter[int](), [int(values[0])]
     for value in values.tolist():
         counts[value] += 1

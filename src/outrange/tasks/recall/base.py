@@ -15,10 +15,11 @@ from outrange.core.errors import InputError, located, shorten, unknown
 from outrange.core.examples import Example, Prediction, Vocabulary
 from outrange.core.options import NotInRunName
 from outrange.core.randomness import derive_rng
-from outrange.tasks.base import IN_RANGE_SPLITS, Coordinate, TaskOptions, TokenTask
+from outrange.tasks.base import IN_RANGE_SPLITS, Coordinate, TaskOptions
 from outrange.tasks.baselines import Baselines
 from outrange.tasks.holdout import hold_apart
 from outrange.tasks.recall.arrays import NONE, Integers, Marks
+from outrange.tasks.tokens import TokenTask
 
 MAX_LENGTH = 16_384
 MAX_ROUNDS, LEAST_DRAWN = 20, 32
@@ -43,7 +44,7 @@ class RecallOptions(TaskOptions):
         return {"longer": {"length": 2 * self.length}}
 
     def settings(self) -> dict[str, Self]:
-        """The options of `id` and of each outside split."""
+        """Give the options of `id` and of each outside split."""
         found = {"id": self}
         for name, changes in (
             self.usual_outside() if self.outside is None else self.outside
@@ -99,26 +100,26 @@ class RecallTask(TokenTask[OptionsT]):
     def labels(self, tokens: Integers) -> Integers: ...
 
     def is_input(self, row: Integers) -> bool:
-        """Whether a user's tokens have the task's form. They must have a label, too."""
+        """Say whether a user's tokens have the task's form. They must have a label, too."""
         return True
 
     @abstractmethod
     def log_inputs(self) -> float:
-        """About how many inputs the training range has, as a logarithm. It may err low."""
+        """Estimate the logarithm of how many inputs the training range has. It may err low."""
 
     def log_chance(self, tokens: Integers) -> NDArray[np.float64] | float:
-        """About how likely each row is. Likely ones cannot be held out of training."""
+        """Estimate each row's log chance. Likely ones cannot be held out of training."""
         return -self.log_inputs()
 
     def counted_labels(self, tokens: Integers) -> Integers:
         return self.labels(tokens)
 
     def measure(self, tokens: Integers) -> dict[str, Integers]:
-        """Each row's coordinates, by the names of the options that decide them."""
+        """Give each row's coordinates, by the names of the options that decide them."""
         return {"length": np.full(len(tokens), tokens.shape[1])}
 
     def shortcuts(self, example: Example, rng: np.random.Generator) -> dict[str, Integers]:
-        """Labels made without the rule, by name."""
+        """Guess the labels without the rule, in each named way."""
         return {}
 
     def split_at(self, coordinates: Mapping[str, Any]) -> str | None:

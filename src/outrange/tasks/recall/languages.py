@@ -81,7 +81,7 @@ class FlipFlop(NextTokenTask[FlipFlopOptions]):
         return super().measure(tokens) | {"ignored": (tokens == IGNORE).sum(axis=1)}
 
     def split_at(self, coordinates: Mapping[str, Any]) -> str | None:
-        """Any chance of i can give any input, so it is the split that makes the input likeliest."""
+        """Name the split that makes the input likeliest, since any of them could give it."""
         length, ignored = coordinates["length"], coordinates["ignored"]
         others = length // 2 - 2 - ignored
         chances = {
@@ -199,7 +199,7 @@ class Dyck(NextTokenTask[DyckOptions]):
         return None
 
     def score(self, example: Example, prediction: Prediction) -> dict[str, float]:
-        """Most brackets close at once, so a plain mean would hide a stack that forgets."""
+        """Average over distances, since most brackets close at once and would hide the rest."""
         row, places = example.prompt[None], example.label_positions
         distances = places + 1 - _tops(self._opens(row), self._depths(row))[0, places]
         given = prediction.forced.ljust(len(places))
@@ -217,7 +217,7 @@ class Dyck(NextTokenTask[DyckOptions]):
 
 
 def _walks(setting: DyckOptions, count: int, rng: np.random.Generator) -> Integers:
-    """The depth before each token and after the last, and 0 from a sequence's end on."""
+    """Draw the depth before each token and after the last, with 0 from a sequence's end on."""
     found, times = np.empty((0, setting.length + 1), np.int16), np.arange(setting.length + 1)
     while len(found) < count:
         shape = max(count - len(found), LEAST_DRAWN), len(times)
@@ -232,7 +232,7 @@ def _walks(setting: DyckOptions, count: int, rng: np.random.Generator) -> Intege
 
 
 def _tops(opens: Marks, depths: Integers) -> Integers:
-    """After each token, the place of the innermost open bracket: the last to open at that depth."""
+    """Find, after each token, the innermost open bracket: the last to open at that depth."""
     order = np.argsort(depths.astype(np.int16), axis=1, kind="stable")
     tops = np.empty_like(order)
     openers = latest(np.take_along_axis(opens, order, axis=1))

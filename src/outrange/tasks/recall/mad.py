@@ -77,7 +77,7 @@ class MadRecall(NextTokenTask[RecallT]):
         return self.draw_pairs(is_pair, rng).reshape(count, -1)[:, :-1]
 
     def draw_pairs(self, is_pair: Marks, rng: np.random.Generator) -> Integers:
-        """Examples × pairs × 2. The last key is one of those shown where `is_pair` is set."""
+        """Draw examples × pairs × 2. The last key is one that is shown where `is_pair` is set."""
         half = self.answer_symbols
         keys, values = rng.integers(half, size=(2, *is_pair.shape))
         keys[~is_pair] = NONE
@@ -202,7 +202,7 @@ class MadFuzzyRecall(NextTokenTask[MadFuzzyRecallOptions]):
         most = length // (setting.shortest_key + 1)
 
         def words(first: int, among: int, shortest: int) -> Integers:
-            """Examples × pairs × LONGEST, filled up with 0."""
+            """Draw examples × pairs × LONGEST, filled up with 0."""
             sizes = rng.integers(shortest, LONGEST + 1, (count * most, 1))
             tokens = first + distinct(count * most, LONGEST, among, rng)
             return (tokens * (np.arange(LONGEST) < sizes)).reshape(count, most, LONGEST)
@@ -225,7 +225,7 @@ class MadFuzzyRecall(NextTokenTask[MadFuzzyRecallOptions]):
         return tokens[:, :-1]
 
     def _keys(self, tokens: Integers) -> tuple[Integers, Integers]:
-        """At each key's last token, a number that stands for the key, and its size. Elsewhere 0."""
+        """Give a number for each key, and its size, at the key's last token. Elsewhere give 0."""
         half, places = self.answer_symbols, np.arange(tokens.shape[1])
         is_key = (tokens > 0) & (tokens < half)
         begins = is_key & ~np.pad(is_key, [(0, 0), (1, 0)])[:, :-1]
@@ -465,7 +465,7 @@ class MadCompress(CopyingTask[MadCompressOptions]):
         return len(row) > 1 and self.blank not in row and super().is_input(row)
 
     def shortcuts(self, example: Example, rng: np.random.Generator) -> dict[str, Integers]:
-        """Each gets the marker right, since its place never changes."""
+        """Guess as for any copying, but with the marker right, since its place never changes."""
         is_marker = example.answer == self.marker
         guesses = super().shortcuts(example, rng).items()
         return {name: np.where(is_marker, self.marker, guess) for name, guess in guesses}
