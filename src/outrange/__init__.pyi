@@ -57,10 +57,10 @@ from .tasks import make_task as make_task
 from .tasks import sample as sample
 from .tasks.base import Task as Task
 from .tasks.base import TaskOptions as TaskOptions
-from .tasks.base import TokenTask as TokenTask
 from .tasks.length import LengthOptions as LengthOptions
 from .tasks.length import LengthTask as LengthTask
 from .tasks.numeric.file import write_sequences as write_sequences
+from .tasks.tokens import TokenTask as TokenTask
 from .verdicts.external import ScoredFile as ScoredFile
 from .verdicts.external import score as score
 from .verdicts.thresholds import Thresholds as Thresholds

@@ -11,11 +11,10 @@ from user_code import Line
 
 import outrange
 from helpers import CPU, SMALL_MODELS, small_setup
-from outrange import InputError
+from outrange import InputError, TokenTask
 from outrange.engine.checks import check_trained, check_untrained
 from outrange.engine.settings import TrainSettings
 from outrange.runs.setups import fill_lazy_layers
-from outrange.tasks.base import TokenTask
 
 WIDTH = 8
 SETTINGS = TrainSettings.parse({})

@@ -107,7 +107,7 @@ def _own_code_path(
     try:
         with running_on(exact):
             objective = make_objective(model, task, settings, exact)
-            Trial(objective, training=False).outputs(task.trial_examples(1))
+            Trial(objective, training=False).outputs(task.example_source.trial_examples(1))
     except Exception as error:  # a library's kernel can refuse fp32 in any way
         notify(f"it takes bf16, since it fails in fp32: {first_line(error)}")
         return path
@@ -117,7 +117,7 @@ def _own_code_path(
 def _kernel_fault(objective: Objective) -> str | None:
     if not has_kernel_layers(objective.model):
         return None
-    examples = objective.task.trial_examples(2)
+    examples = objective.task.example_source.trial_examples(2)
     try:
         with running_on(objective.path):
             with kernel_calls() as calls:

@@ -161,7 +161,9 @@ class Task(ABC, Generic[OptionsT]):
         """
         raise NotImplementedError
 
-    def position_shifts(self, room: NDArray[Any], rng: np.random.Generator) -> NDArray[np.int64]:
+    def position_shifts(
+        self, room: NDArray[np.int64], rng: np.random.Generator
+    ) -> NDArray[np.int64]:
         """Draw what to add to the ids of each example of a step, which is at most its `room`."""
         return rng.integers(room + 1)
 

@@ -22,7 +22,7 @@ from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, TokenModel
 from outrange.models.mixers.plain import is_users_mixer
 from outrange.store.records import CodePath
-from outrange.tasks.base import Task, TokenTask
+from outrange.tasks.base import Task
 from outrange.usercode import describe_fault
 
 # A layer that starts at zero would hide a leak, so the check before training shakes the weights.
@@ -138,7 +138,7 @@ def _fault(objective: Objective, sample: CheckSample) -> str | None:
 
 
 def _check_loss(task: Task[Any], settings: TrainSettings, examples: Sequence[Example]) -> None:
-    is_text = isinstance(task, TokenTask) and all(example.is_fed_back for example in examples)
+    is_text = task.is_spelled and all(example.is_fed_back for example in examples)
     if settings.loss_on == "all" and not (is_text or task.labels_next_tokens):
         raise InputError(
             'train.loss_on = "all" trains each token to predict the next, and this task has no '

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 from outrange.core.errors import InputError, located, unknown
-from outrange.core.options import Options
 from outrange.engine.curriculum import fitted_to
 from outrange.engine.settings import TrainSettings
 from outrange.runs.components import Component, model_class
@@ -35,14 +34,6 @@ from outrange.usercode.registry import name_of
 MAX_RUNS = 100_000
 # Fixed, so that adding or reordering seeds repeats no trial.
 TUNING_SEED = 0
-
-
-@runtime_checkable
-class StandsForSeveral(Protocol):
-    """A task class of which one [[tasks]] table can stand for several tasks."""
-
-    def members(self, options: Any) -> Mapping[str, Options]:
-        """A class method: each task's options by its label, or nothing if the table is one task."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +78,7 @@ class Group:
     @property
     def facts(self) -> dict[str, Any]:
         """The task's `facts`, if it has any: JSON values that are stored for the report."""
-        return dict(getattr(self.trials[0].setup.task, "facts", {}))
+        return dict(self.trials[0].setup.task.facts)
 
     @property
     def competing(self) -> tuple[Trial, ...]:
@@ -219,8 +210,6 @@ def _with_members(study: Study, base: Path) -> Study:
 def _members(entry: Table, base: Path) -> list[Table]:
     written = _options("tasks", entry)
     task = Component.resolve("task", entry["name"], written, base)
-    if not isinstance(task.kind, StandsForSeveral):
-        return [entry]
     with located(f"task {shown(entry['name'])}"), faults_as_input_errors():
         members = task.kind.members(task.options)
     kept = {key: value for key, value in entry.items() if key not in written}

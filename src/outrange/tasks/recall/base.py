@@ -199,7 +199,7 @@ class NextTokenOptions(RecallOptions):
     """Label only the last token. A language model needs this, as it reads the whole input."""
 
 
-NextTokenT = TypeVar("OptionsT", bound=NextTokenOptions)
+NextTokenT = TypeVar("NextTokenT", bound=NextTokenOptions)
 
 
 class NextTokenTask(RecallTask[NextTokenT]):

@@ -47,7 +47,7 @@ class MadRecallOptions(NextTokenOptions):
     """The lower half of them are keys, and the upper half values."""
 
 
-RecallT = TypeVar("OptionsT", bound=MadRecallOptions)
+RecallT = TypeVar("RecallT", bound=MadRecallOptions)
 
 
 class MadRecall(NextTokenTask[RecallT]):
@@ -338,7 +338,7 @@ class CopyingOptions(RecallOptions):
     """The symbols that are copied. The vocabulary also has a marker and a blank."""
 
 
-CopyingT = TypeVar("OptionsT", bound=CopyingOptions)
+CopyingT = TypeVar("CopyingT", bound=CopyingOptions)
 
 
 class CopyingTask(RecallTask[CopyingT]):
