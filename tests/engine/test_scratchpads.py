@@ -14,7 +14,7 @@ import outrange
 from helpers import CPU, SMALL_TRANSFORMER, small_study
 from outrange.core.errors import InputError
 from outrange.core.prompts import Prompter, score_reply
-from outrange.engine.loop import TrainingRun
+from outrange.engine import loop
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.tasks import make_task
@@ -117,14 +117,15 @@ def test_only_the_final_answer_counts_however_long_the_steps(steps, right):
 
 
 @pytest.mark.parametrize(("write", "solved"), [(copies_the_last_step, 0), (answers_after(len), 1)])
-def test_curves_stopping_and_the_curriculum_rest_on_its_own_steps(write, solved):
+def test_curves_stopping_and_the_curriculum_rest_on_its_own_steps(monkeypatch, write, solved):
     checks = {"curriculum": "accuracy", "curriculum_every": 1, "stop_check_examples": 20}
     objective = objective_for(write, steps=2, stop_check_steps=1, **checks)
     watched = {"val": objective.task.sample("val", 20, 0)}
-    training = TrainingRun(objective, 0, Path("none"), watched, 2, id)
-    assert training.end_step(torch.tensor(1.0)) == solved
-    assert (training.history.curves[0].headline == 1) == solved
-    assert len(training.history.stages) == 1 + solved
+    monkeypatch.setattr(loop.Stepper, "take", lambda *_: torch.tensor(1.0))  # it has no gradient
+    history = loop.train(loop.TrainingRun(objective, 0, Path("none"), watched, 2, id))
+    assert history.step == 2 - solved
+    assert (history.curves[0].headline == 1) == solved
+    assert len(history.stages) == 1 + solved
 
 
 @pytest.mark.parametrize(
