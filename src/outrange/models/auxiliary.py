@@ -25,7 +25,7 @@ def output_of(returned: Any) -> Any:
 
 
 def _may_be_loss(value: object) -> bool:
-    """Out of training, a model may give None or 0 in the place of its loss."""
+    """Whether it can be a loss, or the None or 0 that a model gives for one out of training."""
     return (
         value.numel() == 1 if isinstance(value, Tensor) else isinstance(value, float | int | None)
     )
@@ -51,12 +51,12 @@ class AuxiliaryLosses:
 
     @staticmethod
     def current() -> "AuxiliaryLosses | None":
-        """None outside a training pass."""
+        """Give the losses of the running training pass, or None outside one."""
         return _collecting.get()
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """Inside, one pass of the model is made."""
+        """Collect the losses of the one pass of the model that is made inside."""
         with ExitStack() as stack:
             stack.callback(_collecting.reset, _collecting.set(self))
             for module in filter(is_users, self.model.modules()):
@@ -69,7 +69,7 @@ class AuxiliaryLosses:
                 own[_KEPT] = own[_KEPT].detach()
 
     def _after_call(self, module: nn.Module, arguments: object, returned: object) -> None:
-        """A module that is called twice overwrites its `aux_loss`, so each call is looked at."""
+        """Take a call's losses at once, since a second call would overwrite `aux_loss`."""
         if torch.compiler.is_compiling():
             return
         self._add([getattr(module, _KEPT, None)])
@@ -91,7 +91,7 @@ class AuxiliaryLosses:
                 self.terms.append((value, self.share))
 
     def total(self) -> Tensor | None:
-        """Their sum, if there are any. A loss that is part of another counts only there."""
+        """Add up the losses, if there are any. One that is part of another counts only there."""
         if not self.terms:
             return None
         parts = _sources([loss for loss, _ in self.terms], self._outputs)
@@ -109,7 +109,7 @@ def _edge(tensor: Tensor) -> tuple[Any, int]:
 
 
 def _sources(results: list[Tensor], ends: list[Tensor]) -> set[tuple[Any, int]]:
-    """All that the results were computed from, as far back as `ends`."""
+    """Find all that the results were computed from, as far back as `ends`."""
     found = {_edge(end) for end in ends if end.requires_grad}
     waiting = [result.grad_fn for result in results] if len(results) > 1 else []
     while waiting:

@@ -113,7 +113,7 @@ class PromptConvolution(nn.Module):
         self.window = nn.Linear(3 * width, width)
 
     def forward(self, x: Tensor, inside: Tensor) -> Tensor:
-        """x is examples × time × width; `inside` (examples × time) marks the prompt."""
+        """Convolve x (examples × time × width) where `inside` marks the prompt."""
         padded = F.pad(x * inside[..., None], (0, 0, 1, 1))
         windows = torch.cat([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], dim=-1)
         return F.gelu(self.window(windows)) * inside[..., None]

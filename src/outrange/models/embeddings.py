@@ -28,7 +28,7 @@ EmbeddingName = Annotated[str, AfterValidator(_resolve)]
 
 
 def identify(name: str) -> str:
-    """A folder is known by its content, not by where it lies."""
+    """Give what an embedding adds to a run's name: for a folder its content, not its place."""
     return digest_of(name) if Path(name).is_absolute() else name
 
 
@@ -55,7 +55,7 @@ class TokenEmbedding(nn.Module):
 
 
 def fit_width(rows: Tensor, noise: Tensor) -> Tensor:
-    """The rows at the width of `noise`, which also picks the directions that they take there.
+    """Bring the rows to the width of `noise`, which also picks their directions there.
 
     With no more rows than channels, every length and angle is kept; otherwise the largest
     components are. A learned map would not do: it could move each row anywhere.

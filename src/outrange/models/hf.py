@@ -328,7 +328,7 @@ class Decoder:
         return written
 
     def _step(self, tokens: list[list[int]], start: int, cache: Any) -> tuple[list[int], Any]:
-        """Each row's likeliest next token, and the cache, if it is of a known kind."""
+        """Give each row's likeliest next token, and the cache, if it is of a known kind."""
         # Not every architecture works out from its cache how far it has come.
         places = self._tensor(range(start, start + len(tokens[0])))
         inputs = {
@@ -352,5 +352,5 @@ class Decoder:
 
 
 def _is_plain(cache: Any) -> bool:
-    """An architecture's own class of cache can hold state that `reorder_cache` passes over."""
+    """Whether `reorder_cache` reaches all its state, as in an architecture's own it may not."""
     return type(cache).__name__ == "DynamicCache"

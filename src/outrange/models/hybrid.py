@@ -67,7 +67,7 @@ class HybridOptions(ForecasterOptions):
 
 
 class EncoderLayer(nn.Module):
-    """Pre-norm, and every position sees the whole window."""
+    """A pre-norm Transformer layer in which every position sees the whole window."""
 
     def __init__(self, options: HybridOptions) -> None:
         super().__init__()
@@ -82,7 +82,7 @@ class EncoderLayer(nn.Module):
         self.dropout = options.dropout
 
     def forward(self, x: Tensor, kept: slice) -> Tensor:
-        """Only the `kept` positions are computed: examples × kept × width."""
+        """Compute the `kept` positions alone: examples × kept × width."""
         normed = self.attention_norm(x)
         query, key, value = (
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -165,7 +165,7 @@ class Hybrid(Forecaster[HybridOptions]):
         return batch.levels.clamp(-MAX_LEVEL, MAX_LEVEL)
 
     def _meanings(self, batch: WindowBatch) -> tuple[Tensor, Tensor]:
-        """Each head implies the next value base + unit × output. Both are examples × estimates."""
+        """Give the base and the unit by which each head implies the value base + unit × output."""
         last = batch.values[:, -1:]
         zero, one = torch.zeros_like(last), torch.ones_like(last)
         # The raw head gives the ratio less 1: last × ratio = last + last × (ratio − 1).

@@ -65,7 +65,7 @@ class Looped(Transformer):
         return logits
 
     def _loops(self, context: Context, lengths: Tensor) -> Tensor:
-        """For each example."""
+        """Give each example's number of loops."""
         if self.options.loops != "prompt":
             return torch.full_like(lengths, self.options.loops)
         if context.cache is None:

@@ -27,7 +27,7 @@ class LstmOptions(RecurrentOptions, StackOptions):
 
 
 class LstmBlock(FlatBlock):
-    """All of the layers, which torch runs in one call."""
+    """One block for all of the layers, which torch runs in one call."""
 
     def __init__(self, lstm: nn.LSTM) -> None:
         super().__init__()

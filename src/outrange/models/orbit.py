@@ -258,7 +258,7 @@ class Orbit(TokenModel[OrbitOptions]):
     def _logits(
         self, reads: Tensor, previous: Tensor, layout: Layout, cache: Cache | None
     ) -> Tensor:
-        """`previous` (examples × steps) holds the token before each step."""
+        """Give the logits. `previous` (examples × steps) holds the token before each step."""
         reads = layout.flatten(reads)  # answer tokens × read width
         if self.blocks:
             x = self.into_blocks(reads) + self.embedding(layout.flatten(previous))

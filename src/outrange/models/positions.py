@@ -27,7 +27,7 @@ class Positions(nn.Module):
         return None
 
     def place(self, layout: Layout, lengths: Tensor, start: int) -> Tensor:
-        """Each token's position, for a batch whose first token is number `start`."""
+        """Give each token's position, for a batch whose first token is number `start`."""
         return layout.times(start, lengths.device)
 
     def check_length(self, length: int) -> None:

@@ -21,7 +21,7 @@ _OTHERS = {
 
 
 def guard_precision(model: nn.Module, device_type: str) -> AbstractContextManager[object]:
-    """Enter it inside autocast, around calls of a model. Built-in ones choose their own types."""
+    """Guard calls of a user's model inside autocast. Built-in ones choose their own types."""
     return nullcontext() if is_built_in(model) else fragile_in_fp32(device_type)
 
 

@@ -19,7 +19,7 @@ class StateSize(NamedTuple):
 
 @torch.no_grad()
 def measure_state(model: Model[Any], length: int) -> StateSize:
-    """Counted in the cache after a prompt of this length, so it holds for a user's layer too."""
+    """Count what the cache holds after a prompt of this length, in a user's layer too."""
     if not (isinstance(model, TokenModel) and model.caches):
         return StateSize()
     length, was_training = max(length, 2), model.training

@@ -24,7 +24,7 @@ _OF_B_ALONE = {"window": 4, "time_width": 2}
 
 
 def spline_basis(x: Tensor, intervals: int, degree: int) -> Tensor:
-    """Each B-spline of degree 1 or 3 at x, in a new first dimension of intervals + degree."""
+    """Give each B-spline of degree 1 or 3 at x, in a new first dimension of intervals + degree."""
     centers = torch.arange(intervals + degree, device=x.device) - (intervals + degree - 1) / 2
     distance = (x * (intervals / 2) - centers.view(-1, *[1] * x.ndim)).abs()  # in grid steps
     if degree == 1:

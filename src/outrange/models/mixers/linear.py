@@ -29,7 +29,7 @@ class LinearOptions(Options):
 
 
 class LinearMixer(Mixer):
-    """Each of its heads remembers a matrix of key width × value width."""
+    """The base of the mixers whose heads each remember a matrix of key width × value width."""
 
     train_defaults = MappingProxyType({"optimizer": "muon", "learning_rate": 3e-3})
 
@@ -80,7 +80,7 @@ class ShortConvolution(nn.Module):
 
 
 class Decay(nn.Module):
-    """For each head, a step Δ = softplus(w · x + b), and the decay exp(−AΔ) that it brings.
+    """Gives each head a step Δ = softplus(w · x + b), and the decay exp(−AΔ) that it brings.
 
     Weight decay spares log A and b: zero is no natural value for either.
     """

@@ -89,12 +89,12 @@ class TimeMix(Mixer):
 
 
 def token_shifts(layer: nn.Module, x: Tensor, shares: Tensor, context: Context) -> Sequence[Tensor]:
-    """For each row of `shares`, x with that share of each channel taken from the token before."""
+    """Give x once for each row of `shares`, with that share taken from the token before."""
     return convolve(layer, x, torch.stack([1 - shares, shares], dim=1), context)
 
 
 def orthogonal(inputs: int, outputs: int, gain: float) -> nn.Linear:
-    """With this gain, or zero at 0."""
+    """Make a linear layer that starts orthogonal with this gain, or at zero if that is 0."""
     linear = nn.Linear(inputs, outputs, bias=False)
     if gain:
         nn.init.orthogonal_(linear.weight, gain)

@@ -38,7 +38,7 @@ class Operation(Generic[P, R]):
     def on(
         self, backend: Backend, kernel_obstacle: str | None = None, x: Tensor | None = None
     ) -> Callable[P, R]:
-        """`x` is the layer's input."""
+        """Choose the form that runs on this backend, for a layer whose input is `x`."""
         if backend == "reference":
             return self.reference
         if backend == "cuda" and not kernel_obstacle:
@@ -68,7 +68,7 @@ def kernel_calls() -> Iterator[list[KernelCall]]:
 
 
 def fits_cpu_kernels(x: Tensor) -> bool:
-    """They compute in fp32, and neither torch's compiler nor torch.func can look into them."""
+    """Whether numba's kernels can take x: they are fp32, and opaque to compilers and torch.func."""
     is_plain = not torch.compiler.is_compiling() and torch.func.debug_unwrap(x) is x
     return is_plain and x.is_cpu and x.dtype != torch.float64 and has_cpu_kernels()
 

@@ -42,7 +42,7 @@ Result = tuple[Tensor, Tensor | None]
 
 
 def widened(x: Tensor) -> Tensor:
-    """In fp32 at least: 16 bits cannot tell a slow decay from none, or a key's length from 1."""
+    """Give x in fp32 at least: 16 bits cannot tell a slow decay from none, or a length from 1."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
@@ -87,7 +87,7 @@ def _in_chunks(steps: Steps, layout: Layout, state: Tensor | None) -> Result:
 
 
 def _chunk_size(length: int, writes: int) -> int:
-    """In tokens. A short example is one chunk, which needs no state at all."""
+    """Choose a chunk's number of tokens. A short example is one chunk, which needs no state."""
     return length if length * writes <= MAX_CHUNK else max(CHUNK // writes, 1)
 
 

@@ -67,7 +67,7 @@ def _attention(draw: _Draws, given: Inputs, lean: float = 0.0) -> _Case:
 
 
 def _stick_breaking(draw: _Draws, given: Inputs) -> _Case:
-    """With scores near −4, some weight is left for far tokens."""
+    """Make inputs whose scores are near −4, so that some weight is left for far tokens."""
     return _attention(draw, given, lean=2 * given.qkv.shape[-1] ** -0.25)
 
 

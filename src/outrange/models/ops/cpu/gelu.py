@@ -14,7 +14,7 @@ DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 
 
 def gelu(x: Tensor) -> Tensor:
-    """x is in fp32, and its size is a multiple of 16."""
+    """Apply GELU to x, which is in fp32, and whose size is a multiple of 16."""
     output: Tensor = _Gelu.apply(x.contiguous())  # type: ignore[no-untyped-call]
     return output
 

@@ -106,5 +106,5 @@ def in_lanes(x: Tensor, lanes: int = LANES) -> Tensor:
 
 
 def room_for_checkpoints(state: Tensor, tokens: int, needed: bool) -> Tensor:
-    """The chunk at token t of an example has the row t // CHUNK + that example's number."""
+    """Make room for a state at each chunk, in the row token // CHUNK + the example's number."""
     return state.new_empty(tokens // CHUNK + len(state) if needed else 0, *state.shape[1:])
