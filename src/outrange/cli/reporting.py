@@ -78,9 +78,10 @@ def _counted(verdicts: Mapping[Verdict, int]) -> str:
 
 
 def _print_overview(summary: "Summary", tasks: int) -> None:
-    from outrange.report.featured import MAX_MODELS, MAX_WITH_TABLES
+    from outrange.report.featured import MAX_WITH_TABLES
     from outrange.report.wording import explain_causes, explain_cost
     from outrange.verdicts.cohorts import shared_splits, with_outside
+    from outrange.verdicts.summary import MAX_MODELS
 
     groups, cohorts, splits = summary.groups, summary.across_tasks, shared_splits(summary.groups)
     headlines = dict.fromkeys(metric_name(group.headline) for group in groups)

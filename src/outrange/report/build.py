@@ -9,7 +9,7 @@ from outrange.core.errors import InputError
 from outrange.core.escaping import without_controls
 from outrange.core.files import check_writable
 from outrange.report.album import Album, draw_overview, draw_task
-from outrange.report.featured import Selection, has_overview, labels_for, select
+from outrange.report.featured import Selection, labels_for, select
 from outrange.report.figures.looks import Scheme
 from outrange.report.frames import results_csv
 from outrange.report.latex import results_tex
@@ -30,7 +30,7 @@ from outrange.store.study_record import shareable_values
 from outrange.verdicts.cohorts import cohorts_of
 from outrange.verdicts.results import Results, load_results, study_folders
 from outrange.verdicts.summarizing import summarize
-from outrange.verdicts.summary import Summary, by_task, count_verdicts, read_summary
+from outrange.verdicts.summary import Summary, by_task, count_verdicts, has_overview, read_summary
 
 MAX_IN_REPR = 4
 

@@ -7,12 +7,11 @@ from os import PathLike
 
 from outrange.core.escaping import for_latex
 from outrange.core.formatting import count, duration, metric_heading, score, score_range, seed_count
-from outrange.report.featured import has_overview
 from outrange.report.paper_subset import Choice, Metric, Names, choose
 from outrange.verdicts.cohorts import cohorts_of, tasks_lacking_scores
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.splits import Scores
-from outrange.verdicts.summary import GroupSummary, by_task
+from outrange.verdicts.summary import GroupSummary, by_task, has_overview
 
 _PACKAGES = r"\usepackage{array, booktabs, longtable}"
 MAX_ROWS_IN_FLOAT = 16

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from outrange.core import formatting
 from outrange.core.privacy import shareable
 from outrange.report import wording
-from outrange.report.featured import MAX_MODELS, MAX_SEEDS, MAX_WITH_TABLES, has_overview
+from outrange.report.featured import MAX_SEEDS, MAX_WITH_TABLES
 from outrange.report.page.evidence_tables import TABLES, EvidenceTable
 from outrange.report.page.published import citations
 from outrange.report.page.samples import samples_of
@@ -24,11 +24,13 @@ from outrange.verdicts.paper_scores import paper_tables
 from outrange.verdicts.results import Results, StoredGroup
 from outrange.verdicts.splits import Scores, average
 from outrange.verdicts.summary import (
+    MAX_MODELS,
     GroupSummary,
     Summary,
     by_task,
     count_verdicts,
     families_of,
+    has_overview,
     splits_of,
 )
 
