@@ -32,8 +32,9 @@ class Dropout(nn.Dropout):
 
 class Gelu(nn.GELU):
     def forward(self, input: Tensor) -> Tensor:
-        fits = fits_cpu_kernels(input) and input.dtype == torch.float32
-        if not fits or input.numel() < MIN_VALUES or input.numel() % 16:
+        size = input.numel()
+        suits = input.dtype == torch.float32 and size >= MIN_VALUES and size % 16 == 0
+        if not (suits and fits_cpu_kernels(input)):  # asked last, since it imports numba
             return super().forward(input)
         from outrange.models.ops.cpu.gelu import gelu
 
