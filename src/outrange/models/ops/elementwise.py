@@ -33,7 +33,8 @@ class Dropout(nn.Dropout):
 class Gelu(nn.GELU):
     def forward(self, input: Tensor) -> Tensor:
         size = input.numel()
-        suits = input.dtype == torch.float32 and size >= MIN_VALUES and size % 16 == 0
+        is_fp32_on_cpu = input.is_cpu and input.dtype == torch.float32
+        suits = is_fp32_on_cpu and size >= MIN_VALUES and size % 16 == 0
         if not (suits and fits_cpu_kernels(input)):  # asked last, since it imports numba
             return super().forward(input)
         from outrange.models.ops.cpu.gelu import gelu
