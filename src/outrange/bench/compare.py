@@ -75,7 +75,10 @@ class Benchmark:
 def benchmark(
     only: Sequence[str] = (), *, repeats: int = 3, device: str = "auto", progress: bool = True
 ) -> Benchmark:
-    """Time outrange beside each baseline, or those named. One that is not installed is skipped.
+    """Time outrange beside other code. A baseline that is not installed is skipped.
+
+    `only` names the comparisons, and by default all are made. Each side is timed `repeats` times,
+    on `device`. With `progress`, each comparison is announced on standard error.
 
     A baseline runs in a new process, so a script calls this under `if __name__ == "__main__"`.
     """
