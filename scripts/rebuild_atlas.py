@@ -35,7 +35,7 @@ def rebuild(
     commit: Annotated[str, typer.Option(help="The commit whose code trained the runs.")],
     hardware: Annotated[str, typer.Option(help="The machine, in words.")],
     picture: Annotated[Path, typer.Option(help="Where the grid is drawn.")] = Path(
-        "docs/atlas.png"
+        "docs/images/atlas.png"
     ),
 ) -> None:
     """Run the atlas, store its summary in the package, and draw its grid."""

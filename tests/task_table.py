@@ -7,7 +7,7 @@ from pathlib import Path
 import outrange
 from outrange.tasks import SUITES
 
-PAGE = Path(__file__).parent.parent / "docs" / "tasks.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "tasks.md"
 HEADER = "| Suite | Task | Asks | Example |\n|---|---|---|---|\n"
 PAGES = {
     "periodic": "#the-periodic-tasks",
@@ -15,7 +15,7 @@ PAGES = {
     "formal": "chomsky.md",
     "recall": "recall.md",
     "numeric": "numeric.md",
-    "file": "own-dataset.md",
+    "file": "../how-to/own-dataset.md",
 }
 
 

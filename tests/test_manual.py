@@ -83,7 +83,7 @@ def test_the_readme_runs(follow):
 
 
 def test_the_tour_runs(follow):
-    printed = follow("docs/tour.md")
+    printed = follow("docs/tutorial/tour.md")
     assert len(models_in("out/positions")) == 2
     assert "4 of 6 runs are done already" in printed
     assert "should be 14314" in printed

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from jupyter_client import KernelManager
 
-TOUR = Path(__file__).parents[1] / "docs" / "tour.md"
+TOUR = Path(__file__).parents[1] / "docs" / "tutorial" / "tour.md"
 PATIENCE = 300
 
 

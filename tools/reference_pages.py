@@ -103,8 +103,8 @@ def options_of(class_name):
 def study_file_page():
     yield "# Keys of a study file"
     yield (
-        "[Studies](../studies.md) explains the file, with its `[grid]`, `[tune]` and `[sizes]`. "
-        "The keys of [tasks](task-options.md), [models](model-options.md) and "
+        "[Studies](../how-to/studies.md) explains the file, with its `[grid]`, `[tune]` and "
+        "`[sizes]`. The keys of [tasks](task-options.md), [models](model-options.md) and "
         "[mixers](mixer-options.md) have pages of their own."
     )
     for title, class_name in {
@@ -122,7 +122,7 @@ def studies_page():
     yield "# Built-in studies"
     yield (
         "`outrange run NAME --out DIR` runs a study, and `outrange show NAME` prints its file. "
-        "[Results](../results.md) has what they measured."
+        "[Results](../explanation/results.md) has what they measured."
     )
     for entry in outrange.catalog("studies"):
         study = tomllib.loads(outrange.show(f"studies.{entry.name}"))
@@ -217,7 +217,7 @@ def models_page():
 
 def mixers_page():
     yield "# Options of mixers"
-    yield "These are the keys of a model's `mixer_options`, for each [mixer](../models.md#mixers)."
+    yield "These are the keys of a model's `mixer_options`, for each [mixer](models.md#mixers)."
     yield from describe_components("mixers", [e.name for e in outrange.catalog("mixers")], "##")
 
 

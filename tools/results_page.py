@@ -1,11 +1,11 @@
-"""Keeps the manual's results: stores a study's summary, and writes the tables of docs/results.md.
+"""Keeps the manual's results: stores a study's summary, and writes the results page's tables.
 
     python tools/results_page.py                  # write the tables again; `make docs` does this
     python tools/results_page.py record DIR --command "outrange run mode --out DIR" --commit COMMIT
 
-A summary is docs/results/NAME.json. It holds tables, and says what made them: `command`,
-`machine`, `versions`, `time`, `release` and `commit`. One that was `transcribed` from the manual's
-text has the commit that first recorded its figures there, and not the one that measured them.
+A summary is docs/explanation/results/NAME.json. It holds tables, and says what made them:
+`command`, `machine`, `versions`, `time`, `release` and `commit`. One that was `transcribed` from
+the manual's text has the commit that first recorded its figures, not the one that measured them.
 The page shows each summary once, between the lines <!-- results: NAME --> and <!-- end -->.
 """
 
@@ -19,7 +19,7 @@ from markdown_text import table
 
 import outrange
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGE = Path(__file__).parents[1] / "docs" / "explanation" / "results.md"
 PLACE = re.compile(r"^<!-- results: (\S+) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 OF_A_GROUP = {"Task", "Model", "Family", "Verdict"}
 

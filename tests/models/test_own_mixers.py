@@ -15,7 +15,7 @@ from outrange import InputError
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 MIXERS = USER_CODE.with_name("user_mixers.py")
-MANUAL = (EXAMPLES.with_name("docs") / "own-model.md").read_text(encoding="utf-8")
+MANUAL = (EXAMPLES.with_name("docs") / "how-to" / "own-model.md").read_text(encoding="utf-8")
 (GATED,) = re.findall(r"^# gated.py\n.*?(?=^```)", MANUAL, re.MULTILINE | re.DOTALL)
 
 

@@ -12,7 +12,7 @@ from outrange.core.errors import InputError
 from outrange.core.files import write_file
 from outrange.core.privacy import shareable
 
-# MERGED: What every JSON file of a folder has. docs/store.md describes them for other programs.
+# What every JSON file of a folder has. docs/reference/store.md describes them for other programs.
 FORMAT = 1
 
 
