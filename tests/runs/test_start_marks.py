@@ -139,7 +139,6 @@ def test_the_mark_is_required_where_equal_first_tokens_have_different_labels(tas
 
 @pytest.mark.parametrize("position", ["rope", "alibi"])
 def test_packing_and_decoding_mark_each_example_once(position):
-    # From this width, the first layer computes each distinct input once.
     model = shaken(setup_of(Z2, width=64, position=position).new_model(0)).eval()
     rows = [[1, 1, 1, 0, 1, 1], [1, 1, 0, 1], [0, 0, 0, 1], [1]]
     alone = [model.logits_of(row) for row in rows]
