@@ -18,7 +18,8 @@ import torch
 from shortcuts import cheapen, skip_page
 
 from outrange.cli.main import main
-from outrange.studies.workers import patches, process
+from outrange.studies import patches
+from outrange.studies.workers import process
 from outrange.studies.workers.serve import serve
 
 PRELOADED = [
@@ -111,7 +112,7 @@ def results_of(out):
 class ForkedWorker:
     """Stands in for the Popen of a new worker, to save the seconds that torch takes to load."""
 
-    def __init__(self, slot, threads):
+    def __init__(self, slot, threads, workers=1):
         (inbox, stdin), (stdout, outbox) = os.pipe(), os.pipe()
         self.pid = os.fork()
         if not self.pid:
@@ -121,7 +122,7 @@ class ForkedWorker:
                 os.dup2(inbox, 0)
                 os.dup2(outbox, 1)
                 os.closerange(3, 1024)
-                serve(slot, threads)
+                serve(slot, threads, workers)
             finally:
                 os._exit(1)
         os.close(inbox)

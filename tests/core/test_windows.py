@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from outrange.core.files import link_file, write_file
-from outrange.studies.workers.outcomes import Outcome
-from outrange.studies.workers.process import WorkerProcess
+from outrange.studies.workers.process import Outcome, WorkerProcess
 
 CREATE_NEW_PROCESS_GROUP, ACCESS_VIOLATION = 0x200, 0xC0000005
 
@@ -49,7 +48,7 @@ def children(monkeypatch):
 def test_a_worker_gets_a_process_group_of_its_own_and_a_dead_one_is_replaced(children):
     (alive, launches), notes = children, []
     alive += [False, True]
-    assert WorkerProcess(0, 1).finish(b"job", "run", notes.append) == Outcome()
+    assert WorkerProcess(0, 1).do(b"job", "run", notes.append) == Outcome()
     assert notes == ["run: its worker exited with status 0xc0000005; trying again"]
     assert [options["creationflags"] for options in launches] == [CREATE_NEW_PROCESS_GROUP] * 2
 

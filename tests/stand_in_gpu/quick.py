@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import ForkedWorker
+from commands import ForkedWorker, write_model
 from fake_cuda import GPU
 from shortcuts import cheapen, skip_page
 
 import outrange
 from outrange.engine.checks import check_untrained
-from outrange.studies import plan
+from outrange.studies import patches, plan
 from outrange.studies.spec.study_file import load_study
-from outrange.studies.workers import patches, process
+from outrange.studies.workers import local, process
 
 LAYERS = Path(__file__).with_name("layers.py")
 SMALL = {"name": "transformer", "width": 16, "layers": 1, "heads": 2, "ffn_width": 16}
@@ -64,13 +64,45 @@ def types_in(run):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_small_runs_share_the_gpu_and_one_that_lacks_memory_goes_again_alone(tmp_path, monkeypatch):
+    """It forks, so like the next it must precede any backward pass in this process."""
+
+    def launch(*arguments):
+        with redirect_stdout(sys.__stdout__):
+            return ForkedWorker(*arguments)
+
+    def do_here(runs, *rest):
+        alone.extend(runs)
+        return []
+
+    import_module("torch._dynamo")
+    import_module("outrange.studies.execution")  # so that it keeps the real do_here
+    alone, budgets = [], tmp_path / "budgets"
+    budgets.mkdir()
+    monkeypatch.setattr(process, "launch", launch)
+    monkeypatch.setattr(local, "do_here", do_here)
+    monkeypatch.setattr(local, "MIN_STEPS_TO_SHARE", 1)
+    monkeypatch.setattr(local, "cores_at_hand", lambda: 2)
+    monkeypatch.setattr(local, "memory_at_hand", lambda: 64e9)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    note_budget = f"pathlib.Path('{budgets}', str(int(budget(batch.tokens.device)))).touch()"
+    write_model(tmp_path / "noting.py", note_budget, "from outrange.engine.limits import budget")
+    write_model(tmp_path / "greedy.py", "raise torch.OutOfMemoryError('CUDA out of memory')")
+    models = [{"name": f"{tmp_path / name}.py:Mine"} for name in ("noting", "greedy")]
+    outrange.run_study(study_of(*models), tmp_path / "out")
+    assert [int(file.name) for file in budgets.iterdir()] == [(16 << 30) // 3 // 2]
+    assert ["greedy" in run.label for run in alone] == [True]
+    assert len(list(tmp_path.glob("out/runs/*/weights.safetensors"))) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_an_assert_fails_only_its_own_run(tmp_path, monkeypatch):
     """The first is in this process, and the second in the worker that takes over from it."""
-    # Forking saves seconds of imports. It must precede any backward pass, so this test is first.
+    # Forking saves seconds of imports. It must precede any backward pass, so this test is early.
     import_module("torch._dynamo")
     with redirect_stdout(sys.__stdout__):  # a worker closes the file that pytest captures in
         workers = [ForkedWorker(0, 1), ForkedWorker(0, 1)]
-    monkeypatch.setattr(process, "launch", lambda slot, threads: workers.pop())
+    monkeypatch.setattr(process, "launch", lambda *arguments: workers.pop())
     again = own("Asserting") | {"label": "again", "ffn_width": 8}
     report = outrange.run_study(study_of(own("Asserting"), again, SMALL), tmp_path)
     assert ["device-side assert" in failure for failure in report.failures] == [True, True]
@@ -84,6 +116,14 @@ def test_a_run_takes_the_gpu_in_bf16_and_loads_so_wherever_it_can(tmp_path):
     assert types_in(outrange.load(run, device="cpu")) == ("cpu", torch.bfloat16)
     GPU.has_bf16 = False
     assert types_in(outrange.load(run)) == ("cuda", torch.float32)
+
+
+def test_a_model_that_prefers_the_cpu_stays_there_unless_a_device_is_named(tmp_path):
+    write_model(file := tmp_path / "mine.py")
+    file.write_text(f"{file.read_text()}\n    prefers_cpu = True\n")
+    run, path = trained(tmp_path / "auto", model := {"name": f"{file}:Mine"})
+    assert (path["device"], outrange.load(run).model.table.weight.is_cpu) == ("cpu", True)
+    assert trained(tmp_path / "named", model, "cuda")[1]["device"] == "cuda"
 
 
 def test_a_run_of_a_cpu_stays_in_fp32_on_a_gpu(tmp_path):

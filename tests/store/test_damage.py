@@ -124,16 +124,16 @@ def test_a_study_of_another_name_is_refused(folder):
 
 def test_of_two_studies_that_start_at_once_one_is_refused(tmp_path, monkeypatch):
     """The second gets past every early look before the first has written anything."""
-    open_finisher = execution.open_finisher
+    open_executor = execution.open_executor
 
     def let_the_other_in(*arguments):
-        monkeypatch.setattr(execution, "open_finisher", open_finisher)
+        monkeypatch.setattr(execution, "open_executor", open_executor)
         other = threading.Thread(target=run, args=[tmp_path], kwargs={"name": "first"})
         other.start()
         other.join()
-        return open_finisher(*arguments)
+        return open_executor(*arguments)
 
-    monkeypatch.setattr(execution, "open_finisher", let_the_other_in)
+    monkeypatch.setattr(execution, "open_executor", let_the_other_in)
     with pytest.raises(outrange.InputError, match="holds the study 'first'"):
         run(tmp_path, name="second", seeds=[1])
     assert json.loads((tmp_path / "summary.json").read_text())["name"] == "first"

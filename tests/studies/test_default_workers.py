@@ -13,14 +13,18 @@ from outrange.engine import limits
 from outrange.engine.code_paths import choose_path
 from outrange.runs import progress
 from outrange.runs.progress import Reporter, StepNews
-from outrange.studies.workers import default, jobs, local
+from outrange.store.folders import StudyFolder
+from outrange.studies.atlas.profiling import protocol_for
+from outrange.studies.spec.groups import expand
+from outrange.studies.spec.study_file import Study
+from outrange.studies.workers import jobs, local
 
 GIGABYTE = 1 << 30
 
 
 def two_cores():
-    default.MIN_STEPS_TO_SHARE = 4
-    default.workers_at_hand = local.cores_at_hand = lambda: 2
+    local.MIN_STEPS_TO_SHARE = 4
+    local.workers_at_hand = local.cores_at_hand = lambda: 2
     torch.set_num_threads(2)
 
 
@@ -128,7 +132,7 @@ def quota_v1(microseconds):
         ({}, {"own": V2, "job/cpu.max": "250000 100000"}, 3),
         ({}, quota_v1(-1), 8),
         ({}, quota_v1(200_000), 2),
-        ({}, {"own": V2, "job/memory.max": int(3.5 * default.WORKER_BYTES)}, 3),
+        ({}, {"own": V2, "job/memory.max": int(3.5 * local.WORKER_BYTES)}, 3),
         ({"OMP_NUM_THREADS": "2"}, {}, 2),
         ({"SLURM_MEM_PER_NODE": "1000"}, {}, 0),
     ],
@@ -139,7 +143,59 @@ def test_workers_keep_within_the_cores_and_the_memory(
     machine(files)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert default.workers_at_hand() == expected
+    assert local.workers_at_hand() == expected
+
+
+@pytest.fixture
+def pools(machine, monkeypatch, tmp_path):
+    """Gives the device, workers and runs of each pool, on the machine with a GPU added."""
+
+    def of(study, free=80, is_named=False):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (free * GIGABYTE, None))
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+        study, folder = Study.parse(study), StudyFolder(tmp_path)
+        groups = expand(study, tmp_path)
+        runs = [run for group in groups for run in group.seed_runs(study.seeds, folder)]
+        found = local.worker_pools(runs, jobs.Placement("cuda", is_named))
+        return [(place.device, workers, len(shared)) for place, workers, shared in found]
+
+    return of
+
+
+def ten_seeds(model="transformer", **train):
+    tables = {"tasks": ["parity-check"], "models": [model], "train": {"batch_size": 4, **train}}
+    return {"name": "study", "seeds": list(range(10)), **tables}
+
+
+@pytest.mark.parametrize(
+    ("train", "gpu_gigabytes", "host_gigabytes", "workers"),
+    [
+        ({}, 80, 64, 8),
+        ({}, 16, 64, 3),
+        ({}, 6, 64, 0),
+        ({}, 80, 8, 2),
+        ({"steps": 10}, 80, 64, 0),
+        ({"batch_size": 60_000, "threads": 1}, 80, 64, 0),
+        ({"runs_at_once": 1}, 80, 64, 0),
+        ({"runs_at_once": 5, "batch_size": 60_000, "steps": 10}, 16, 64, 5),
+        ({"runs_at_once": 5}, 80, 8, 2),
+    ],
+)
+def test_runs_share_a_gpu_within_its_memory_and_the_hosts(
+    machine, pools, train, gpu_gigabytes, host_gigabytes, workers
+):
+    machine({"own": V2, "job/memory.max": host_gigabytes * GIGABYTE})
+    assert pools(ten_seeds(**train), gpu_gigabytes) == ([("cuda", workers, 10)] if workers else [])
+
+
+def test_a_profiles_runs_share_a_gpu(pools):
+    study = protocol_for("attention", {}, None, quick=True).study
+    assert pools(study) == [("cuda", 8, len(study["tasks"]))]
+
+
+def test_the_orbit_machine_takes_the_cores_unless_a_gpu_is_named(pools):
+    assert pools(ten_seeds("orbit-machine")) == [("cpu", 8, 10)]
+    assert pools(ten_seeds("orbit-machine"), is_named=True) == [("cuda", 8, 10)]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ import outrange
 from helpers import weights_of
 from outrange.models.ops.elementwise import Gelu
 from outrange.models.transformer import Transformer
-from outrange.studies.workers import default, local, patches
+from outrange.studies import patches
+from outrange.studies.workers import local
 
 
 @pytest.fixture(scope="module")
@@ -135,8 +136,8 @@ def test_a_patched_programs_runs_have_the_patch_with_default_workers(tmp_path, m
     cheapen(monkeypatch)
     skip_page(monkeypatch)
     monkeypatch.setattr(F, "silu", F.relu)
-    monkeypatch.setattr(default, "MIN_STEPS_TO_SHARE", 1)
-    monkeypatch.setattr(default, "workers_at_hand", lambda: 2)
+    monkeypatch.setattr(local, "MIN_STEPS_TO_SHARE", 1)
+    monkeypatch.setattr(local, "workers_at_hand", lambda: 2)
     monkeypatch.setattr(local, "cores_at_hand", lambda: 1)
     study = write_study(tmp_path, '{name = "mamba", width = 8, layers = 1}')
     found = []

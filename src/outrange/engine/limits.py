@@ -28,6 +28,7 @@ CPU_BUDGET = 1.5e9
 GPU_SHARE = 1 / 3
 # Under this many parameters, a model is not measured and is taken to keep this much of a token.
 SMALL_MODEL, SMALL_MODEL_BYTES = 500_000, 1 << 16
+_gpu_sharers = 1
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _MAX_INT = 2**31 - 1
@@ -96,9 +97,16 @@ def _read(file: Path) -> str:
         return ""
 
 
+def share_gpu(processes: int) -> None:
+    """Keep this process's passes to their part of a GPU that so many processes use."""
+    global _gpu_sharers
+    _gpu_sharers = processes
+
+
 def budget(device: torch.device) -> float:
+    """Give the bytes that a training pass may keep for its backward pass."""
     if device.type == "cuda":
-        return GPU_SHARE * int(torch.cuda.get_device_properties(device).total_memory)
+        return GPU_SHARE * int(torch.cuda.get_device_properties(device).total_memory) / _gpu_sharers
     return CPU_BUDGET
 
 

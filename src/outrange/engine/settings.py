@@ -93,7 +93,7 @@ class TrainSettings(CurriculumSettings):
     tuned: Annotated[bool, AddedLater(True)] = True
     """False for the plain path: padded batches, no kernels and no compiling."""
     runs_at_once: Annotated[Natural, NotInRunName] = Field(0, le=1024)
-    """The most runs of one shape in one batched computation; 0 for 32 on a GPU and 1 on a CPU."""
+    """How many runs share a GPU, each in a worker; 0 for up to 8 small ones, or one large one."""
     threads: Annotated[Natural, NotInRunName] = Field(0, le=1024)
     """A run's threads on a CPU; 0 for one in a small run, and its share of the cores otherwise."""
     checkpoint_seconds: Annotated[float, NotInRunName] = Field(30.0, ge=0)

@@ -29,6 +29,8 @@ class Model(nn.Module, ABC, Generic[OptionsT]):
     """Values for [train] that suit this model."""
     size_option: ClassVar[str | None] = None
     """The whole-number option that `match_parameters` may change."""
+    prefers_cpu: ClassVar[bool] = False
+    """Its fast kernels are for the CPU, so the device `auto` leaves it there."""
 
     def __init__(self, options: OptionsT, vocabulary: Vocabulary) -> None:
         super().__init__()

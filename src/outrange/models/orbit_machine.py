@@ -272,6 +272,7 @@ class OrbitMachine(TokenModel[MachineOptions]):
         "threads": 1,
     }
     size_option = "ffn_width"
+    prefers_cpu = True
     packs = True
     sees_answer = False
 

@@ -87,6 +87,10 @@ class Setup:
         has_folder = any(map(is_local_path, leaves(options.model_dump())))
         return fingerprint(options.deciding_values()) if has_folder else None
 
+    def device(self, chosen: str, is_named: bool) -> str:
+        """Give the device of its runs: the chosen one, unless that was left to outrange."""
+        return "cpu" if self.model_part.kind.prefers_cpu and not is_named else chosen
+
     def run_name(self, seed: int) -> str:
         return fingerprint({**self.identity, "seed": seed})
 

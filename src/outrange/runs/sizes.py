@@ -32,8 +32,13 @@ class Sizes:
             self._parameters[key] = count_parameters(outline(setup))
         return self._parameters[key]
 
-    def is_small(self, setup: Setup) -> bool:
-        return setup.train is not None and is_small(self.parameters(setup), setup.task, setup.train)
+    def is_small(self, setup: Setup, device: str) -> bool:
+        """Tell whether its runs leave most of the device to others."""
+        if (train := setup.train) is None:
+            return False
+        if device != "cpu":  # where its threads say nothing of its size
+            train = train.model_copy(update={"threads": 0})
+        return is_small(self.parameters(setup), setup.task, train)
 
     def twin(self, setup: Setup, layers: int) -> tuple[Setup, float]:
         """Make a shallow twin of a large setup, and say how many times deeper `setup` is.

@@ -125,6 +125,7 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
     """
     folder, here = RunFolder(Path(run)), choose_device(device)
     setup, config = stored_setup(folder, trust_code), folder.finished_config()
+    here = setup.device(here, device.lower() != "auto")
     with located(run), naming_missing_paths(folder, config), faults_as_input_errors():
         if not setup.train:  # it answers from the commit that was tested
             setup = replace(setup, hub=folder.hub())

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -24,7 +25,7 @@ from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.pretrained import read_checkpoints, record_versions
 from outrange.studies.recording import study_record
 from outrange.studies.spec.study_file import StudySource
-from outrange.studies.workers.dispatch import check_workers, finish_all, open_finisher
+from outrange.studies.workers.dispatch import check_workers, do_runs, open_executor
 from outrange.studies.workers.jobs import Placement
 from outrange.studies.workers.shards import Shard
 from outrange.verdicts.summary import Summary
@@ -52,12 +53,14 @@ def run_study(
 ) -> Report:
     """Train and test every task × model × seed, and build the report. Called again, it resumes.
 
-    `overrides` maps dotted paths to values, as in {"train.steps": 500}. A run that fails does not
-    stop the others; it is listed in the result's `failures`.
+    `study` is a built-in study's name, a TOML file, or the same tables as a dict. `size` picks one
+    of its sizes, and `overrides` maps dotted paths to values, as in {"train.steps": 500}. A run
+    that fails does not stop the others; it is listed in the result's `failures`.
 
-    Runs are done by `workers` processes (0 for this one alone), or by the Dask cluster whose
-    `scheduler` has this address. By default, small runs get a worker for each core. With `shard`,
-    as in "2/8", only that share of them is done.
+    `device` is a torch device, or "auto" for the best one here. Runs are done by `workers`
+    processes (0 for this one alone), or by the Dask cluster whose `scheduler` has this address. By
+    default, small runs get a worker for each core, or share a GPU. With `shard`, as in "2/8", only
+    that share of them is done. `progress=False` keeps standard error quiet.
 
     Without `out`, the study gets a folder of its own in `outrange-results/`, which is the result's
     `folder`. The same call finds it again.
@@ -74,64 +77,78 @@ def run_study(
     # A cluster's devices are not this machine's, so each of its workers checks the name.
     check = partial(check_study, study, size, overrides, "auto" if scheduler else device)
     checked = None
-    if out is None:
-        checked = check(None, trust_code)
+    if out is None:  # the folder is named for what the study does
+        checked = check(None, trust_code, reporter.note)
         out = default_folder(checked.study.name, _work_of(checked), reporter)
-    folder = StudyFolder(Path(out).absolute())
+    folder = _open_folder(Path(out), reporter)
     loggers = [on_progress] if on_progress else []
-    if tensorboard:
-        loggers.append(tensorboard_logger(folder.path / "tensorboard"))
-    for notice in repair_study(folder):
-        reporter.note(notice)
-    StudyFolder(Path(out)).check_usable()
-    check_report_replaceable(Path(out))
+    loggers += [tensorboard_logger(folder.path / "tensorboard")] if tensorboard else []
+
     checked = checked or check(folder, trust_code, reporter.note)
-    groups, seeds = checked.groups, checked.study.seeds
-    if loggers:
-        reporter.listeners.append(Logbook(groups, seeds, loggers, reporter))
-    examined: set[RunFolder] = set()
-
-    def repaired(runs: Iterable[Run]) -> list[Run]:
-        for run in (found := list(runs)):
-            for notice in repair_run(run.folder) if run.folder not in examined else ():
-                reporter.note(f"{run.label}: {notice}")
-            examined.add(run.folder)
-        return found
-
-    def seed_runs() -> list[Run]:
-        return repaired(run for group in groups for run in group.seed_runs(seeds, folder))
-
-    repaired(run for group in groups for run in group.trial_runs(folder))
-    seed_runs()
-    # After the repairs, since it reads the runs. Their names stay, and their setups get commits.
+    _repair_runs(checked, folder, reporter)
     checked = read_checkpoints(checked, folder, reporter.note)
-    groups = checked.groups
-    trials = [run for group in groups for run in group.trial_runs(folder)]
+    if loggers:
+        reporter.listeners.append(Logbook(checked.groups, checked.study.seeds, loggers, reporter))
+
     placement = Placement(device if scheduler else checked.device, device.lower() != "auto")
-    with open_finisher(workers, scheduler, folder.path, placement, reporter) as finisher:
+    with open_executor(workers, scheduler, folder.path, placement, reporter) as executor:
+        for runs in _rounds(checked, folder, share):
+            _record(checked, folder)  # so that `outrange report` and `status` work meanwhile
+            _take_up_stored(runs, folder, placement, reporter)
+            do_runs(runs, executor, reporter)
 
-        def finish(runs: list[Run]) -> None:
-            record_versions(runs)
-            go_on_from_shorter(runs, folder, placement.device, reporter)
-            finish_all(runs, finisher, reporter)
-
-        _record(checked, folder)  # so that `outrange report` and `status` work meanwhile
-        if trials:
-            own = share.of(trials)
-            finish(own)
-            # Its seeds need their groups' winners, and the other shards may not have started.
-            mine = share.of([group for group in groups for _ in seeds])
-            needed = {folder.run(trial.run_name) for group in mine for trial in group.competing}
-            needed -= {run.folder for run in own}
-            finish([run for run in trials if run.folder in needed])
-            seed_runs()
-            _record(checked, folder)
-        finish(share.of(seed_runs()))
     reporter.note("building the report")
     with folder.locked():  # one at a time, so that the last report has every command's runs
         remove_partial_files(folder.path, folder.path / "figures", older_than=STALE_SECONDS)
         folder.save(study_record(checked, folder))
         return build_report(out, on_verdicts=on_verdicts)
+
+
+def _open_folder(out: Path, reporter: Reporter) -> StudyFolder:
+    """Give the study's folder, unless it cannot be written or holds another program's files."""
+    folder = StudyFolder(out.absolute())
+    for notice in repair_study(folder):
+        reporter.note(notice)
+    StudyFolder(out).check_usable()  # its messages spell the path as the user did
+    check_report_replaceable(out)
+    return folder
+
+
+def _repair_runs(checked: CheckedStudy, folder: StudyFolder, reporter: Reporter) -> None:
+    """Take the damaged files out of each run that the study can come to, whichever trials win."""
+    runs = [run for group in checked.groups for run in group.trial_runs(folder)]
+    for group in checked.groups:
+        for trial in group.trials:
+            runs += replace(group, trials=(trial,)).seed_runs(checked.study.seeds, folder)
+    labels: dict[RunFolder, str] = {}
+    for run in runs:
+        labels.setdefault(run.folder, run.label)
+    for stored, label in labels.items():
+        for notice in repair_run(stored):
+            reporter.note(f"{label}: {notice}")
+
+
+def _rounds(checked: CheckedStudy, folder: StudyFolder, share: Shard) -> Iterator[list[Run]]:
+    """Give this command's trials, and once they are done, its seeds of the trials that won."""
+    groups, seeds = checked.groups, checked.study.seeds
+    if trials := [run for group in groups for run in group.trial_runs(folder)]:
+        yield (own := share.of(trials))
+        # Its seeds need their groups' winners, and the other shards may not have started.
+        mine = share.of([group for group in groups for _ in seeds])
+        needed = {folder.run(trial.run_name) for group in mine for trial in group.competing}
+        if needed := needed - {run.folder for run in own}:
+            yield [run for run in trials if run.folder in needed]
+    yield share.of([run for group in groups for run in group.seed_runs(seeds, folder)])
+
+
+def _take_up_stored(
+    runs: list[Run], folder: StudyFolder, placement: Placement, reporter: Reporter
+) -> None:
+    """Note the checkpoints that the runs will read, and start each from a shorter one if it can."""
+    record_versions(runs)
+    for device in dict.fromkeys(map(placement.device_of, runs)):
+        there = [run for run in runs if placement.device_of(run) == device]
+        go_on_from_shorter(there, folder, device, reporter)
 
 
 def default_folder(name: str, subject: object, reporter: Reporter) -> Path:

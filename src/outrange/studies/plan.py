@@ -26,11 +26,11 @@ from outrange.runs.sizes import outline
 from outrange.store.folders import StudyFolder, fingerprint
 from outrange.store.study_record import Published
 from outrange.studies.costs import Costs
+from outrange.studies.patches import deciding_patches
 from outrange.studies.spec.groups import Group, Trial, expand
 from outrange.studies.spec.published import published_by_task
 from outrange.studies.spec.released_names import keep_released_names
 from outrange.studies.spec.study_file import Study, StudySource, load_study
-from outrange.studies.workers.patches import deciding_patches
 from outrange.tasks.checks import check_task
 from outrange.usercode import faults_as_input_errors
 from outrange.usercode.loading import reading_once
@@ -39,12 +39,15 @@ from outrange.verdicts.thresholds import Thresholds
 
 @dataclass(frozen=True)
 class CheckedStudy:
+    """A study that has passed its checks, with all that running it needs."""
+
     study: Study
     thresholds: Thresholds
     published: dict[str, list[Published]]
     """By task label."""
     groups: list[Group]
     device: str
+    device_is_named: bool
     checkpoints: dict[str, list[str]]
     """What each trial's model reads before training, by the trial's run name."""
 
@@ -58,6 +61,8 @@ def check_study(
     trust_code: bool,
     note: Callable[[str], None] = lambda text: None,
 ) -> CheckedStudy:
+    """Expand a study and check each of its setups, so that no fault waits behind any training."""
+    is_named = device.lower() != "auto"
     with reading_once():
         file, device = load_study(source, size, overrides or {}), choose_device(device, note)
         written = load_study(source, size, {})
@@ -69,7 +74,7 @@ def check_study(
             groups, seeds = expand(file.study, file.base), file.study.seeds
             groups = _with_patches(groups, deciding_patches(device), note)
             groups = keep_released_names(groups, seeds, folder, note) if folder else groups
-            checker, needs = _Checker(device), {}
+            checker, needs = _Checker(device, is_named), {}
             for group, trial in [(one, trial) for one in groups for trial in one.trials]:
                 with located(group.label), faults_as_input_errors():
                     checker.check_task(trial.setup, group)
@@ -79,7 +84,7 @@ def check_study(
                 needs[trial.run_name] = model.checkpoints
             with faults_as_input_errors():
                 published = published_by_task(file, written, groups)
-    return CheckedStudy(file.study, thresholds, published, groups, device, needs)
+    return CheckedStudy(file.study, thresholds, published, groups, device, is_named, needs)
 
 
 def _with_patches(
@@ -98,7 +103,7 @@ def _with_patches(
 
 
 def _was_tested(setup: Setup, group: Group, seed: int, folder: StudyFolder | None) -> bool:
-    """A run's name covers its code and settings, so such a one has passed its checks before."""
+    """Tell whether it passed its checks before: a run's name covers its code and settings."""
     run, tests = folder and folder.run(setup.run_name(seed)), group.eval.test_names(setup).values()
     return bool(run and run.weights.exists() and all(map(run.has_examples, tests)))
 
@@ -106,14 +111,14 @@ def _was_tested(setup: Setup, group: Group, seed: int, folder: StudyFolder | Non
 class _Checker:
     """Setups that share a network share its model, and the checks that it has passed."""
 
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, is_named: bool) -> None:
+        self._device = device, is_named
         self._tasks: set[str] = set()
         self._models: dict[str, Model[Any]] = {}
         self._passed: dict[str, set[Hashable]] = defaultdict(set)
 
     def check_task(self, setup: Setup, group: Group) -> None:
-        """Also one whose runs are finished, since the options of its tests are in no run's name."""
+        """Check a task, even one whose runs are finished: no run's name has its tests' options."""
         if group.task_label not in self._tasks:
             check_task(setup.task, group.eval.splits or group.eval.examples_by_split)
             self._tasks.add(group.task_label)
@@ -122,7 +127,7 @@ class _Checker:
             setup.task.check_steering()
 
     def check_model(self, setup: Setup, group: Group, passed_before: bool) -> Model[Any]:
-        """Gives its model, without the weights' values."""
+        """Check its model, and return that without the values of its weights."""
         task, splits, network = setup.task, group.eval.counts(setup.task), setup.network_name
         spare = cache(partial(setup.new_model, 0))
         if (model := self._models.get(network)) is None:
@@ -138,8 +143,8 @@ class _Checker:
         if setup.train and not passed_before:
             check_curriculum(task, setup.train)
             if not setup.model_part.is_built_in:
-                passed = self._passed[network]
-                check_untrained(spare, task, setup.train, splits, self.device, passed)
+                passed, device = self._passed[network], setup.device(*self._device)
+                check_untrained(spare, task, setup.train, splits, device, passed)
             else:  # outrange's own tests have run it, and its trained weights are still checked
                 check_suited(model, task, setup.train, splits)
         for parameter in filterfalse(is_lazy, model.parameters()):
@@ -150,6 +155,8 @@ class _Checker:
 
 @dataclass(frozen=True)
 class PlannedGroup:
+    """What one model on one task will cost."""
+
     task: str
     model: str
     splits: dict[str, int]
@@ -166,6 +173,8 @@ class PlannedGroup:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a study will train and cost, as `plan_study` finds it."""
+
     name: str
     device: str
     seeds: tuple[int, ...]
@@ -183,23 +192,30 @@ def plan_study(
     device: str = "auto",
     trust_code: bool = False,
 ) -> Plan:
-    """Check every run and estimate the cost. Nothing is written."""
+    """Check every run of a study and estimate its cost. Nothing is written to its folder.
+
+    The arguments are those of `run_study`. Runs that `out` holds already cost nothing.
+    """
     folder = None if out is None else StudyFolder(Path(out))
     if folder:
         folder.check_usable()
         check_report_replaceable(folder.path)
     choose_device(device, Reporter(True).note)  # a skipped GPU explains the estimate
     checked = check_study(study, size, overrides, device, folder, trust_code)
-    costs = Costs(checked.device)
+    costs = cache(Costs)
     groups = [_plan_group(group, checked, folder, costs) for group in checked.groups]
     needed = sorted({name for names in checked.checkpoints.values() for name in names})
     return Plan(checked.study.name, checked.device, checked.study.seeds, groups, needed)
 
 
 def _plan_group(
-    group: Group, checked: CheckedStudy, folder: StudyFolder | None, costs: Costs
+    group: Group,
+    checked: CheckedStudy,
+    folder: StudyFolder | None,
+    costs_on: Callable[[str], Costs],
 ) -> PlannedGroup:
     winner = group.setup(folder)
+    costs = costs_on(winner.device(checked.device, checked.device_is_named))
     runs = {trial.run_name: trial.setup for trial in group.competing}
     runs |= {winner.run_name(seed): winner for seed in checked.study.seeds}
     left = [s for name, s in runs.items() if s.train and not (folder and folder.run(name).fit())]

@@ -16,17 +16,22 @@ from outrange.core.files import write_file
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.folders import StudyFolder
+from outrange.studies.patches import survey
 from outrange.studies.workers.cluster_task import (
     STAMP,
     VERSION,
     Command,
-    finish_on_worker,
+    do_on_worker,
     read_stamp,
 )
-from outrange.studies.workers.jobs import Finisher, Placement, pack
-from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome, PatchedError
-from outrange.studies.workers.patches import survey
-from outrange.studies.workers.process import ATTEMPTS, WorkerProcess
+from outrange.studies.workers.jobs import Executor, Placement, pack
+from outrange.studies.workers.process import (
+    ATTEMPTS,
+    LESS_MEMORY,
+    Outcome,
+    PatchedError,
+    WorkerProcess,
+)
 
 CONNECT_SECONDS = 10
 LAST_NOTES_SECONDS = 5
@@ -35,7 +40,7 @@ LAST_NOTES_SECONDS = 5
 @contextmanager
 def dask_workers(
     address: str, folder: Path, placement: Placement, reporter: Reporter
-) -> Iterator[Finisher]:
+) -> Iterator[Executor]:
     distributed = import_extra("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -76,14 +81,14 @@ def dask_workers(
             time.sleep(0.01)
         return result[0]
 
-    def finish(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+    def execute(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
         check_once()
         packed = [pack(run, placement) for run in runs]
         with _explained(address):
             if not client.nthreads():
                 reporter.note(f"waiting for a Dask worker to join {address}")
             sent = {
-                client.submit(finish_on_worker, command, order, run.label, pure=False): run
+                client.submit(do_on_worker, command, order, run.label, pure=False): run
                 for run, order in zip(runs, packed, strict=True)
             }
         for future in distributed.as_completed(sent, loop=client.loop):
@@ -101,17 +106,17 @@ def dask_workers(
             write_file(folder / STAMP, str(stamp))
         command = Command(f"outrange-{uuid.uuid4().hex}", VERSION, folder, stamp)
         client.subscribe_topic(command.name, hear)
-        yield finish
+        yield execute
     finally:
         client.close()  # which cancels what is left
         log.setLevel(level)
 
 
 def _refuse_patches(device: str, reporter: Reporter) -> None:
-    """It asks a worker on this machine, since the cluster's may have other releases of torch."""
+    """Ask a worker on this machine, since the cluster's may have other releases of torch."""
     worker = WorkerProcess(0, 1, survey(device))
     try:
-        outcome = worker.finish(None, "looking for patches", reporter.note)
+        outcome = worker.do(None, "looking for patches", reporter.note)
     except PatchedError as error:
         raise InputError(
             f"no run goes to the cluster, since {error} Make the change within your own layer, "

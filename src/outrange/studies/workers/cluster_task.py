@@ -14,8 +14,7 @@ from pathlib import Path
 
 from outrange.core.errors import InputError, import_extra
 from outrange.runs.progress import News, StepLog, StepNews
-from outrange.studies.workers.outcomes import Outcome
-from outrange.studies.workers.process import WorkerProcess
+from outrange.studies.workers.process import Outcome, WorkerProcess
 
 VERSION = version("outrange")
 STAMP = ".stamp"
@@ -41,10 +40,8 @@ def read_stamp(folder: Path) -> int:
         return 0
 
 
-def finish_on_worker(
-    command: Command, packed: bytes, label: str
-) -> tuple[Outcome, int] | InputError:
-    """With the number of notes it sent. Raised, bad input would fill the log with tracebacks."""
+def do_on_worker(command: Command, packed: bytes, label: str) -> tuple[Outcome, int] | InputError:
+    """Do a job, and count its notes. Bad input is returned, so that no traceback is logged."""
     worker = import_extra("distributed", "dask").get_worker()
     key = worker.get_current_task()
 
@@ -67,8 +64,11 @@ def finish_on_worker(
     try:
         _check(command)
         note(None)  # it has begun
-        with _SLOT.process_for(command) as process, _stopping(process, is_cancelled):
-            return process.finish(packed, label, relay), notes
+        with (
+            _SLOT.process_for(command, worker.state.nthreads) as process,
+            _stopping(process, is_cancelled),
+        ):
+            return process.do(packed, label, relay), notes
     except InputError as error:
         return InputError(f"the Dask worker at {worker.address}: {error}")
 
@@ -93,12 +93,13 @@ class _Slot(threading.local):
         self.kept: tuple[Command, WorkerProcess, threading.Timer] | None = None
 
     @contextmanager
-    def process_for(self, command: Command) -> Iterator[WorkerProcess]:
+    def process_for(self, command: Command, workers: int) -> Iterator[WorkerProcess]:
         if self.number is None:
             self.number = next(self._numbers)
         # Dask counts one core for each of its threads.
         threads = os.environ.get("OMP_NUM_THREADS", "")
-        process = WorkerProcess(self.number, max(1, int(threads)) if threads.isdecimal() else 1)
+        count = max(1, int(threads)) if threads.isdecimal() else 1
+        process = WorkerProcess(self.number, count, workers=workers)
         if self.kept:
             served, before, timer = self.kept
             timer.cancel()

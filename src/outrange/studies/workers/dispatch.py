@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from outrange.core.errors import InputError, import_extra
@@ -10,9 +11,8 @@ from outrange.runs.configs import set_aside_if_outdated
 from outrange.runs.progress import Countdown, Reporter
 from outrange.runs.run import Run
 from outrange.runs.trust import vouch_for
-from outrange.studies.workers.default import default_finisher
-from outrange.studies.workers.jobs import Finisher, Placement, fail, finish_here, holding
-from outrange.studies.workers.local import local_workers
+from outrange.studies.workers.jobs import Executor, Placement, fail, holding
+from outrange.studies.workers.local import do_by_default, do_here, local_workers
 
 SECONDS_BETWEEN_LOOKS = 0.2
 
@@ -31,26 +31,26 @@ def check_workers(workers: int | None, scheduler: str | None) -> None:
         import_extra("distributed", "dask")
 
 
-def open_finisher(
+def open_executor(
     workers: int | None,
     scheduler: str | None,
     folder: Path,
     placement: Placement,
     reporter: Reporter,
-) -> AbstractContextManager[Finisher]:
+) -> AbstractContextManager[Executor]:
+    """Choose who does the runs: a Dask cluster, workers on this machine, or this process."""
     if scheduler is not None:
         from outrange.studies.workers.cluster import dask_workers
 
         return dask_workers(scheduler, folder, placement, reporter)
-    if workers is None:
-        return nullcontext(default_finisher(placement, reporter))
-    if workers == 0:
-        return nullcontext(lambda jobs: finish_here(jobs, placement, reporter))
+    if not workers:
+        do = do_by_default if workers is None else do_here
+        return nullcontext(partial(do, placement=placement, reporter=reporter))
     return local_workers(workers, placement, reporter)
 
 
-def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> None:
-    """Runs that another process holds are left for last, so two commands share a study."""
+def do_runs(runs: Sequence[Run], executor: Executor, reporter: Reporter) -> None:
+    """Have each run done. Those that another process holds come last, so two can share a study."""
     _save_configs(runs, reporter)
     left = pending = [run for run in runs if not run.is_done()]
     if len(pending) < len(runs):
@@ -61,7 +61,7 @@ def finish_all(runs: Sequence[Run], finisher: Finisher, reporter: Reporter) -> N
     held: list[Run] = []
     while left or held:
         again, before = [], {id(run): _progress(run) for run in left}
-        for run, outcome in finisher(left) if left else ():
+        for run, outcome in executor(left) if left else ():
             if outcome.held:
                 held.append(run)
             elif outcome.death and _progress(run) != before[id(run)]:
@@ -88,7 +88,7 @@ def _save_configs(runs: Sequence[Run], reporter: Reporter) -> None:
 
 
 def _progress(run: Run) -> tuple[int, bool, int]:
-    """It changes with each step that is kept: a checkpoint, a fit, or a test."""
+    """Give a value that changes with all that is kept: a checkpoint, a fit, or a test."""
     saved_at = 0
     with suppress(FileNotFoundError):
         saved_at = run.folder.checkpoint.stat().st_mtime_ns
@@ -102,7 +102,7 @@ def _fail_dead(run: Run, cause: str, reporter: Reporter) -> None:
 
 
 def _take_freed(held: list[Run], reporter: Reporter) -> list[Run]:
-    """Waits until some are free, and moves what is left of those out of `held`."""
+    """Wait until some are free, and move what is left of those out of `held`."""
     said = False
     while held:
         time.sleep(SECONDS_BETWEEN_LOOKS)

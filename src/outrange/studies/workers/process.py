@@ -1,4 +1,4 @@
-"""A child process that finishes jobs one at a time, and is replaced when it dies.
+"""A child process that does jobs one at a time, and is replaced when it dies.
 
 Runs cannot share a process, since torch's generator and thread count are global. multiprocessing
 will not do: it runs the caller's script again, and a Dask worker may not use it.
@@ -13,28 +13,51 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from outrange.core.errors import InputError
 from outrange.runs.progress import StepNews
-from outrange.studies.workers.outcomes import LESS_MEMORY, Outcome
 
 if TYPE_CHECKING:  # a Dask scheduler imports this file, and needs no torch
-    from outrange.studies.workers.patches import Survey
+    from outrange.studies.patches import Survey
 
 ATTEMPTS = 3
 _CREATE_NEW_PROCESS_GROUP = 0x200  # subprocess has the name only on Windows
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+LESS_MEMORY = "Lower train.batch_size, the model's size or the number of workers."
 
 
-def launch(slot: int, threads: int) -> subprocess.Popen[bytes]:
+class CannotTravelError(InputError):
+    """A job holds something that another process cannot get."""
+
+
+class PatchedError(CannotTravelError):
+    """The program has changed something in a library, and a worker lacks the change."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended. Its results or its failure are in the run's folder."""
+
+    held: bool = False
+    """It was not begun, as when another process has its run."""
+    death: str = ""
+    """The cause, if it kept killing its worker."""
+    lost_gpu: bool = False
+    """Its process can no longer use the GPU, and so must take no other job."""
+    lacked_memory: bool = False
+    """It failed for lack of memory, which it may have when no other run is beside it."""
+
+
+def launch(slot: int, threads: int, workers: int) -> subprocess.Popen[bytes]:
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    arguments = map(str, (slot, threads, workers))
     # In a group of its own it gets no Ctrl-C, which is for the command. Workers end with that.
     on_windows = platform.system() == "Windows"
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "outrange.studies.workers.serve", str(slot), str(threads)],
+        [sys.executable, "-P", "-m", "outrange.studies.workers.serve", *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, **dict.fromkeys(_THREAD_VARIABLES, str(threads)), "PYTHONPATH": path},
@@ -44,26 +67,29 @@ def launch(slot: int, threads: int) -> subprocess.Popen[bytes]:
 
 
 class WorkerProcess:
-    """It starts at its first job. `slot` numbers it among those that share the GPUs.
+    """A process that does jobs for this one. It starts at its first job.
 
+    `slot` numbers it among the `workers` that take this machine's GPUs in turn.
     Given the program's `survey`, it raises PatchedError in place of a job if its own differs.
     """
 
-    def __init__(self, slot: int, threads: int, survey: "Survey | None" = None) -> None:
-        self.slot, self.threads, self._survey = slot, threads, survey
+    def __init__(
+        self, slot: int, threads: int, survey: "Survey | None" = None, workers: int = 1
+    ) -> None:
+        self._arguments, self._survey = (slot, threads, workers), survey
         self._is_checked = False
         self.stopped = False
         self._child: subprocess.Popen[bytes] | None = None
         self._starting, self._busy = threading.Lock(), threading.Lock()
 
-    def finish(self, packed: bytes | None, label: str, note: Callable[[Any], None]) -> Outcome:
-        """Without a job, it only compares the surveys."""
+    def do(self, packed: bytes | None, label: str, note: Callable[[Any], None]) -> Outcome:
+        """Have the job done, and pass on its news. Without a job, only compare the surveys."""
         with self._busy:
             for attempt in range(1, ATTEMPTS + 1):
                 with self._starting:
                     if self.stopped:
                         return Outcome(held=True)
-                    child = self._child = self._child or launch(self.slot, self.threads)
+                    child = self._child = self._child or launch(*self._arguments)
                 with suppress(EOFError, pickle.UnpicklingError):
                     if self._survey and not self._is_checked:
                         _converse(child, self._survey, note)
@@ -82,7 +108,7 @@ class WorkerProcess:
         return Outcome(death=cause)
 
     def stop(self) -> None:
-        """From any thread. A run that is under way goes on from its checkpoint next time."""
+        """End the process, from any thread. Its run goes on from its checkpoint next time."""
         with self._starting:
             self.stopped = True
             if child := self._child:

@@ -9,10 +9,11 @@ from queue import SimpleQueue
 from typing import Any, BinaryIO, NoReturn
 
 from outrange.core.errors import InputError
-from outrange.studies.workers.outcomes import CannotTravelError, Outcome
+from outrange.studies.workers.process import CannotTravelError, Outcome, PatchedError
 
 
-def serve(slot: int, threads: int) -> NoReturn:
+def serve(slot: int, threads: int, workers: int) -> NoReturn:
+    """Do jobs until the input closes. This is number `slot` of the machine's `workers`."""
     inbox, outbox = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever a user's code reads or prints stays out of the conversation.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -33,25 +34,23 @@ def serve(slot: int, threads: int) -> NoReturn:
     # Only now, so that the listener is already there during these seconds.
     import torch
 
-    from outrange.engine.hardware import choose_device
     from outrange.runs.progress import Reporter
-    from outrange.studies.workers.jobs import finish_job, unpack
-    from outrange.studies.workers.patches import check_unpatched
+    from outrange.studies.patches import first_patch
+    from outrange.studies.workers.jobs import do_job, take_device, unpack
 
     torch.set_num_threads(threads)
     while True:
         try:
             if not isinstance(order := waiting.get(), bytes):  # the survey that comes before jobs
-                check_unpatched(order)
+                if patch := first_patch(order):
+                    raise PatchedError(
+                        f"this program has changed {patch}, and a worker would lack the change."
+                    )
                 send(Outcome())
                 continue
             run, placement = unpack(order)
-            name = placement.device if placement.device_is_named else "auto"
-            # Only a cluster leaves the device open. Otherwise the command has said all this.
-            device = choose_device(name, send if placement.device == "auto" else lambda text: None)
-            if device == "cuda":  # which then means this GPU, so a run can resume on any worker
-                torch.cuda.set_device(slot % torch.cuda.device_count())
-            send(finish_job(run, device, placement.device_is_named, Reporter(False, send)))
+            placement = take_device(placement, slot, workers, send)
+            send(do_job(run, placement, Reporter(False, send)))
         except CannotTravelError as error:
             send(type(error)(str(error)))
         except (InputError, OSError) as error:
@@ -59,7 +58,7 @@ def serve(slot: int, threads: int) -> NoReturn:
 
 
 def _listen(inbox: BinaryIO, waiting: SimpleQueue[Any]) -> None:
-    """The input closes however the parent ends, so no worker outlives it."""
+    """Queue the orders. The input closes however the parent ends, so no worker outlives it."""
     try:
         while True:
             waiting.put(pickle.load(inbox))

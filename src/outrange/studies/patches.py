@@ -30,7 +30,6 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from outrange.core.errors import InputError, first_line
 from outrange.core.user_state import keep_note, note_on
 from outrange.store.folders import fingerprint
-from outrange.studies.workers.outcomes import PatchedError
 from outrange.usercode.libraries import is_library
 
 Survey = dict[str, dict[str, str]]
@@ -100,12 +99,6 @@ def _holders(is_wanted: Callable[[str], object]) -> dict[str, ModuleType | type]
                 if is_wanted(home):
                     found.setdefault(key, value)
     return found
-
-
-def check_unpatched(theirs: Survey) -> None:
-    """In a worker, raise PatchedError if the program's survey differs from this process."""
-    if patch := first_patch(theirs):
-        raise PatchedError(f"this program has changed {patch}, and a worker would lack the change.")
 
 
 def first_patch(theirs: Survey) -> str | None:

@@ -36,7 +36,7 @@ from own_code import cell, layer, train, with_mixer
 import outrange
 from helpers import weights_of
 from outrange.studies.workers import cluster, cluster_task, local
-from outrange.studies.workers.outcomes import Outcome
+from outrange.studies.workers.process import Outcome
 from outrange.studies.workers.shards import Shard
 
 
@@ -122,7 +122,7 @@ def two_gpus_and_three_cores(folder):
     torch.cuda.device_count, torch.cuda.is_available = lambda: 2, lambda: True
     torch.cuda.get_arch_list = list
     torch.cuda.set_device = lambda index: (folder / f"{os.getpid()}.gpu").write_text(str(index))
-    outrange.studies.workers.jobs.finish_job = partial(finish_with_the_others, folder)
+    outrange.studies.workers.jobs.do_job = partial(finish_with_the_others, folder)
 
 
 def finish_with_the_others(folder, *arguments):
