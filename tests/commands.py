@@ -46,16 +46,17 @@ eval = {{examples = 4, curve_points = 1, splits = ["hollow"], generate = false}}
 TRANSFORMER = (
     '{name = "transformer", width = 8, layers = 1, heads = 1, ffn_width = 8, dropout = 0.1}'
 )
-MODEL = """import os, pathlib, signal, time, torch, outrange
+MODEL = """import itertools, os, pathlib, signal, time, torch, outrange
 {imports}
 class Mine(outrange.TokenModel):
     def __init__(self, options, vocabulary):
         super().__init__(options, vocabulary)
         self.table, self.step = torch.nn.Embedding(len(vocabulary), len(vocabulary)), 0
+        self.counter = itertools.count(1)  # no checkpoint holds it, so each attempt counts anew
 
     def forward(self, batch):
         if self.training and torch.is_grad_enabled():
-            self.step += 1
+            self.step = next(self.counter)
             {in_training}
         return self.table(batch.tokens)
 """
