@@ -102,7 +102,7 @@ class Setup:
             train=without_paths(self.train.model_dump(mode="json")) if self.train else None,
             code={reference: named.config() for reference, named in self.code.items()},
             folders_digest=self.folders_digest,
-            task_state=self.task.state(),
+            task_state=self.task.example_source.state(),
         )
 
     def _pinned_options(self) -> Options:
@@ -138,6 +138,6 @@ def fill_lazy_layers(model: Model[Any], task: Task[Any], settings: TrainSettings
     """
     if any(map(is_lazy, [*model.parameters(), *model.buffers()])):
         path = CodePath(device="cpu", precision="fp32", threads=1)
-        examples = task.trial_examples(1)
+        examples = task.example_source.trial_examples(1)
         model.eval()(make_objective(model, task, settings, path).collate(examples).batch)
         model.train()

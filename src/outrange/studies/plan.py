@@ -124,7 +124,7 @@ class _Checker:
             self._tasks.add(group.task_label)
         train = setup.train
         if train and (group.competing or train.stop_check_steps or train.curriculum == "accuracy"):
-            setup.task.check_steering()
+            setup.task.example_source.check_val_in_range()
 
     def check_model(self, setup: Setup, group: Group, passed_before: bool) -> Model[Any]:
         """Check its model, and return that without the values of its weights."""

@@ -246,22 +246,6 @@ class Task(ABC, Generic[OptionsT]):
             samples[split] = examples[: 1 + sum(total < CURVE_TOKENS for total in totals)]
         return samples
 
-    # FORWARD
-    def __getattr__(self, name: str) -> Any:
-        if name == "check_steering":
-            name = "check_val_in_range"
-        if name in vars(ExampleSource):
-            return getattr(self.example_source, name)
-        if name == "default_tests":
-            return default_tests(self)
-        if name in ("symbols_in", "rows_by_family", "scored_part"):
-            return partial(globals()[name], self)
-        if name in ("ids_after", "with_position_ids", "shifted"):
-            return partial(getattr(position_ids, name), self)
-        return object.__getattribute__(self, name)
-
-    # END FORWARD
-
 
 @dataclass(frozen=True)
 class ExampleSource:
