@@ -1,7 +1,7 @@
-"""The README and the tour run as they are written.
+"""The README and the tutorials run as they are written.
 
 Only sizes are shrunk: each study's steps and examples. Figures are not drawn, and the lines that
-install (`make`, `pip`) are passed over.
+install (`make`, `source`) are passed over.
 """
 
 import json
@@ -41,7 +41,7 @@ def follow(cli, capsys, monkeypatch, tmp_path, no_figures):
 
     def command(line):
         program, *arguments = shlex.split(line, comments=True)
-        if program in ("make", "pip"):
+        if program in ("make", "source"):
             return ""
         assert program == "outrange", line
         target = None
@@ -57,6 +57,8 @@ def follow(cli, capsys, monkeypatch, tmp_path, no_figures):
     def block(language, text):
         if file := re.match(r"# (\w+\.\w+)\n", text):
             Path(file[1]).write_text(text, encoding="utf-8")
+            return ""
+        if language == "text":  # what the command above it prints
             return ""
         if language == "python":
             exec(text, vars(notebook))
@@ -82,8 +84,16 @@ def test_the_readme_runs(follow):
     assert models_in("out/layer") == ["transformer", "mine"]
 
 
+def test_the_first_tutorial_runs(follow):
+    page = "docs/tutorial/first-verdict.md"
+    printed = follow(page)
+    assert models_in("out/parity") == ["transformer", "mine"]
+    assert "4 of 6 runs are done already" in printed
+    samples = dict(reversed(BLOCK.findall((ROOT / page).read_text(encoding="utf-8"))))["text"]
+    assert samples in printed
+
+
 def test_the_tour_runs(follow):
     printed = follow("docs/tutorial/tour.md")
     assert len(models_in("out/positions")) == 2
-    assert "4 of 6 runs are done already" in printed
     assert "should be 14314" in printed
