@@ -116,7 +116,7 @@ def test_running_out_of_memory_is_named(tmp_path, line):
     study = write_study(tmp_path, write_model(tmp_path / "mine.py", line))
     (failure,) = run(study, tmp_path / "out").failures
     assert "out of memory. Lower train.batch_size" in failure
-    assert "mine.py, line 11" in failure
+    assert "mine.py, line 12" in failure
 
 
 def limit_files(size):

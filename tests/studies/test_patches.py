@@ -108,7 +108,7 @@ def test_a_setting_that_a_run_on_cuda_makes_for_itself_is_no_patch(found_after):
 
 
 def test_what_torch_changes_in_itself_is_no_patch(found_after):
-    class Plain(torch.optim.AdamW):
+    class Plain(torch.optim.Rprop):  # no other test makes one, so its `step` is not wrapped yet
         __module__ = "torch"
 
     with replaced("torch.Plain", Plain):
