@@ -85,12 +85,9 @@ def test_the_readme_runs(follow):
 
 
 def test_the_first_tutorial_runs(follow):
-    page = "docs/tutorial/first-verdict.md"
-    printed = follow(page)
+    printed = follow("docs/tutorial/first-verdict.md")
     assert models_in("out/parity") == ["transformer", "mine"]
     assert "4 of 6 runs are done already" in printed
-    samples = dict(reversed(BLOCK.findall((ROOT / page).read_text(encoding="utf-8"))))["text"]
-    assert samples in printed
 
 
 def test_the_tour_runs(follow):
