@@ -51,12 +51,12 @@ MODEL = """import itertools, os, pathlib, signal, time, torch, outrange
 class Mine(outrange.TokenModel):
     def __init__(self, options, vocabulary):
         super().__init__(options, vocabulary)
-        self.table, self.step = torch.nn.Embedding(len(vocabulary), len(vocabulary)), 0
+        self.table = torch.nn.Embedding(len(vocabulary), len(vocabulary))
         self.counter = itertools.count(1)  # no checkpoint holds it, so each attempt counts anew
 
     def forward(self, batch):
         if self.training and torch.is_grad_enabled():
-            self.step = next(self.counter)
+            step = next(self.counter)
             {in_training}
         return self.table(batch.tokens)
 """
@@ -75,7 +75,7 @@ def write_model(file, in_training="pass", imports=""):
 def hanging(switch):
     """A line for write_model: while `switch` exists, step 3 writes its process's id and waits."""
     return (
-        f"if self.step == 3 and os.path.exists('{switch}'): "
+        f"if step == 3 and os.path.exists('{switch}'): "
         f"pathlib.Path('{switch}').write_text(str(os.getpid())); time.sleep({PATIENCE})"
     )
 

@@ -172,7 +172,7 @@ def test_a_run_that_kills_its_worker_fails_alone(tmp_path):
 
 
 def test_a_run_that_gets_further_between_deaths_goes_on(tmp_path):
-    model = write_model(tmp_path / "mine.py", "if self.step == 2: os._exit(7)")
+    model = write_model(tmp_path / "mine.py", "if step == 2: os._exit(7)")
     study = write_study(tmp_path, model)
     code, log = run_apart(study, tmp_path / "out", "--workers=1", "--set=train.steps=6")
     assert (code, "resuming at step 5" in log) == (0, True), log
