@@ -1,6 +1,7 @@
 """Files in the forms that people have, against the curves that made their numbers."""
 
 import json
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -104,6 +105,46 @@ def test_many_series(forecast, name):
     for result, (values, tolerance, dates) in zip(results, MANY[name].values(), strict=True):
         assert result["forecast"] == pytest.approx(values, abs=tolerance)
         assert " ".join(result["dates"] or []) == dates
+
+
+FRACTIONS = [f"{5 * 2**n}/{3 ** (n + 1)}" for n in range(10)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("start", "between"),
+    [("", ", "), ("", ";"), ("", "\t"), ("", " "), ("", ",\n"), ("terms\r\n", "\r\n")],
+)
+def test_a_list_of_fractions(tmp_path, start, between, encoding):
+    (tmp_path / "terms.txt").write_bytes((start + between.join(FRACTIONS)).encode(encoding))
+    (result,) = forecast_file(tmp_path / "terms.txt", 2)
+    assert result.forecast == (5120 / 177147, 10240 / 531441)
+    assert result.rule.startswith("a(n) = 2*a(n-1)/3, with a(1) = 5/3;")
+
+
+@pytest.mark.parametrize(
+    ("term", "rule"),
+    [
+        (lambda n: Fraction(1, n), "a(n) = 1/n;"),
+        (lambda n: Fraction(n, 2 * n + 1), "a(n) = n/(2*n + 1);"),
+        (lambda n: Fraction(n * n, 6), "a(n) = 1/6*n^2;"),
+        (lambda n: 1 - Fraction(-1, 3) ** n, "a(n) = "),
+    ],
+)
+def test_other_fractions_typed_or_from_python(term, rule):
+    terms = list(map(term, range(1, 13)))
+    for given in terms[:10], ", ".join(map(str, terms[:10])):
+        result = forecast_numbers(given, 2)
+        assert result.forecast == tuple(map(float, terms[10:]))
+        assert result.rule.startswith(rule)
+
+
+def test_what_only_looks_like_fractions_gets_no_rule():
+    assert forecast_numbers("3/7, 1/5, 8/9, 2/11, 5/6, 4/13", 1).method == "statistical"
+    (series,) = read("1/2024,5,\n2/2024,7,\n3/2024,4,\n")
+    assert series.values == (5, 7, 4)
+    with pytest.raises(InputError, match="'1 1/2' may be one value or two"):
+        forecast_numbers("1/2, 1, 1 1/2, 2")
 
 
 def test_the_oeis_stripped_file(forecast):

@@ -1,23 +1,26 @@
 """Parses and prints numbers, by Decimal and FLINT, since int and str stop at 4,300 digits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
+from typing import TypeVar
 
 from flint import fmpz
 
 from outrange.core.errors import InputError, shorten
 from outrange.forecast.limits import MAX_DIGITS, check_length
 
-Number = int | Decimal
+Number = int | Decimal | Fraction
 """A value as it was written."""
+Parsed = TypeVar("Parsed", bound=Number)
 
 MARKS = {"point": ".", "comma": ","}
 _SPACES = " '_\u2019\u00a0\u2009\u202f"
 _SYMBOLS = re.compile(r"^([-+]?)[$€£¥]\s?|\s?[$€£¥%]$")
 _TO_ASCII = {0x2212: "-"} | {0xFEE0 + code: chr(code) for code in range(33, 127)}  # full-width
 _MISSING = re.compile(r"[-–—]*|\.\.?|[?:*]|#?n[./]?[ad]\.?|nan|null|none|missing|<na>|\\n", re.I)
+_FRACTION = re.compile(r"([-+]?(?:0|[1-9][0-9]*))[/\u2044]([1-9][0-9]*)")  # 01/02 is a date
 _GROUP = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 _NUMERAL = {
     mark: re.compile(
@@ -37,13 +40,17 @@ def is_number(text: str, marks: str = ".,") -> bool:
     return any(_NUMERAL[mark].fullmatch(bare) for mark in marks)
 
 
+def is_fraction(text: str) -> bool:
+    return bool(_FRACTION.fullmatch(_bare(text)))
+
+
 def _bare(text: str) -> str:
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = "-" + text[1:-1]
     return _SYMBOLS.sub(r"\1", text if text.isascii() else text.translate(_TO_ASCII))
 
 
-def parse_number(text: str, mark: str = ".") -> Number:
+def parse_number(text: str, mark: str = ".") -> int | Decimal:
     bare = _bare(text)
     if not _NUMERAL[mark].fullmatch(bare):
         mend = "Write all numbers alike, or set --decimal." if is_number(text) else ""
@@ -56,15 +63,28 @@ def parse_number(text: str, mark: str = ".") -> Number:
     return int(value) if plain.lstrip("+-").isdigit() else value
 
 
+def parse_term(text: str, mark: str = ".") -> Number:
+    """Parse a term of a list, which may be a fraction. In a table, 3/4 could be a date."""
+    if not (found := _FRACTION.fullmatch(_bare(text))):
+        return parse_number(text, mark)
+    value = Fraction(*(int(parse_number(part)) for part in found.groups()))
+    return value.numerator if value.denominator == 1 else value
+
+
 def parse_cells(
-    cells: Sequence[str], places: Sequence[str], separator: str, mark: str | None, notes: list[str]
-) -> list[Number]:
+    cells: Sequence[str],
+    places: Sequence[str],
+    separator: str,
+    mark: str | None,
+    notes: list[str],
+    parse: Callable[[str, str], Parsed],
+) -> list[Parsed]:
     """Numbers that share one decimal mark. Without `places`, a message counts the cells."""
     check_length(len(cells))
     mark = mark or _decimal_mark(cells, separator, notes)
-    numbers: list[Number] = []
+    numbers: list[Parsed] = []
     try:
-        numbers.extend(parse_number(cell, mark) for cell in cells)
+        numbers.extend(parse(cell, mark) for cell in cells)
     except InputError as error:
         cause = error if cells[len(numbers)] else "a value is missing. Fill it in."
         place = places[len(numbers)] if places else f"value {len(numbers) + 1}"

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from outrange.core.errors import shorten
-from outrange.forecast.numerals import Number, is_missing, is_number, parse_cells
+from outrange.forecast.numerals import Number, is_missing, is_number, parse_cells, parse_number
 from outrange.forecast.reading.dates import is_date
 from outrange.forecast.reading.lists import Line
 from outrange.readers.tables import RULED_LINE, SEPARATORS, split_line, split_rows, trimmed
@@ -95,7 +95,8 @@ def read_measurements(
     """By index, the numbers beside dates, where marks such as NA, -999 and <1 have a meaning."""
     known = [index for index, cell in enumerate(cells) if not is_missing(cell)]
     bare = [cells[index].lstrip("< ") for index in known]
-    numbers = parse_cells(bare, [places[index] for index in known], separator, mark, notes)
+    at = [places[index] for index in known]
+    numbers = parse_cells(bare, at, separator, mark, notes, parse_number)
     values = dict(zip(known, numbers, strict=True))
     if below := [index for index in known if cells[index].startswith("<")]:
         values |= {index: Decimal(values[index]) / 2 for index in below}
@@ -105,7 +106,7 @@ def read_measurements(
     return {index: value for index, value in values.items() if value not in codes}
 
 
-def _missing_codes(numbers: Sequence[Number]) -> list[Number]:
+def _missing_codes(numbers: Sequence[int | Decimal]) -> list[int | Decimal]:
     """Values such as -999, where they lie far from all others."""
     nines = {n for n in set(numbers) if -(10**10) < n < 10**10 and _NINES.fullmatch(str(n))}
     others = [number for number in numbers if number not in nines]

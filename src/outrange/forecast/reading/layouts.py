@@ -7,7 +7,7 @@ from statistics import median
 
 from outrange.core.errors import InputError, located
 from outrange.forecast.limits import MAX_LINES
-from outrange.forecast.numerals import is_missing, is_number
+from outrange.forecast.numerals import is_fraction, is_missing, is_number
 from outrange.forecast.reading import cells
 from outrange.forecast.reading.cells import Row, is_note
 from outrange.forecast.reading.hints import Hints
@@ -38,9 +38,10 @@ def _read_lines(texts: list[str], lines: list[Line], hints: Hints) -> list[Serie
     if not any(re.search("[0-9]", line.text) for line in lines):
         return []
     layout = hints.layout or ("table" if hints.column else None)
-    if layout == "list" or (layout is None and _is_list(lines)):
+    fractions = _lines_of_fractions(lines) if layout in (None, "list") else []
+    if layout == "list" or fractions or (layout is None and _is_list(lines)):
         hints.refuse_table_options()
-        listed = list(filter(_starts_with_value, lines)) or lines
+        listed = fractions or list(filter(_starts_with_value, lines)) or lines
         warnings = [cells.skipped(*line) for line in lines if line > listed[-1]]
         values = read_list([n for n in lines if listed[0] <= n <= listed[-1]], hints.mark, warnings)
         return [Series("", "", tuple(values), warnings=tuple(warnings))]
@@ -69,6 +70,18 @@ def _starts_with_value(line: Line) -> bool:
     if not words or (is_number(words[0]) and words[1:] and all(map(is_note, words[1:]))):
         return False  # as in "2024 sales"
     return is_number(words[0]) or is_missing(words[0])
+
+
+def _lines_of_fractions(lines: list[Line]) -> list[Line]:
+    """Find a list with fractions: along one line, carried on by commas, or one on each line."""
+    if not any(is_fraction(word) for line in cells.sample(lines) for word in _words(line)):
+        return []
+    listed = [n for n in lines if _starts_with_value(n) or any(map(is_fraction, _words(n)[:1]))]
+    words = list(map(_words, listed))
+    is_one = all(len(w) == 1 for w in words) or all(n.text.endswith(",") for n in listed[:-1])
+    is_dated = len(listed) > 1 and all(len(w) == 2 and not is_fraction(w[1]) for w in words)
+    has_fraction = any(is_fraction(word) for some in words for word in some)
+    return listed if is_one and has_fraction and not is_dated else []
 
 
 def _is_list(lines: list[Line]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from outrange.core.errors import InputError, shorten
 from outrange.forecast.limits import MAX_VALUES, check_length
-from outrange.forecast.numerals import Number, is_number, parse_cells
+from outrange.forecast.numerals import Number, is_number, parse_cells, parse_term
 from outrange.forecast.series import Series
 from outrange.readers.tables import JSON, Numeral
 
@@ -16,6 +16,7 @@ _ROUND_THOUSANDS = re.compile(r"(?=(.*[, ])?-?\d{1,2}[, ]\d{3}\b).*\d[, ]0\d\d\b
 # A no-break space before three digits lies inside a number.
 _SPACE = r"(?![\xa0\u2009\u202f]\d{3}(?!\d))\s+"
 _BETWEEN = {";": r"\s*;\s*", ", ": r",\s+", " ": rf",?{_SPACE}", ",": rf"\s*[,|]\s*|{_SPACE}"}
+_MIXED_NUMBER = re.compile(r"(?m)(?:^|[,;]) *(-?\d+ \d+/\d+) *(?:[,;]|$)")
 
 _OPENING = re.compile(r'\s*(\{\s*("|$)|\[\s*([\[{]|$))')
 _NEEDS = 'Each sequence looks like {"id": "a", "terms": [1, 2, 3]}.'
@@ -28,13 +29,15 @@ class Line(NamedTuple):
 
 
 def read_list(lines: Sequence[Line], mark: str | None, warnings: list[str]) -> list[Number]:
-    # Counted roughly first, so that a huge list is refused at once.
     """Reads one sequence that is written along a line, or along several."""
+    # Counted roughly first, so that a huge list is refused at once.
     if (rough := sum(line.text.count(",") + 1 for line in lines)) > 5 * MAX_VALUES:
         check_length(rough)
     texts = [re.sub(r"\s#\s.*", "", line.text).strip().strip("[]{}()") for line in lines]
     texts[-1] = re.sub(r"(\.\.\.|…|(?<![^\s,;])\?)$", "", texts[-1])
     separator = _separator(" ".join(texts).rstrip(" ,"), mark, warnings)
+    if mixed := _MIXED_NUMBER.search("\n".join(texts)):
+        raise InputError(f"{shorten(mixed[1])!r} may be one value or two. Write 1 1/2 as 3/2.")
     cells: list[str] = []
     places: list[str] = []
     for line, text in zip(lines, texts, strict=True):
@@ -44,7 +47,7 @@ def read_list(lines: Sequence[Line], mark: str | None, warnings: list[str]) -> l
         where = f"line {line.number}, " if line.number else ""
         cells += [cell.strip('"') for cell in found if found != [""]]
         places += [f"{where}value {count + 1}" for count in range(len(cells) - len(places))]
-    return parse_cells(cells, places, separator.strip() or " ", mark, warnings)
+    return parse_cells(cells, places, separator.strip() or " ", mark, warnings, parse_term)
 
 
 def _separator(text: str, mark: str | None, warnings: list[str]) -> str:
@@ -117,7 +120,7 @@ def _series(record: object, name: str | int, place: str) -> Series:
         if isinstance(terms := fields.get("terms"), list):
             cells = [t.strip() if isinstance(t, str) else shorten(json.dumps(t)) for t in terms]
             mark = "." if any(isinstance(t, Numeral) and "." in t for t in terms) else None
-            values = parse_cells(cells, [], ",", mark, warnings)
+            values = parse_cells(cells, [], ",", mark, warnings, parse_term)
         elif isinstance(terms, str):
             values = read_list([Line(0, terms)], None, warnings)
         else:

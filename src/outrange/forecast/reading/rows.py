@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 
 from outrange.core.errors import InputError, shorten
-from outrange.forecast.numerals import is_missing, is_number, parse_cells
+from outrange.forecast.numerals import is_missing, is_number, parse_cells, parse_term
 from outrange.forecast.reading.cells import Row, is_note, read_measurements, sample, skipped
 from outrange.forecast.reading.dates import in_order, is_date, order_by_date
 from outrange.forecast.reading.hints import Hints
@@ -73,7 +73,7 @@ def read_rows(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series]
             cells.pop()
         try:
             if order is None:
-                read = parse_cells(cells, [], separator, hints.mark, warnings)
+                read = parse_cells(cells, [], separator, hints.mark, warnings, parse_term)
                 found.append(replace(series, values=tuple(read), warnings=tuple(warnings)))
             elif len(cells) > len(dates):
                 raise InputError("it has more cells than the header. Quote cells with commas.")

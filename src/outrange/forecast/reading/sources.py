@@ -5,13 +5,12 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence, Set
-from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
 from outrange.core.errors import InputError, located, shorten
 from outrange.forecast.limits import MAX_BYTES, MAX_VALUES, check_length
-from outrange.forecast.numerals import Number, format_number, parse_number
+from outrange.forecast.numerals import Number, format_number, parse_number, parse_term
 from outrange.forecast.reading.hints import Hints
 from outrange.forecast.reading.lists import Line, read_list
 from outrange.forecast.series import Series
@@ -65,7 +64,8 @@ def _exact(value: object, count: int) -> Number:
         if isinstance(value, numbers.Integral):
             return parse_number(format_number(int(value)))
         if isinstance(value, numbers.Rational):
-            return Decimal(int(value.numerator)) / int(value.denominator)
+            parts = int(value.numerator), int(value.denominator)
+            return parse_term("/".join(map(format_number, parts)))
         # A float's shortest text is the decimal that its writer meant.
         return parse_number(str(value))
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from outrange.core.errors import InputError, shorten, unknown
 from outrange.forecast.limits import check_length
-from outrange.forecast.numerals import is_missing, is_number, parse_cells
+from outrange.forecast.numerals import is_missing, is_number, parse_cells, parse_number
 from outrange.forecast.reading.cells import (
     Row,
     is_note,
@@ -227,7 +227,7 @@ def read_table(rows: Sequence[Row], separator: str, hints: Hints) -> list[Series
         try:
             if not times:  # nothing says where a value is missing, so none may be
                 warnings += [] if ids else _doubts_about_order(part)
-                parse_cells(cells, places, separator, hints.mark, [])
+                parse_cells(cells, places, separator, hints.mark, [], parse_number)
             values = read_measurements(cells, places, separator, hints.mark, warnings)
             if texts not in orders:
                 orders[texts] = (

@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain, islice
-from math import gcd
+from math import gcd, lcm
 
 from outrange.forecast.rules import families, notation
 from outrange.forecast.rules.curves import fit_curve
@@ -25,7 +25,7 @@ LONG_LIST = 20_000
 MAX_CANDIDATES = 6  # that hold on the leading terms, and are then checked on all
 
 
-def guess_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
+def guess_rule(terms: Sequence[int | Decimal | Fraction], horizon: int) -> Guess | None:
     """Finds the simplest rule that the terms give enough evidence for, and continues them by it.
 
     It gives None if there is no such rule, or if its terms are undefined or too large to compute.
@@ -43,17 +43,21 @@ def guess_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
         return None
 
 
-def search_rule(terms: Sequence[int | Decimal], horizon: int) -> Guess | None:
+def search_rule(terms: Sequence[int | Decimal | Fraction], horizon: int) -> Guess | None:
     """As `guess_rule`, but a rule that cannot be continued so far raises OutOfReachError."""
     if len(terms) < 3 or not all(map(_is_tractable, terms)):
         return None
-    guess = _guess(terms, horizon)
+    written = [term for term in terms if not isinstance(term, Fraction)]
+    if len(written) == len(terms):
+        guess = _guess(written, horizon)
+    else:
+        guess = _guess_fractions([Fraction(term) for term in terms], horizon)
     return guess and replace(guess, text=f"{guess.text}; the first term is a(1)")
 
 
-def _is_tractable(term: int | Decimal) -> bool:
-    if isinstance(term, int):
-        return term.bit_length() <= TERM_BITS
+def _is_tractable(term: int | Decimal | Fraction) -> bool:
+    if not isinstance(term, Decimal):
+        return max(term.numerator.bit_length(), term.denominator.bit_length()) <= TERM_BITS
     return term.is_finite() and -MAX_EXPONENT <= term.adjusted() <= 25 * MAX_EXPONENT
 
 
@@ -88,14 +92,46 @@ def _guess_decimals(terms: Sequence[Decimal], horizon: int) -> Guess | None:
         return fit_curve(terms, horizon)
     if rule.fitted > SHORT_RULE and (curve := fit_curve(terms, horizon)):
         return curve
-    unit = Fraction(common, scale)
-    forecast = [unit * term for term in rule.first(len(terms) + horizon)[len(terms) :]]
+    unit = Decimal((0, Decimal(common).as_tuple().digits, exponent))
+    return _in_units(rule, unit, len(terms), horizon)
+
+
+def _guess_fractions(terms: Sequence[Fraction], horizon: int) -> Guess | None:
+    """Takes fractions as multiples of one unit, or else their two parts as two sequences."""
+    scale = 1
+    for term in terms:
+        if (scale := lcm(scale, term.denominator)).bit_length() > SEARCH_BITS:
+            break
+    else:
+        scaled = [int(term * scale) for term in terms]
+        common = gcd(*scaled) or 1
+        rule = _find([term // common for term in scaled], families.SCALE_FREE)
+        # Scaling makes the terms large, so that a chance fit would seem to be good evidence.
+        if rule and 3 * rule.fitted <= 2 * len(terms):
+            return _in_units(rule, Fraction(common, scale), len(terms), horizon)
+    below = _guess([term.denominator for term in terms], horizon)
+    above = below and _guess([term.numerator for term in terms], horizon)
+    if not (above and below):
+        return None
+    if not all(below.forecast):
+        raise OutOfReachError
+    pairs = zip(above.forecast, below.forecast, strict=True)
     return Guess(
-        rule.family,
-        notation.scaled(rule.text, Decimal((0, Decimal(common).as_tuple().digits, exponent))),
-        tuple(term.numerator if term.denominator == 1 else term for term in forecast),
-        len(terms) - rule.fitted,
+        "quotient",
+        notation.quotient(above.text, below.text),
+        _whole_where_possible(Fraction(top) / Fraction(bottom) for top, bottom in pairs),
+        min(above.spare, below.spare),
     )
+
+
+def _in_units(rule: Rule, unit: Decimal | Fraction, given: int, horizon: int) -> Guess:
+    forecast = (Fraction(unit) * term for term in rule.first(given + horizon)[given:])
+    text = notation.scaled(rule.text, unit)
+    return Guess(rule.family, text, _whole_where_possible(forecast), given - rule.fitted)
+
+
+def _whole_where_possible(terms: Iterable[Fraction]) -> tuple[int | Fraction, ...]:
+    return tuple(term.numerator if term.denominator == 1 else term for term in terms)
 
 
 def _find(terms: Terms, family: Family) -> Rule | None:

@@ -7,6 +7,8 @@ from fractions import Fraction
 
 from outrange.forecast.numerals import format_number
 
+_HOMOGENEOUS = re.compile(r"\(?(?:[-+ ]*(?:\d+\*)?a\(n-\d+\))+\)?(?:/\d+)?")
+
 
 def number(value: int | Fraction) -> str:
     text = format_number(value.numerator)
@@ -74,9 +76,21 @@ def renamed(text: str, steps: int = 1) -> str:
     return re.sub(r"\b[a-h](?=\()", lambda name: chr(ord(name[0]) + steps), text)
 
 
-def scaled(text: str, unit: Decimal) -> str:
+def quotient(above: str, below: str) -> str:
+    """The rule for fractions whose numerators and denominators each have one."""
+    top, bottom = (text.removeprefix("a(n) = ") for text in (above, below))
+    if re.search(r"a\(|,|[a-z] [a-z]", f"{top}; {bottom}"):  # they are more than formulas
+        return f"a(n) = b(n)/u(n), where {renamed(above)}; and {renamed(below, 20)}"
+    return f"a(n) = {grouped(top)}/{atom(bottom)}"
+
+
+def scaled(text: str, unit: Decimal | Fraction) -> str:
     """The rule for terms that are `unit` times as large."""
     formula = text.removeprefix("a(n) = ")
+    step, joint, start = formula.partition(", with ")
+    if isinstance(unit, Fraction) and _HOMOGENEOUS.fullmatch(step):  # only its start is scaled
+        start = re.sub(r"(?<=[=,] )-?\d+", lambda n: number(int(Decimal(n[0])) * unit), start)
+        return f"a(n) = {step}{joint}{start}"
     if "a(" in formula:
         return f"a(n) = {unit}*b(n), where {renamed(text)}"
     if formula in ("1", "-1"):
