@@ -138,9 +138,9 @@ def test_an_epoch_has_each_row_once(options, size):
     [
         ("a.jsonl", '{"input": "a", "target": "b"}\n\n{"input": "a"}', "line 3: 'target' is miss"),
         ("a.jsonl", '{"input": "a", "target": "b"}\n{"input": "a",', "line 2: not valid JSON"),
-        ("a.jsonl", '{"input": "a", "target": true}', "line 1: 'target' holds True"),
+        ("a.jsonl", '{"input": "a", "target": [["b"]]}', "line 1: 'target' holds [["),
         ("a.jsonl", '{"input": "\\ud800", "target": "b"}', "line 1: 'input' holds half"),
-        ("a.csv", "input,target\na,b\n,b\n", "line 3: 'input' is empty"),
+        ("a.csv", "input,target\na,b\nb,\n", "line 3: 'target' is empty"),
         ("a.csv", "input,target\na,b <end> c\n", "line 2: the target goes on after"),
         ("a.csv", "input,target\na," + "b" * 100_001, "line 2: 'target' is longer than the limit"),
         ("a.tsv", "a\tb\nc\td\n", "has no rows with the columns 'input' and 'target'"),

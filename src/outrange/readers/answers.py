@@ -28,6 +28,18 @@ _REPLY_BEGINS = re.compile(
     r"|<\Wassistant\W>|^(?:assistant|model)\n|^assistant:",
     re.IGNORECASE | re.MULTILINE,
 )
+# A tokenizer that skips special tokens leaves only the names of the turns.
+_QUESTION_BEGINS = re.compile(
+    r"(?:user|human)(?:<\|end_header_id\|>|\W?>|\r?\n)|^(?:user|human):|\[INST\](?:.*<</SYS>>)?",
+    re.IGNORECASE | re.MULTILINE | re.DOTALL,
+)
+_QUESTION_ENDS = re.compile(
+    rf"{_STOP}|<\|\w+\|>|<\Wassistant\W>|\[/INST\]|(?:assistant:?|^model)\s*$|^assistant:",
+    re.IGNORECASE | re.MULTILINE,
+)
+# gpt-oss thinks in one channel and answers in another, with or without their special tokens.
+_FINAL_CHANNEL = re.compile(r"<\|channel\|>final\s*<\|message\|>|assistantfinal|^final(?![a-z\s])")
+_ANALYSIS_CHANNEL = re.compile(r"<\|channel\|>analysis|^analysis[A-Z]")
 _THOUGHT_ENDS = re.compile(r"</(?:think|thinking|reasoning)>|\[/think\]", re.IGNORECASE)
 _THOUGHT_BEGINS = re.compile(r"<(?:think|thinking|reasoning)>|\[think\]", re.IGNORECASE)
 _MARKED = re.compile(
@@ -218,6 +230,9 @@ def _read(text: str, question: str, echoes: bool, spelling: Spelling) -> Answer:
 
     if not spelling.spells(text):
         change(_reply_in_chat(text, question), "The chat's other turns were removed")
+        change(_FINAL_CHANNEL.split(text)[-1], "The text of the final channel was taken")
+        if _ANALYSIS_CHANNEL.search(text):
+            return Answer("", ("The final channel never began, which leaves no answer,",))
     change(_THOUGHT_ENDS.split(text)[-1], "A think block was removed")
     if _THOUGHT_BEGINS.search(text):
         return Answer("", ("A think block never ended, which leaves no answer,",))
@@ -242,6 +257,12 @@ def _read(text: str, question: str, echoes: bool, spelling: Spelling) -> Answer:
         change(_bare(text, spelling), "Spaces, brackets or other marks were changed to the task's")
     known = spelling.separator.join(filter(None, spelling.tokens(_UNKNOWN.sub("", text))))
     return Answer(text, tuple(changes), not spelling.spells(known))
+
+
+def question_in_chat(prompt: str) -> str | None:
+    """Find the user's last turn in a prompt that a chat template has filled."""
+    _, *turns = _QUESTION_BEGINS.split(prompt)
+    return _QUESTION_ENDS.split(turns[-1], maxsplit=1)[0].strip() if turns else None
 
 
 def _reply_in_chat(text: str, prompt: str) -> str | None:

@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from outrange.core.errors import InputError, located, shorten
-from outrange.readers.tables import Row, read_rows
+from outrange.readers.nested import reply_in, text_columns, turns_of
+from outrange.readers.tables import JSON, Row, given_rows, read_rows
 
 MAX_BYTES = 512 * 2**20
 # Each column's own name comes first, and wins over the others.
@@ -18,6 +21,7 @@ _NAMES = {
     "pred": (
         *("pred", "preds", "prediction", "predictions", "predicted", "response", "completion"),
         *("reply", "generation", "generated_text", "model_output", "output", "outputs"),
+        "predict",
     ),
 }
 _COLUMNS = frozenset(name for names in _NAMES.values() for name in names) | {"generated"}
@@ -49,16 +53,28 @@ class PredictionRow:
     is_from_harness: bool
 
 
-def read_predictions(path: Path) -> tuple[list[PredictionRow], list[str]]:
-    """Read the rows, and give a note for each column that goes by another name."""
+def name_of(table: object) -> str:
+    """Name a table of predictions for a message."""
+    return str(table) if isinstance(table, str | PathLike) else "the table"
+
+
+def read_predictions(
+    table: str | PathLike[str] | Iterable[Any],
+) -> tuple[list[PredictionRow], list[str]]:
+    """Read a file, a list of dicts or a DataFrame, and note each column with another name."""
     rows: list[PredictionRow] = []
     taken: dict[str, str] = {}
     sources: dict[tuple[str, str], str] = {}
-    for row in read_rows(path, _COLUMNS, MAX_BYTES):
-        with located(f"{path}: {row.place}"):
+    name = name_of(table)
+    if isinstance(table, str | PathLike):
+        found = read_rows(Path(table), _COLUMNS, MAX_BYTES)
+    else:
+        found = given_rows(table, _COLUMNS)
+    for row in found:
+        with located(f"{name}: {row.place}"):
             rows.append(_read_row(row, taken))
             _check_one_source(row, rows[-1].input, sources)
-    with located(path):
+    with located(name):
         if not any(row.pred for row in rows):
             raise InputError(
                 f"it holds no predictions. {_NEEDS}, "
@@ -110,12 +126,31 @@ def _read_row(row: Row, taken: dict[str, str]) -> PredictionRow:
         present = shorten(", ".join(map(repr, filter(None, cells))), 120) or "nothing"
         raise InputError(f"{missing[0]!r} is missing: the row has {present}. {_NEEDS}.")
     given, target, pred = (cells[name] for name in taken.values())
-    if isinstance(given, list):
+    if asked := [turn.text for turn in turns_of(given) if turn.role == "user"]:
+        given = asked[-1]
+    elif isinstance(given, list):
         given = " ".join(map(_text, given))
-    generated = _text(cells["generated"]) if "generated" in cells else None
-    return PredictionRow(
-        row.place, _text(given), _text(target), _text(pred), generated, is_from_harness
-    )
+    generated = _answer(cells["generated"], "generated") if "generated" in cells else None
+    target, pred = _answer(target, taken["target"]), _answer(pred, taken["pred"])
+    return PredictionRow(row.place, _text(given), target, pred, generated, is_from_harness)
+
+
+def _answer(cell: Any, column: str) -> str:
+    """Give a cell's text. That of a server's whole reply is what the model wrote."""
+    if isinstance(cell, str):
+        if cell.startswith("{") and '"choices"' in cell:  # a reply, as a CSV file holds it
+            with suppress(json.JSONDecodeError, RecursionError):
+                return _answer(JSON.decode(cell), column)
+        return cell.strip()
+    if (reply := reply_in(cell)) is not None:
+        return reply.strip()
+    if isinstance(cell, tuple):
+        inner = shorten(", ".join(text_columns([(column, cell)])), 200) or "no text"
+        raise InputError(
+            f"{column!r} is an object with no model's reply in it: it holds {inner}. "
+            "Put the answer's text there, or remove the row if its request failed."
+        )
+    return _text(cell)
 
 
 def _column_for(role: str, cells: Mapping[str, Any]) -> str:
@@ -126,6 +161,8 @@ def _column_for(role: str, cells: Mapping[str, Any]) -> str:
         raise InputError(f"{found[0]!r} and {found[1]!r} could both be {role}. Rename one to that.")
     if not found and role == "pred" and "generated" in cells:
         return "generated"
+    if not found and role == "input" and "messages" in cells:
+        return "messages"
     return found[0] if found else role
 
 

@@ -9,16 +9,22 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from outrange.core.errors import InputError, first_line, located
-from outrange.readers.text import check_size, decode, read_bytes
+from outrange.readers.lines import pattern_records
+from outrange.readers.nested import CHAT_COLUMNS
+from outrange.readers.text import check_size, decode, read_bytes, split_lines
 
 SEPARATORS = "\t;|,"
 MAX_TITLE_LINES = 1000
+SAMPLED_LINES = 200
+"""The lines that show how a file without a header is laid out."""
 _MARKUP_PER_BYTE = 8  # in a workbook, for each byte of its cells
 RULED_LINE = r"[|:+ ]*[-=]{3}[-=|:+ ]*$"
 _RULED_LINE = re.compile(RULED_LINE)
@@ -27,6 +33,8 @@ _FEWEST_SWALLOWED = 4  # in prose, a few lines in a row may each hold a comma
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 # The second kind of line has lost its beginning, and must not pass for a title.
 _JSON_START = re.compile(r'\s*(\{\s*("|$)|\[\s*([\[\]{]|$))|(?=[^#].*\}\s*$).*":')
+_OBJECT_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_ARRAY_START = re.compile(r'\s*\[[\s\[]*"[^\t\n]*(\n|$)')
 _BETWEEN_OBJECTS = re.compile(r"(?:[\s,]|#.*|//.*)*+")
 
 
@@ -38,6 +46,10 @@ class Numeral(str):
 JSON = json.JSONDecoder(
     object_pairs_hook=tuple, parse_int=Numeral, parse_float=Numeral, parse_constant=Numeral
 )
+
+
+class NotJSONError(InputError):
+    """A text began as JSON does, but holds no rows in JSON."""
 
 
 class Row(NamedTuple):
@@ -52,24 +64,68 @@ class Row(NamedTuple):
 _Records = Iterator[tuple[str, Iterable[tuple[str, Any]]]]
 
 
-def read_rows(path: Path, columns: Collection[str], max_bytes: int) -> Iterator[Row]:
-    """Read each row, less its null cells. A header is the first line with two of `columns`."""
+def read_rows(
+    path: Path,
+    columns: Collection[str],
+    max_bytes: int,
+    *,
+    by_number: bool = False,
+    pattern: str | None = None,
+) -> Iterator[Row]:
+    """Read each row, less its null cells. A header is the first line with two of `columns`.
+
+    With `by_number` there is no header, and the columns are named "1", "2" and so on. With a
+    `pattern`, a text that is not JSON is read as plain lines of that form.
+    """
     content = read_bytes(path, max_bytes)
     if content.startswith(b"PAR1"):
         records = _parquet_records(content, columns, max_bytes)
+        if by_number:
+            records = ((place, _numbered(cell for _, cell in pairs)) for place, pairs in records)
     else:
-        records = _text_records(table_text(content, str(path), max_bytes), columns)
+        text = table_text(content, str(path), max_bytes)
+        records = _text_records(text, columns, by_number, pattern)
+        del text
     del content
     with located(path):
-        for place, pairs in records:
-            cells: dict[str, Any] = {}
-            for key, value in pairs:
-                name = key.strip().lower()
-                if name in cells and name in columns:
-                    raise InputError(f"{place}: {name!r} is given twice. Remove one.")
-                if value is not None:
-                    cells[name] = value
-            yield Row(place, cells)
+        yield from _rows(records, columns)
+
+
+def given_rows(table: Any, columns: Collection[str]) -> Iterator[Row]:
+    """Give the rows of a DataFrame or of a list of dicts, as if they had been read from a file."""
+    if hasattr(table, "itertuples"):
+        frame = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
+        cells = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+        rows = (zip(frame.columns, row, strict=True) for row in cells)
+    elif isinstance(table, Iterable) and not isinstance(table, Mapping | bytes):
+        rows = map(_items_of, table)  # type: ignore[assignment]
+    else:
+        raise InputError(
+            f"a {type(table).__name__} is no table. Give a path, a list of dicts or a DataFrame."
+        )
+    records = (
+        (f"row {number}", [(str(key), _as_in_json(cell, True)) for key, cell in pairs])
+        for number, pairs in enumerate(rows, 1)
+    )
+    return _rows(records, columns)
+
+
+def _items_of(row: object) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(row, Mapping):
+        raise InputError(f"a row is a {type(row).__name__}. Give a dict of its columns for each.")
+    return row.items()
+
+
+def _rows(records: _Records, columns: Collection[str]) -> Iterator[Row]:
+    for place, pairs in records:
+        cells: dict[str, Any] = {}
+        for key, value in pairs:
+            name = key.strip().lower()
+            if name in cells and name in columns:
+                raise InputError(f"{place}: {name!r} is given twice. Remove one.")
+            if value is not None:
+                cells[name] = value
+        yield Row(place, cells)
 
 
 def table_text(content: bytes, name: str, max_bytes: int) -> str:
@@ -120,9 +176,21 @@ def trimmed(cells: Iterable[str]) -> list[str]:
     return bare
 
 
-def _text_records(text: str, columns: Collection[str]) -> _Records:
-    """Read a text's records. What stands above the first object or the header is a title."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+def _text_records(
+    text: str, columns: Collection[str], by_number: bool, pattern: str | None
+) -> _Records:
+    is_json = _OBJECT_START.match(text) or (by_number and _ARRAY_START.match(text))
+    if by_number and is_json:
+        return _json_records(text, 1, columns, by_number)
+    if by_number:
+        return _numbered_records(split_lines(text), columns)
+    if pattern and not is_json:
+        return pattern_records(split_lines(text), pattern)
+    return _named_records(split_lines(text), columns)
+
+
+def _named_records(lines: list[str], columns: Collection[str]) -> _Records:
+    """Read rows with named columns. What stands above the first object or the header is a title."""
     fence = ""
     for start, line in enumerate(lines[:MAX_TITLE_LINES]):
         if not fence and (opening := _FENCE.match(line)):
@@ -184,6 +252,55 @@ def _separated_records(
         yield f"line {line}", zip(header, map(str.strip, cells), strict=False)
 
 
+def separators_of(lines: Sequence[str]) -> dict[str, int]:
+    """Find what may part the cells of lines with no header, and how many cells that gives a row.
+
+    A tab wins over the others, and so does a sign that has no space beside it, as in a;f(b, c).
+    """
+    csv.field_size_limit(2**31 - 1)
+    tried = [line for line in lines[:SAMPLED_LINES] if line.strip() and not line.startswith("#")]
+    fitting, tight = {}, {}
+    for separator in SEPARATORS if tried else "":
+        rows = list(csv.reader(tried, delimiter=separator, skipinitialspace=True))
+        ((width, count),) = Counter(map(len, rows)).most_common(1)
+        if width > 1 and separator == "\t":
+            return {separator: width}
+        if width > 1 and 5 * count >= 4 * len(rows):
+            fitting[separator] = width
+            bare = (re.sub(r'"[^"]*"', "", line) for line in tried)
+            if 2 * sum(f"{separator} " in line for line in bare) < len(tried):
+                tight[separator] = width
+    return tight or fitting
+
+
+def _numbered_records(lines: Sequence[str], columns: Collection[str]) -> _Records:
+    if len(found := separators_of(lines)) != 1:
+        first, *_ = *found, "="
+        cause = f"{' or '.join(map(repr, found))} may part" if found else "nothing parts all of"
+        raise InputError(
+            f"{cause} its rows into cells. Save it with tabs, or leave out the columns' numbers "
+            f'and set pattern = "{{input}}{first}{{target}}".'
+        )
+    ((separator, width),) = found.items()
+    names = [str(number) for number in range(1, width + 1)]
+    for line, cells in split_rows(lines, 0, separator):
+        filled, first = trimmed(cells), lines[line - 1]
+        if not filled or (len(filled) == 1 and first.startswith("#")):
+            continue
+        if '"' in first and (breaks := "".join(cells).count("\n")):
+            _check_span(lines[line - 1 : line + breaks], line, separator, names, columns)
+        if len(filled) > width:
+            raise InputError(
+                f"line {line}: it has more cells than the {width} of other lines. "
+                "Put quotes around a cell that holds the separator."
+            )
+        yield f"line {line}", zip(names, cells, strict=False)
+
+
+def _numbered(cells: Iterable[Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple((str(number), cell) for number, cell in enumerate(cells, 1))
+
+
 def _underline(lines: Sequence[str], start: int) -> str | None:
     """Find the ruled line under the header of a table with bars, such as Markdown's."""
     below = (n for n in range(start + 1, len(lines)) if lines[n].strip())
@@ -225,7 +342,9 @@ def _check_span(
         )
 
 
-def _json_records(text: str, line: int, columns: Collection[str]) -> _Records:
+def _json_records(
+    text: str, line: int, columns: Collection[str], by_number: bool = False
+) -> _Records:
     """Read values that follow each other on any lines. Each is a row, or a whole table."""
     start = 0
     while True:
@@ -239,10 +358,15 @@ def _json_records(text: str, line: int, columns: Collection[str]) -> _Records:
         except json.JSONDecodeError as error:
             is_spread = text[begin] == "[" or text[begin : begin + 2] == "{\n"
             line += text.count("\n", begin, error.pos) if is_spread else 0
-            raise InputError(f"line {line}: not valid JSON ({error.msg}). Mend it.") from error
+            raise NotJSONError(f"line {line}: not valid JSON ({error.msg}). Mend it.") from error
         except RecursionError as error:
             raise InputError(f"line {line}: it is nested too deeply. Flatten it.") from error
         is_alone = not start and not text[end:].strip()
+        if by_number and isinstance(value, list):  # a row is a list of cells
+            is_table = is_alone and all(isinstance(item, list | tuple) for item in value)
+            rows = value if is_table else [value]
+            value = [_numbered(row) if isinstance(row, list) else row for row in rows]
+            value = value if is_table else value[0]
         items = _items(value, columns) if is_alone or isinstance(value, list) else None
         if items is None:
             yield _pairs(f"line {line}", value)
@@ -255,7 +379,7 @@ def _json_records(text: str, line: int, columns: Collection[str]) -> _Records:
 
 def _pairs(place: str, value: object) -> tuple[str, tuple[tuple[str, Any], ...]]:
     if not isinstance(value, tuple):
-        raise InputError(f"{place}: it is not a JSON object. Give each row its columns' names.")
+        raise NotJSONError(f"{place}: it is not a JSON object. Give each row its columns' names.")
     return place, value
 
 
@@ -265,6 +389,8 @@ def _items(value: object, columns: Collection[str]) -> list[Any] | None:
         return value if isinstance(value, list) else None
     named = {key: part for key, part in value if key.strip().lower() in columns}
     if len(named) < 2:
+        if any(key in CHAT_COLUMNS for key, _ in value):
+            return None
         arrays = [p for _, p in value if isinstance(p, list) and p and isinstance(p[0], tuple)]
         return arrays[0] if len(arrays) == 1 else None
     if not all(isinstance(part, list | tuple) for part in named.values()):
@@ -303,11 +429,16 @@ def _parquet_cells(
                 raise InputError(f"{cause}. Save the column as text.") from error
 
 
-def _as_in_json(value: Any) -> Any:
-    if value is None or isinstance(value, str):
+def _as_in_json(value: Any, is_given: bool = False) -> Any:
+    """Give a Python value as JSON's reader would. Parquet's booleans stay True and False."""
+    if value is None or isinstance(value, str) or (is_given and isinstance(value, bool)):
         return value
     if isinstance(value, bytes):
-        return value.decode()
+        return value.decode(errors="replace" if is_given else "strict")
     if isinstance(value, dict):
-        return tuple((key, _as_in_json(part)) for key, part in value.items())
-    return list(map(_as_in_json, value)) if isinstance(value, list) else Numeral(value)
+        return tuple((str(key), _as_in_json(part, is_given)) for key, part in value.items())
+    if isinstance(value, list) or (is_given and isinstance(value, tuple)):
+        return [_as_in_json(part, is_given) for part in value]
+    if is_given and hasattr(value, "tolist"):  # from NumPy or torch
+        return _as_in_json(value.tolist(), is_given)
+    return None if is_given and isinstance(value, float) and isnan(value) else Numeral(value)

@@ -31,6 +31,11 @@ def read_text(path: Path, max_bytes: int) -> str:
     return decode(read_bytes(path, max_bytes), str(path))
 
 
+def split_lines(text: str) -> list[str]:
+    """Split at any system's line ends. `str.splitlines` would also split at marks within a cell."""
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+
+
 def read_bytes(path: Path, max_bytes: int) -> bytes:
     """Read a file, unpacked if its name says it is compressed. Both sizes keep the limit."""
     unpack = _UNPACKERS.get(path.suffix.lower())

@@ -2,22 +2,29 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from outrange.core.errors import InputError, located, shorten
 from outrange.core.examples import Example, Prediction, split_tokens
 from outrange.core.formatting import count, plural
-from outrange.readers.answers import Answer, Spelling, count_answers, is_number, read_answers
+from outrange.readers.answers import (
+    Answer,
+    Spelling,
+    count_answers,
+    is_number,
+    question_in_chat,
+    read_answers,
+)
 from outrange.readers.predictions import (
     LOST_IN_NUMBERS,
     SAVE_AS_TEXT,
     PredictionRow,
     check_not_saved_as_numbers,
     is_same_number,
+    name_of,
     read_predictions,
 )
 from outrange.tasks import make_task
@@ -85,27 +92,28 @@ class _AnsweredRow:
 
 def score(
     task: str | type,
-    file: str | PathLike[str],
+    file: str | PathLike[str] | Iterable[Any],
     options: Mapping[str, Any] | None = None,
     thresholds: Thresholds | None = None,
     *,
     force: bool = False,
 ) -> ScoredFile:
-    """Score a file of `input`, `target` and `pred`. Each row's split follows from its input.
+    """Score a table of `input`, `target` and `pred`. Each row's split follows from its input.
 
     A file is refused if its answers look damaged, or if the verdict depends on answers that
     cannot be read.
 
     Args:
         task: The task's name, or its class.
-        file: A table with a row for each prediction, such as JSON Lines or CSV.
+        file: A table with a row for each prediction: the path of a file such as JSON Lines or
+            CSV, a list of dicts, or a pandas DataFrame.
         options: The task's options, as they were when the inputs were made.
         thresholds: The verdict's thresholds, if not the usual ones.
         force: Whether to count such answers as wrong, and not refuse the file.
     """
     rule, thresholds = make_task(task, options), thresholds or Thresholds()
-    written, on_columns = read_predictions(Path(file))
-    with located(file):
+    written, on_columns = read_predictions(file)
+    with located(name_of(file)):
         rows, on_answers = _answer_rows(rule, written, force)
         warnings = on_columns + on_answers
         scored = _score(rule, rows, [row.prediction for row in rows], thresholds, warnings)
@@ -161,15 +169,16 @@ def _answer_rows(
     task: Task[Any], rows: Sequence[PredictionRow], force: bool
 ) -> tuple[list[_AnsweredRow], list[str]]:
     """Match a file's rows with the task's examples, and say how the answers were read."""
-    examples = []
+    examples, in_chats = [], 0
     for row in rows:
         with located(row.place):
-            examples.append(task.solve(row.input))
-            if not examples[-1].target:
-                raise InputError(
-                    "the input is in none of the task's files. "
-                    "Name the files that the predictions were made for."
-                )
+            try:
+                examples.append(_example_of(task, row.input))
+            except InputError:
+                if (question := question_in_chat(row.input)) is None:
+                    raise
+                examples.append(_example_of(task, question))
+                in_chats += 1
     spelling = _spelling_of(task, examples)
     forms = [spelling.end in row.target for row in rows]
     targets = read_answers([row.target for row in rows], examples, spelling, forms)
@@ -201,7 +210,19 @@ def _answer_rows(
         check_not_saved_as_numbers(
             [(r.written.place, r.written.pred, _packed(r.example, spelling)) for r in from_cells]
         )
-    return answered, [*_cleaning_notes(answered), *_length_notes(answered, spelling)]
+    notes = [*_cleaning_notes(answered), *_length_notes(answered, spelling)]
+    if in_chats:
+        notes.insert(0, f"The input was taken from a chat's prompt in {plural(in_chats, 'row')}.")
+    return answered, notes
+
+
+def _example_of(task: Task[Any], given: str) -> Example:
+    if not (example := task.solve(given)).target:
+        raise InputError(
+            "the input is in none of the task's files. "
+            "Name the files that the predictions were made for."
+        )
+    return example
 
 
 def _spelling_of(task: Task[Any], examples: Sequence[Example]) -> Spelling:

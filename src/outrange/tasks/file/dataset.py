@@ -11,7 +11,7 @@ from outrange.core.errors import InputError
 from outrange.core.examples import Vocabulary
 from outrange.core.randomness import derive_rng
 from outrange.tasks.file.options import READ_ANEW, FileOptions, digest
-from outrange.tasks.file.rows import SPELLINGS, Rows, Spelling, placed_rows, read_file
+from outrange.tasks.file.rows import SPELLINGS, Rows, Spelling, named, placed_rows, read_file
 
 MAX_SYMBOLS = 65_536
 _LOADED = WeakValueDictionary[str, "Dataset"]()
@@ -59,16 +59,16 @@ class Dataset:
             return
         column, row = map(int, np.unravel_index(lengths.argmax(), lengths.shape))
         wanted = self.rows(split).inputs[row], self.rows(split).targets[row]
-        path = self.options.paths.get(split, self.options.paths["train"])
+        source = split if split in self.options.paths else "train"
         place = next(
             place
-            for place, given, target in placed_rows(path, self.options.columns)
+            for place, given, target in placed_rows(self.options, source)
             if (spelling.bare_input(given), spelling.tidy(target)) == wanted
         )
         raise InputError(
-            f"{path}: {place}: {self.options.columns[column]!r} has {lengths.max():,} tokens, "
-            f"past the limit of {limit:,}. Remove the row, or raise max_tokens if your models "
-            "can take that length."
+            f"{named(self.options, source)}: {place}: {self.options.columns[column]!r} has "
+            f"{lengths.max():,} tokens, past the limit of {limit:,}. Remove the row, or raise "
+            "max_tokens if your models can take that length."
         )
 
     @cached_property
@@ -90,8 +90,9 @@ class Dataset:
         symbols = spelling.symbols(rows.inputs) | spelling.symbols(rows.targets)
         if len(symbols) > MAX_SYMBOLS:
             raise InputError(
-                f"{self.options.train} has {len(symbols):,} different {self.tokens}, past the "
-                f'limit of {MAX_SYMBOLS:,}. Set tokens = "characters", or split the words.'
+                f"{named(self.options, 'train')}: there are {len(symbols):,} different "
+                f"{self.tokens}, past the limit of {MAX_SYMBOLS:,}. "
+                'Set tokens = "characters", or split the words.'
             )
         return spelling.vocabulary(symbols)
 
@@ -106,16 +107,16 @@ class Dataset:
 
     def _read(self, split: str) -> Rows:
         self._check_digest(split)
-        rows = read_file(self.options.paths[split], self.options.columns)
+        rows = read_file(self.options, split)
         self._check_digest(split)
         return rows
 
     def _check_digest(self, split: str) -> None:
         named_by = self.options.digests[split].removesuffix(READ_ANEW)
-        if digest(path := self.options.paths[split]) != named_by:
+        if digest(self.options.paths[split]) != named_by:
             raise InputError(
-                f"{path} is not the file that the run was named by: its digest differs. "
-                "If you edited it, run the study again."
+                f"{named(self.options, split)} is not what the run was named by: "
+                "its digest differs. If you edited it, run the study again."
             )
 
     def _divided(self) -> dict[str, Rows]:
@@ -125,8 +126,8 @@ class Dataset:
         row_of = dict(zip(whole.inputs, range(len(whole)), strict=True)) if lacking else {}
         if lacking and len(row_of) <= len(lacking):
             raise InputError(
-                f"{self.options.train} has too few different inputs ({len(row_of)}) to hold "
-                "some out. Add rows, or give files for val and test.id."
+                f"{named(self.options, 'train')}: there are too few different inputs "
+                f"({len(row_of)}) to hold some out. Add rows, or give files for val and test.id."
             )
         size, distinct = max(1, min(self.options.held_out, len(row_of) // 10)), [*row_of.values()]
         chosen = [distinct[n] for n in _shuffled(len(distinct))[: size * len(lacking)]]

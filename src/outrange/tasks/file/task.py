@@ -143,8 +143,8 @@ class FileTask(TokenTask[FileOptions]):
     def solve(self, text: str) -> Example:
         """Find an input's row. One in no file has the target "", and room for a long answer."""
         given = self.spelling.bare_input(text)
-        if not 0 < len(given) <= MAX_CHARACTERS:
-            raise InputError(f"an input must have 1 to {MAX_CHARACTERS:,} characters.")
+        if len(given) > MAX_CHARACTERS:
+            raise InputError(f"an input may have at most {MAX_CHARACTERS:,} characters.")
         if given in self._places:
             return self.row(*self._places[given])
         asked = self._example(given, "")
@@ -152,7 +152,7 @@ class FileTask(TokenTask[FileOptions]):
         return Example(asked.input, "", {LENGTHS[0]: len(asked.prompt) - 1}, asked.prompt, room)
 
     def _bare(self, example: Example) -> str:
-        return example.input.removesuffix(self.spelling.separator + SIGN)
+        return self.spelling.without_sign(example.input)
 
     def split_of(self, example: Example) -> str | None:
         return self._places.get(self._bare(example), (None,))[0]
