@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from helpers import objective_of, small_setup, train
-from outrange.engine.optimizers import new_optimizer, orthogonalize
+from outrange.engine.optimizers import clip_gradients, new_optimizer, orthogonalize
 from outrange.engine.settings import TrainSettings
 
 SETTINGS = TrainSettings.parse({"optimizer": "muon", "learning_rate": 0.02, "weight_decay": 0.1})
@@ -15,9 +15,44 @@ SETTINGS = TrainSettings.parse({"optimizer": "muon", "learning_rate": 0.02, "wei
 def test_orthogonalizing_keeps_the_directions_and_evens_their_strengths(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    strengths = left.T @ orthogonalize(matrix) @ right.T
+    strengths = left.T @ orthogonalize([matrix])[0] @ right.T
     torch.testing.assert_close(strengths, strengths.diag().diag(), atol=1e-4, rtol=0)
     assert ((strengths.diag() - 1).abs() < 0.35).all()
+
+
+@pytest.mark.parametrize("shapes", [[(16, 64), (3, 48, 16), (16, 16)], [(16, 16), (20, 16)]])
+@pytest.mark.parametrize("rank", [2, 16])
+def test_matrices_together_get_what_the_plain_steps_give_each_in_fp64(shapes, rank):
+    torch.manual_seed(0)
+    matrices = [
+        torch.randn(*shape[:-1], rank) @ torch.randn(rank, shape[-1]) * 1e-2**number
+        for number, shape in enumerate(shapes)
+    ]
+    for matrix, found in zip(matrices, orthogonalize(matrices), strict=True):
+        x = matrix.double() / matrix.norm(dim=(-2, -1), keepdim=True)
+        for _ in range(5):
+            gram = x @ x.mT
+            x = 3.4445 * x - 4.775 * gram @ x + 2.0315 * gram @ gram @ x
+        assert (found - x).norm() < 1e-4 * x.norm()
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("most", [0.5, 1e6])
+def test_the_direct_optimizer_moves_and_clips_as_torchs_own(optimizer, most):
+    def trained(tuned):
+        torch.manual_seed(0)
+        model = nn.Sequential(*(nn.Linear(16, 16) for _ in range(4)))
+        model[0].requires_grad_(False)
+        settings = TrainSettings.parse({"optimizer": optimizer, "tuned": tuned})
+        stepper = new_optimizer(model, settings)
+        for used in 2, 3, 2, 3:  # the third layer is used at times, and the fourth never
+            stepper.zero_grad()
+            model[:used](torch.randn(4, 16)).square().sum().backward()
+            clip_gradients(stepper, most)
+            stepper.step()
+        return model.state_dict(), stepper.state_dict()["state"]
+
+    torch.testing.assert_close(trained(True), trained(False), atol=1e-7, rtol=1e-6)
 
 
 def test_matrices_move_as_in_torchs_muon_and_the_rest_as_in_its_adamw():

@@ -1,6 +1,7 @@
 """AdamW, alone or with Muon on the hidden matrices, and the marks that a layer gives them."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,6 +17,10 @@ from outrange.models.mixers.linear import Decay
 MUON_MOMENTUM = 0.95
 # A matrix with a shorter side has too few directions for Muon to even out.
 MIN_MUON_SIDE = 16
+# Matrices with the same shorter side are moved together, until they hold this many numbers.
+MAX_MUON_STACK = 1 << 20
+# Newton–Schulz steps between two Gram matrices. In longer rounds, rounding errors would add up.
+MUON_ROUNDS = (2, 3)
 
 Group = dict[str, Any]
 
@@ -30,7 +35,21 @@ def new_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Opti
         own["muon"] = group["muon"] and changes.keys() <= {"lr", "weight_decay"}
         groups.append(own | {"rate_factor": own["lr"] / settings.learning_rate})
     kind = AdamWithMuon if settings.optimizer == "muon" else torch.optim.AdamW
+    if settings.tuned and all(p.is_cpu and p.dtype == torch.float32 for p in trained):
+        kind = DirectAdamWithMuon
     return kind(groups, fused=fused)
+
+
+def clip_gradients(optimizer: torch.optim.Optimizer, most: float) -> None:
+    """Scale the gradients down until their joint norm is at most `most`, as torch does."""
+    parameters = [p for group in optimizer.param_groups for p in group["params"]]
+    if not isinstance(optimizer, DirectAdamWithMuon):
+        nn.utils.clip_grad_norm_(parameters, most)
+    elif gradients := [gradient for p in parameters if (gradient := p.grad) is not None]:
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        # Only a CPU can read the norm without waiting. A NaN is spread, as torch spreads it.
+        if not (factor := most / (norm + 1e-6)).item() >= 1:
+            torch._foreach_mul_(gradients, factor)
 
 
 def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
@@ -120,27 +139,113 @@ class AdamWithMuon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        groups = [group for group in self.param_groups if group["muon"]]
-        for group, matrix in [(g, m) for g in groups for m in g["params"] if m.grad is not None]:
-            gradient, matrix.grad = matrix.grad, None  # so that AdamW passes over it
-            if "momentum" not in (state := self.state[matrix]):
-                state.update(momentum=torch.zeros_like(matrix), step=torch.zeros(()))
-            momentum = state["momentum"].lerp_(gradient, 1 - MUON_MOMENTUM)
-            update = orthogonalize(gradient.lerp(momentum, MUON_MOMENTUM))
-            # Scaled to the size of an AdamW step, so that both take the same rate.
-            rate = group["lr"] * 0.2 * max(matrix.shape[-2:]) ** 0.5
-            matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+        for group in self.param_groups:
+            if group["muon"]:
+                for matrices in _stacks([m for m in group["params"] if m.grad is not None]):
+                    self._muon(matrices, group)
+        self._adamw()
+
+    def _adamw(self) -> None:
         super().step()
 
+    def _muon(self, matrices: list[Any], group: Group) -> None:
+        gradients = [matrix.grad for matrix in matrices]
+        for matrix in matrices:
+            matrix.grad = None  # so that AdamW passes over it
+            if "momentum" not in (state := self.state[matrix]):
+                state.update(momentum=torch.zeros_like(matrix), step=torch.zeros(()))
+        momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+        torch._foreach_lerp_(momenta, gradients, 1 - MUON_MOMENTUM)
+        updates = orthogonalize(torch._foreach_lerp(gradients, momenta, MUON_MOMENTUM))
+        torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+        for matrix, update in zip(matrices, updates, strict=True):
+            # Scaled to the size of an AdamW step, so that both take the same rate.
+            matrix.sub_(update, alpha=group["lr"] * 0.2 * max(matrix.shape[-2:]) ** 0.5)
 
-def orthogonalize(matrices: Tensor) -> Tensor:
-    """The same singular vectors, with every singular value near 1: five Newton–Schulz steps."""
-    rows, columns = matrices.shape[-2:]
-    if rows > columns:
-        return orthogonalize(matrices.mT).mT
-    x: Tensor = matrices.reshape(-1, rows, columns)
-    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.view_as(matrices)
+
+class DirectAdamWithMuon(AdamWithMuon):
+    """The same optimizer for fp32 on a CPU, which calls torch's AdamW kernel directly.
+
+    torch wraps an optimizer's methods for its compiler. Loading that takes as long as hundreds of
+    small steps, and the checks around the kernel take longer than the kernel.
+    """
+
+    add_param_group = inspect.unwrap(torch.optim.AdamW.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.AdamW.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.AdamW.load_state_dict)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    def _adamw(self) -> None:
+        for group in self.param_groups:
+            if not (moved := [p for p in group["params"] if p.grad is not None]):
+                continue
+            states = [self.state[parameter] for parameter in moved]
+            for parameter, state in zip(moved, states, strict=True):
+                if not state:
+                    state["step"] = torch.zeros((), dtype=torch.float32)
+                    state["exp_avg"] = torch.zeros_like(parameter)
+                    state["exp_avg_sq"] = torch.zeros_like(parameter)
+            steps = [state["step"] for state in states]
+            torch._foreach_add_(steps, torch.ones(()), alpha=1.0)
+            torch._fused_adamw_(
+                moved,
+                [parameter.grad for parameter in moved],
+                [state["exp_avg"] for state in states],
+                [state["exp_avg_sq"] for state in states],
+                [],
+                steps,
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )
+
+
+def _stacks(matrices: list[Tensor]) -> list[list[Tensor]]:
+    """Group the matrices whose Gram matrices can lie in one tensor."""
+    alike: dict[tuple[Any, ...], list[list[Tensor]]] = {}
+    for matrix in matrices:
+        stacks = alike.setdefault((min(matrix.shape[-2:]), matrix.dtype, matrix.device), [[]])
+        if sum(other.numel() for other in stacks[-1]) >= MAX_MUON_STACK:
+            stacks.append([])
+        stacks[-1].append(matrix)
+    return [stack for stacks in alike.values() for stack in stacks]
+
+
+def orthogonalize(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Keep the singular vectors and bring every singular value near 1, in five Newton–Schulz steps.
+
+    A step multiplies a matrix by a polynomial of its Gram matrix. The matrices have the same
+    shorter side, so all their polynomials take one call. For oblong ones it is cheaper to follow
+    the small Gram matrix through several steps, and to apply the product of those steps once.
+    """
+    side, dtype = min(matrices[0].shape[-2:]), torch.promote_types(matrices[0].dtype, torch.float32)
+    xs = [matrix.reshape(-1, *matrix.shape[-2:]).to(dtype) for matrix in matrices]
+    counts, tall = [x.shape[0] for x in xs], [x.shape[1] > side for x in xs]
+    is_oblong = sum(x.numel() for x in xs) > 1.5 * sum(counts) * side**2
+    for number, steps in enumerate(MUON_ROUNDS if is_oblong else [1] * sum(MUON_ROUNDS)):
+        gram = torch.cat([x.mT.bmm(x) if t else x.bmm(x.mT) for x, t in zip(xs, tall, strict=True)])
+        if number:
+            product = _newton_schulz(gram, steps)
+        else:  # the steps need a matrix of norm 1, and the trace is the norm's square
+            square = gram.diagonal(dim1=1, dim2=2).sum(1).clamp_(min=1e-14).view(-1, 1, 1)
+            product = _newton_schulz(gram.div_(square), steps).mul_(square.rsqrt())
+        parts = zip(xs, product.split_with_sizes(counts), tall, strict=True)
+        xs = [x.bmm(factor.mT) if t else factor.bmm(x) for x, factor, t in parts]
+    return [x.view_as(matrix) for x, matrix in zip(xs, matrices, strict=True)]
+
+
+def _newton_schulz(gram: Tensor, steps: int) -> Tensor:
+    """Give what so many steps multiply the matrices by that have these Gram matrices."""
+    factor = gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+    if steps == 1:
+        return factor
+    return _newton_schulz(factor.bmm(gram).bmm(factor), steps - 1).bmm(factor)

@@ -13,7 +13,7 @@ from outrange.engine.hardware import deterministic, is_refusal_of_nondeterminism
 from outrange.engine.layer_state import users_parts
 from outrange.engine.objectives.base import Objective, Pass
 from outrange.engine.objectives.compiled import CompiledNextToken
-from outrange.engine.optimizers import set_rate
+from outrange.engine.optimizers import clip_gradients, set_rate
 from outrange.models.auxiliary import AuxiliaryLosses
 
 Notify = Callable[[str], None]
@@ -27,7 +27,7 @@ def take_step(
     optimizer.zero_grad()
     loss = accumulate_gradients(objective, examples)
     if settings.clip_norm:
-        torch.nn.utils.clip_grad_norm_(objective.model.parameters(), settings.clip_norm)
+        clip_gradients(optimizer, settings.clip_norm)
     set_rate(optimizer, settings.rate_at(step))
     optimizer.step()
     return loss
