@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
+from outrange.core.user_state import keep_note, note_on
+
 OBJECT = re.compile(r"<object \d+>:(.*)")
 """The reference that stands for a class or a function in this process."""
 HIDDEN_PATH = re.compile(r"<[0-9a-f]{8}>/([^/]*)")
@@ -33,6 +35,18 @@ def hidden(path: str | PurePath) -> str:
     """Its last name, after a mark that tells it from its namesakes."""
     mark = hashlib.sha256(os.fsencode(Path(path))).hexdigest()[:8]
     return f"<{mark}>/{Path(path).name}"
+
+
+def hide(path: str | Path) -> str:
+    """Spell a path for a shared file, and note in this user's state folder what it was."""
+    keep_note("places", hidden(path).encode(), os.fsencode(path))
+    return hidden(path)
+
+
+def reveal(spelling: str) -> Path | None:
+    """The path that this user hid under that spelling, if any."""
+    path = note_on("places", spelling.encode())
+    return Path(os.fsdecode(path)) if path else None
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:

@@ -15,16 +15,15 @@ from outrange.core.errors import InputError, located
 from outrange.core.examples import Prediction, Vocabulary
 from outrange.core.options import Options, revision_of
 from outrange.core.randomness import derive_rng
-from outrange.core.references import is_local_path, is_reference, leaves, map_leaves, shown
+from outrange.core.references import hide, is_local_path, is_reference, leaves, map_leaves, shown
 from outrange.models import MODELS
 from outrange.models.base import Model, TokenModel
-from outrange.runs.copies import NamedCode
-from outrange.runs.places import hide
 from outrange.store.records import ComponentConfig
 from outrange.tasks import task_class
 from outrange.usercode.code import Code, is_code
 from outrange.usercode.loading import once, pinned, read_code, reading_once
 from outrange.usercode.registry import name_of
+from outrange.usercode.storing import NamedCode
 
 TRIED_EXAMPLES = 8
 

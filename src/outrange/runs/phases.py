@@ -10,11 +10,11 @@ from outrange.engine.checks import check_trained
 from outrange.engine.code_paths import choose_path
 from outrange.engine.hardware import available_devices, running_on
 from outrange.models.base import Model
-from outrange.runs.configs import store_config
 from outrange.runs.init_from import ancestors
 from outrange.runs.overlap import OverlapCounter, seen_in_training
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
+from outrange.runs.stored import store_config
 from outrange.runs.testing import TorchModelUnderTest, draw_tests, test_run
 from outrange.runs.training import train_run
 from outrange.store.records import CodePath, FitRecord

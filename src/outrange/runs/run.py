@@ -10,8 +10,8 @@ from pydantic import Field
 from outrange.core.errors import InputError, located
 from outrange.core.options import Count, Options
 from outrange.engine.checkpoints import lost_state
-from outrange.runs.configs import config_is_stored, store_config
 from outrange.runs.setups import Setup
+from outrange.runs.stored import config_is_stored, store_config
 from outrange.store.folders import RunFolder, fingerprint
 from outrange.tasks.base import Task, default_tests
 from outrange.verdicts.evidence import missing_evidence

@@ -19,10 +19,10 @@ from outrange.engine.settings import TrainSettings
 from outrange.models.base import Model, Predictor
 from outrange.runs.components import Component as Component
 from outrange.runs.components import without_paths
-from outrange.runs.copies import NamedCode
 from outrange.store.folders import fingerprint
 from outrange.store.records import CodePath, HubVersion, RunConfig
 from outrange.tasks.base import Task
+from outrange.usercode.storing import NamedCode
 
 
 @dataclass(frozen=True)

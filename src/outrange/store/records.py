@@ -11,6 +11,7 @@ from outrange.core.credentials import scrubbed
 from outrange.core.errors import InputError
 from outrange.core.files import write_file
 from outrange.core.privacy import shareable
+from outrange.usercode.storing import CodeConfig
 
 # What every JSON file of a folder has. docs/reference/store.md describes them for other programs.
 FORMAT = 1
@@ -50,38 +51,10 @@ class Record(Part):
         raise InputError(f"{path} has the newer format {values['format']}. Upgrade outrange.")
 
 
-# MERGED: config.json: all that a run was made from.
-# A file's path from its code's folder. It goes up by two levels at most, and only at its start.
-Key = Annotated[str, Field(pattern=r"^(\.\./){0,2}((\.{0,2}[^./\\]|\.{3})[^/\\]*/?)+$")]
-
-
 class ComponentConfig(Part):
     name: str
     revision: int
     options: dict[str, Any]
-
-
-class CodeConfig(Part):
-    """What one reference reached. The run has its copies under sources/."""
-
-    digest: str
-    files: dict[Key, str] = {}
-    """The SHA-256 of each module and data file. An installed library has none."""
-    modules: dict[str, Key] = {}
-    conditions: dict[str, str] | None = None
-    """The variables, packages and tests for files that it met. Release 0.2.0 wrote none."""
-    late: list[Key] = []
-    """Files and conditions first met in training or testing, too late to enter the run's name."""
-    left_out: list[Key] = []
-    """The files that are private, or that loading does not need. The run has no copies of them."""
-    places: dict[str, str] = {}
-    """For the absolute paths that it uses, in their hidden spelling, the key of each."""
-    python: str | None = None
-    """The version that made its pickle, if it has one."""
-
-    @property
-    def naming_conditions(self) -> dict[str, str]:
-        return {key: how for key, how in (self.conditions or {}).items() if key not in self.late}
 
 
 class RunConfig(Record):
@@ -97,7 +70,6 @@ class RunConfig(Record):
     """What the task needs to answer without its data files, such as their symbols."""
 
 
-# MERGED: What a run stores of its training.
 class CodePath(Part):
     """What has to stay the same for a resumed run to repeat bit for bit."""
 
@@ -165,7 +137,6 @@ class Failure(Record):
     traceback: Annotated[str, AfterValidator(scrubbed), AfterValidator(shareable)]
 
 
-# MERGED: What a run stores of one tested split.
 class FamilyRecord(Part):
     """A split's scores on one family of sequences."""
 
@@ -210,7 +181,6 @@ class SplitRecord(Record):
         return self.loss is None or math.isfinite(self.loss)
 
 
-# MERGED: hub.json: what the name of a checkpoint on the hub stood for when a run read it.
 HubOption = Literal["checkpoint", "embedding"]
 
 

@@ -15,14 +15,14 @@ from functools import cache
 from outrange.core.errors import InputError
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.data import validation_examples
-from outrange.runs.copies import NamedCode
 from outrange.runs.setups import Setup
 from outrange.runs.start_marks import starts_of, stored_mark
 from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records import CodeConfig, CodePath, FitRecord
+from outrange.store.records import CodePath, FitRecord
 from outrange.studies.spec.groups import TUNING_SEED, Group, Trial
 from outrange.usercode.conditions import PACKAGE
+from outrange.usercode.storing import CodeConfig, NamedCode
 
 LOSS_TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2}
 _RELEASED_DIGESTS: list[Callable[[NamedCode], str]] = [

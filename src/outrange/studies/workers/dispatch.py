@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from outrange.core.errors import InputError, import_extra
-from outrange.runs.configs import set_aside_if_outdated
 from outrange.runs.progress import Countdown, Reporter
 from outrange.runs.run import Run
-from outrange.runs.trust import vouch_for
+from outrange.runs.stored import set_aside_if_outdated
 from outrange.studies.workers.jobs import Executor, Placement, fail, holding
 from outrange.studies.workers.local import do_by_default, do_here, local_workers
+from outrange.usercode.restoring import vouch_for
 
 SECONDS_BETWEEN_LOOKS = 0.2
 

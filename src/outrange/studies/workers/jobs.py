@@ -18,10 +18,10 @@ from outrange.core.errors import first_line
 from outrange.core.files import DiskFullError
 from outrange.engine.hardware import choose_device
 from outrange.engine.limits import share_gpu
-from outrange.runs.configs import store_config
 from outrange.runs.phases import finish_run
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
+from outrange.runs.stored import store_config
 from outrange.store.records import Failure
 from outrange.studies.workers.process import LESS_MEMORY, CannotTravelError, Outcome
 from outrange.usercode import describe_fault
