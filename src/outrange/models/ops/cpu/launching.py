@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from outrange.core.errors import first_line
-from outrange.models.layout import Layout, offsets_of
+from outrange.models.layout import Groups, Layout, offsets_of
 from outrange.models.ops.cpu.vectors import LANES
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -72,6 +72,30 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
     return cast(Callable[..., None], compiled)
 
 
+def strided_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Make a kernel that is compiled once, for arrays with any strides and so for views too."""
+    compiled: Any = kernel(function)
+
+    def call(*given: Any) -> None:
+        if not compiled.overloads:
+            kinds: Any = map(numba.typeof, given)
+            compiled.compile(tuple(k.copy(layout="A") if hasattr(k, "ndim") else k for k in kinds))
+            compiled.disable_compile()
+        compiled(*given)
+
+    return call
+
+
+def empty(*shape: int) -> Floats:
+    """Make an array that starts at a line of the cache, which NumPy's own do not."""
+    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+
+
+def rows_of(x: Tensor) -> Floats:
+    """View a tensor as an array, or copy it if its last dimension has gaps."""
+    return (x if x.stride(-1) == 1 else x.contiguous()).detach().numpy()
+
+
 def helper(function: FunctionT) -> FunctionT:
     """A part of kernels. It counts no references to arrays, so it can make none."""
     options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
@@ -82,10 +106,9 @@ def launch(
     function: Callable[..., None], layout: Layout, tokens: int, per_token: int, *given: Any
 ) -> None:
     """Run a kernel. One thread does all of an example, so any number gives the same results."""
-    offsets = offsets_of(layout.lengths).astype(np.int64)
-    if offsets[-1] != tokens:  # a kernel checks no bounds
-        raise ValueError(f"a layer was given {tokens} tokens, and a layout of {offsets[-1]}")
-    spans = np.stack([np.arange(len(offsets) - 1), offsets[:-1], offsets[1:]], axis=1)
+    spans = _spans(layout.groups)
+    if spans[-1, 2] != tokens:  # a kernel checks no bounds
+        raise ValueError(f"a layer was given {tokens} tokens, and a layout of {spans[-1, 2]}")
     arrays = [x.detach().numpy() if isinstance(x, Tensor) else x for x in given]
     worthwhile = tokens * per_token // MIN_WORK_FOR_THREAD
     if (threads := min(torch.get_num_threads(), len(spans), worthwhile)) < 2:
@@ -97,6 +120,13 @@ def launch(
     for other in others:
         other.result()
     return None
+
+
+@lru_cache(maxsize=4)  # every layer of a pass asks
+def _spans(groups: Groups) -> Spans:
+    examples, lengths = np.array(groups).T
+    offsets = offsets_of(lengths.repeat(examples)).astype(np.int64)
+    return np.stack([np.arange(len(offsets) - 1), offsets[:-1], offsets[1:]], axis=1)
 
 
 def in_lanes(x: Tensor, lanes: int = LANES) -> Tensor:

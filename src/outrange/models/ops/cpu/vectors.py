@@ -6,7 +6,7 @@ each time that it enters one. A kernel's loops are too short to pay for that.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -19,7 +19,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrin
 
 LANES, SHORT_LANES = 64, 16
 LOG2_E = 1 / math.log(2)
-_FUSE = ("contract",)  # a product and a sum may become one instruction
+FUSE = ("contract",)  # a product and a sum may become one instruction
 # Adding this rounds a float to a whole number, and leaves that number in its lowest bits.
 _ROUNDER = 1.5 * 2**23
 # Smaller powers are raised to this one, since denormal numbers are very slow on some CPUs.
@@ -46,16 +46,60 @@ class _InRegisters(models.PrimitiveModel):
         super().__init__(manager, kind, kind.floats)  # type: ignore[no-untyped-call]
 
 
+_SHORT = _Vector(SHORT_LANES)
+
+
+class Place:
+    """An index into an array, for code that writes LLVM's instructions."""
+
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
+        """`kinds` and `values` begin with the array's, and then the index's."""
+        self.context, self.builder, self.kind = context, builder, kinds[0]
+        self.array = context.make_array(self.kind)(context, builder, values[0])
+        self.shape = cgutils.unpack_tuple(builder, self.array.shape)
+        parts = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
+        self.index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
+
+    def address(self, of: Any, down: int | None = None, right: Any = 0) -> Any:
+        """Point further on, as to a value of this type. Going down, it stops at the last row."""
+        builder, index = self.builder, list(self.index)
+        size = index[-1].type
+        index[-1] = builder.add(index[-1], size(right) if isinstance(right, int) else right)
+        if down is not None:
+            row, last = builder.add(index[-2], size(down)), builder.sub(self.shape[-2], size(1))
+            index[-2] = builder.select(builder.icmp_signed("<", row, last), row, last)
+        first = cgutils.get_item_pointer(self.context, builder, self.kind, self.array, index)
+        return builder.bitcast(first, of.as_pointer())
+
+    def load_within(self, down: int | None = None, right: int = 0) -> Any:
+        address = self.address(_SHORT.floats, down, right)
+        given = [address, ir.IntType(32)(4), self._mask(right), _SHORT.floats(0.0)]
+        return _call(self.builder, "llvm.masked.load.v16f32.p0", _SHORT.floats, given)
+
+    def store_within(self, value: Any, down: int | None = None, right: int = 0) -> None:
+        address = self.address(_SHORT.floats, down, right)
+        given = [value, address, ir.IntType(32)(4), self._mask(right)]
+        _call(self.builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), given)
+
+    def room(self) -> Any:
+        """Count the floats from here to the row's end."""
+        return self.builder.trunc(self.builder.sub(self.shape[-1], self.index[-1]), ir.IntType(32))
+
+    def _mask(self, right: int) -> Any:
+        lanes = _SHORT.integers(list(range(right, right + SHORT_LANES)))
+        return self.builder.icmp_signed("<", lanes, spread(self.builder, self.room(), SHORT_LANES))
+
+
+def _call(builder: Any, name: str, returned: Any, given: list[Any]) -> Any:
+    kind = ir.FunctionType(returned, [value.type for value in given])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), given)
+
+
 def _address(context: Any, builder: Any, signature: Any, given: Any, vector: _Vector) -> Any:
-    array_type, index_type = signature.args[:2]
-    array = context.make_array(array_type)(context, builder, given[0])
-    parts = zip(cgutils.unpack_tuple(builder, given[1]), index_type, strict=True)
-    index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
-    first = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(first, vector.floats.as_pointer())
+    return Place(context, builder, signature.args, given).address(vector.floats)
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def spread(builder: Any, value: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
 
@@ -65,7 +109,7 @@ def _as_vectors(context: Any, builder: Any, signature: Any, given: Any) -> list[
     return [
         value
         if kind == vector
-        else _spread(builder, context.cast(builder, value, kind, types.float32), vector.lanes)
+        else spread(builder, context.cast(builder, value, kind, types.float32), vector.lanes)
         for value, kind in zip(given, signature.args, strict=True)
     ]
 
@@ -106,6 +150,60 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def load_within(_: Any, array: Any, index: Any) -> Any:
+    """16 floats from this index on, with zeros in place of those past the row's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        return Place(context, builder, signature.args, given).load_within()
+
+    return _SHORT(array, index), generate
+
+
+@intrinsic
+def store_within(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Store as many of 16 floats as the row has room for."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        place = Place(context, builder, signature.args, given)
+        fits = builder.icmp_signed(">=", place.room(), ir.IntType(32)(SHORT_LANES))
+        with builder.if_else(fits) as (whole, partly):  # with a mask, AVX2 stores slowly
+            with whole:
+                builder.store(given[2], place.address(vector.floats), align=4)
+            with partly:
+                place.store_within(given[2])
+
+    return types.void(array, index, vector), generate
+
+
+def _shuffle(builder: Any, left: Any, right: Any, order: Iterable[int]) -> Any:
+    lanes = list(order)
+    return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+def _exchange(builder: Any, upper: Any, lower: Any, bit: int) -> list[Any]:
+    """Swap the upper row's lanes that have this bit for the lower row's that lack it."""
+    firsts = [lane ^ bit | SHORT_LANES if lane & bit else lane for lane in range(SHORT_LANES)]
+    return [_shuffle(builder, upper, lower, [n | odd for n in firsts]) for odd in (0, bit)]
+
+
+@intrinsic
+def copy_transposed(_: Any, source: Any, corner: Any, target: Any, place: Any) -> Any:
+    """Copy 16 × 16 floats. Past the source's last row it repeats that, and past a row's end, 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        read = Place(context, builder, signature.args, given)
+        written = Place(context, builder, signature.args[2:], given[2:])
+        rows = [read.load_within(row) for row in range(SHORT_LANES)]
+        for bit in 1, 2, 4, 8:
+            for row in (row for row in range(SHORT_LANES) if not row & bit):
+                rows[row], rows[row | bit] = _exchange(builder, rows[row], rows[row | bit], bit)
+        for row, value in enumerate(rows):
+            builder.store(value, written.address(_SHORT.floats, row), align=4)
+
+    return types.void(source, corner, target, place), generate
+
+
+@intrinsic
 def total(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), vector.floats])
@@ -129,7 +227,7 @@ def exp2(_: Any, vector: Any) -> Any:
         terms = [floats(math.log(2) ** n / math.factorial(n)) for n in range(7)]
         series = terms.pop()
         for term in reversed(terms):
-            series = builder.fadd(builder.fmul(series, rest, flags=_FUSE), term, flags=_FUSE)
+            series = builder.fadd(builder.fmul(series, rest, flags=FUSE), term, flags=FUSE)
         exponent = builder.shl(builder.bitcast(rounded, integers), integers(23))
         return builder.bitcast(builder.add(builder.bitcast(series, integers), exponent), floats)
 
@@ -164,7 +262,7 @@ def uniform_short(_: Any, key: Any, counter: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         integers = vector.integers
         keys, counters = (
-            _spread(builder, context.cast(builder, value, kind, types.uint32), vector.lanes)
+            spread(builder, context.cast(builder, value, kind, types.uint32), vector.lanes)
             for value, kind in zip(given, signature.args, strict=True)
         )
         lanes = integers(list(range(vector.lanes)))
@@ -187,7 +285,7 @@ def _define(instruction: str, *operators: Callable[..., Any]) -> None:
     def apply(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
             vectors = _as_vectors(context, builder, signature, given)
-            return getattr(builder, instruction)(*vectors, flags=_FUSE)
+            return getattr(builder, instruction)(*vectors, flags=FUSE)
 
         return (left if isinstance(left, _Vector) else right)(left, right), generate
 
