@@ -11,7 +11,6 @@ from helpers import small_setup
 from outrange.models.layout import Layout
 from outrange.models.ops.attention import ATTENTION, Inputs, on_cpu
 from outrange.models.ops.cpu.attention import attend_newest
-from outrange.models.ops.elementwise import Gelu
 from outrange.models.positions import Rope
 
 CPU = torch.device("cpu")
@@ -79,14 +78,6 @@ def test_a_decoding_step_reads_only_what_the_cache_has_filled(time, dtype):
     k, v = torch.randn(2, 3, 2, 50, 32).to(dtype)[..., :time, :]
     expected = F.scaled_dot_product_attention(q.float(), k.float(), v.float()).transpose(1, 2)
     torch.testing.assert_close(attend_newest(q, k, v), expected.to(dtype))
-
-
-def test_gelu_agrees_with_torch_in_fp64():
-    x = torch.cat([torch.linspace(-12, 12, 9998), torch.tensor([-1e30, 1e30])]).requires_grad_()
-    found = with_gradient(Gelu()(x), x)
-    expected = with_gradient(F.gelu(x.double()).float(), x)
-    torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-6)
-    assert found[0].grad_fn.name() == "_GeluBackward"
 
 
 def test_torch_func_sees_through_a_transformer():

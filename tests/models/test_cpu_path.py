@@ -19,7 +19,7 @@ from outrange.engine.hardware import running_on
 from outrange.engine.limits import keep_freed_memory
 from outrange.models.ops import backends
 from outrange.models.ops.cpu.launching import kernel
-from outrange.models.ops.elementwise import Gelu
+from outrange.models.ops.stages import through
 
 MB = 1 << 20
 on_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc")
@@ -38,7 +38,7 @@ def test_tuned_false_runs_and_predicts_without_numba(model, tmp_path, monkeypatc
     task = {"name": "parity-check", "train_lengths": [1, 4], "test_lengths": [[5, 5]]}
     study = small_study(tasks=[task], models=[model], eval={"examples": 2, "curve_points": 1})
     study["train"] = {"steps": 1, "batch_size": 8, "tuned": False}
-    for name in "attention", "convolution", "gelu", "laps", "selective_scan", "stack_scan":
+    for name in "attention", "laps", "products", "selective_scan", "stack_scan", "stages":
         monkeypatch.setitem(sys.modules, f"outrange.models.ops.cpu.{name}", None)
         monkeypatch.delattr(f"outrange.models.ops.cpu.{name}", raising=False)
     (run,) = outrange.run_study(study, tmp_path, progress=False).runs
@@ -48,8 +48,8 @@ def test_tuned_false_runs_and_predicts_without_numba(model, tmp_path, monkeypatc
 def test_the_kernels_are_on_again_after_a_plain_run():
     x = torch.randn(1024, 16, requires_grad=True)
     with running_on(CPU.model_copy(update={"tuned": False})):
-        assert Gelu()(x).grad_fn.name() == "GeluBackward0"
-    assert Gelu()(x).grad_fn.name() == "_GeluBackward"
+        assert through(x, torch.nn.GELU()).grad_fn.name() == "GeluBackward0"
+    assert through(x, torch.nn.GELU()).grad_fn.name() == "_StagesBackward"
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_with_numbas_compiler_off_layers_take_torchs_forms(monkeypatch, caplog):
     monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
     monkeypatch.setattr(backends, "_numba_compiles", cache(backends._numba_compiles.__wrapped__))
     x = torch.randn(1024, 16, requires_grad=True)
-    assert [Gelu()(x).grad_fn.name() for _ in range(2)] == ["GeluBackward0"] * 2
+    assert [through(x, torch.nn.GELU()).grad_fn.name() for _ in range(2)] == ["GeluBackward0"] * 2
     (notice,) = caplog.messages
     assert "NUMBA_DISABLE_JIT" in notice
 

@@ -197,7 +197,8 @@ def test_the_fused_convolution_agrees_with_conv1d():
         torch.cat([F.conv1d(one, by_lag.flip(0).T[:, None], groups=67).T for one in padded])
         for by_lag in weights
     ]
-    assert_agree(torch.stack(ours), torch.stack(theirs), x, weights)
+    assert ours.grad_fn.name() == "_StagesBackward"
+    assert_agree(ours, torch.stack(theirs), x, weights)
 
 
 def test_the_kernels_give_the_same_bits_on_any_number_of_threads(monkeypatch):

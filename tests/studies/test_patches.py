@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import outrange
 from helpers import weights_of
-from outrange.models.ops.elementwise import Gelu
+from outrange.models.ops.elementwise import Dropout
 from outrange.models.transformer import Transformer
 from outrange.studies import patches
 from outrange.studies.workers import local
@@ -23,7 +23,7 @@ from outrange.studies.workers import local
 def watched_modules():
     """Looking through all of torch for each patch would take seconds."""
     names = {"torch", "torch._tensor", "torch.nn", "torch.nn.functional"}
-    names |= {"torch.nn.modules.linear", "numpy", "numpy.random", Gelu.__module__}
+    names |= {"torch.nn.modules.linear", "numpy", "numpy.random", Dropout.__module__}
     return [name for name in names if patches._is_watched(name)]
 
 
@@ -62,8 +62,8 @@ REPLACEMENTS = {
     "numpy.sort": np.flip,
     "numpy.pi": 3.0,
     "numpy.random.default_rng": np.random.RandomState,
-    f"{Gelu.__module__}.Gelu.forward": torch.nn.ReLU.forward,
-    f"{Gelu.__module__}.MIN_VALUES": 1,
+    f"{Dropout.__module__}.Dropout.forward": torch.nn.ReLU.forward,
+    f"{Dropout.__module__}.LEVELS": 1,
 }
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from outrange.models.context import Context
 from outrange.models.ops.backends import fits_cpu_kernels
 from outrange.models.ops.elementwise import Dropout
+from outrange.models.ops.stages import MIN_VALUES, through
 
 
 def run_blocks(blocks: Iterable[nn.Module], x: Tensor, context: Context) -> Tensor:
@@ -55,10 +56,16 @@ class Block(FlatBlock):
 
     def transform(self, x: Tensor, context: Context) -> Tensor:
         x = x + self.drop(self.mixer(self.mixer_norm(x), context))
-        per_token = type(self.ffn) is FeedForward  # any other may read the tokens before
-        x = context.only_wanted(x) if per_token else x
-        x = x + self.drop(self.ffn(self.ffn_norm(x), context))
-        return x if per_token else context.only_wanted(x)
+        if type(self.ffn) is FeedForward:  # any other may read the tokens before
+            x = context.only_wanted(x)
+            change = self.ffn(self.ffn_norm(x), context)
+        elif type(self.ffn) is Convolved and type(self.ffn.layer) is FeedForward:
+            change = self.ffn(self.ffn_norm(x), context, wanted_only=True)
+            x = context.only_wanted(x)
+        else:
+            return context.only_wanted(x + self.drop(self.ffn(self.ffn_norm(x), context)))
+        output: Tensor = x + self.drop(change)
+        return output
 
 
 class FeedForward(nn.Module):
@@ -69,8 +76,10 @@ class FeedForward(nn.Module):
         )
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        output: Tensor = self.layers(x)
-        return output
+        up, activation, dropout, down = self.layers
+        if self.training and dropout.p:
+            return through(x, up, activation, dropout, down)
+        return through(x, up, activation, down)
 
 
 class CausalConvolution(nn.Module):
@@ -80,8 +89,10 @@ class CausalConvolution(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(size, width).uniform_(-1, 1) / size**0.5)  # by lag
 
-    def forward(self, x: Tensor, context: Context) -> Tensor:
-        return _weighted_sum(self.weight, [x, *context.earlier(self, x, len(self.weight) - 1)])
+    def forward(
+        self, x: Tensor, context: Context, bias: Tensor | None = None, adds_input: bool = False
+    ) -> Tensor:
+        return convolve(self, x, self.weight, context, bias, adds_input)
 
 
 class Convolved(nn.Module):
@@ -92,8 +103,9 @@ class Convolved(nn.Module):
         self.convolution = CausalConvolution(width, size)
         self.layer = layer
 
-    def forward(self, x: Tensor, context: Context) -> Tensor:
-        output: Tensor = self.layer(x + self.convolution(x, context), context)
+    def forward(self, x: Tensor, context: Context, wanted_only: bool = False) -> Tensor:
+        x = self.convolution(x, context, adds_input=True)
+        output: Tensor = self.layer(context.only_wanted(x) if wanted_only else x, context)
         return output
 
 
@@ -135,19 +147,29 @@ class Matrices(nn.Module):
         return self.pace * self.weight
 
 
-def convolve(layer: nn.Module, x: Tensor, weights: Tensor, context: Context) -> Sequence[Tensor]:
-    """Convolve each channel causally by itself, as Mamba does, and RWKV in its token shifts.
+def convolve(
+    layer: nn.Module,
+    x: Tensor,
+    weights: Tensor,
+    context: Context,
+    bias: Tensor | None = None,
+    adds_input: bool = False,
+) -> Tensor:
+    """Convolve each channel causally by itself, and add a bias or x itself if asked to.
 
-    y[filter, t] = Σ weights[filter, lag] ⊙ x[t − lag], with zeros before an example starts.
-    x is tokens × channels, and the weights filters × lags × channels. Each filter gives one output.
+    y[t] = Σ weights[lag] ⊙ x[t − lag], with zeros before an example starts. x is tokens × channels,
+    and the weights are lags × channels. A stack of such weights gives a stack of outputs.
     """
-    if context.backend == "reference" or context.cache or not fits_cpu_kernels(x):
-        lagged = [x, *context.earlier(layer, x, weights.shape[1] - 1)]
-        return [_weighted_sum(by_lag, lagged) for by_lag in weights]
-    from outrange.models.ops.cpu import convolution
+    is_plain = context.backend == "reference" or context.cache or x.numel() < MIN_VALUES
+    if is_plain or not fits_cpu_kernels(x):
+        lagged = [x, *context.earlier(layer, x, weights.shape[-2] - 1)]
+        y = _weighted_sum(weights.movedim(-2, 0)[..., None, :], lagged)
+        y = x + y if adds_input else y
+        return y if bias is None else y + bias
+    from outrange.models.ops.cpu.stages import run
 
-    outputs = convolution.convolve(x, weights, context.layout)
-    return [outputs.squeeze(0)] if len(outputs) == 1 else outputs.unbind()
+    given = weights.float(), None if bias is None else bias.float(), adds_input, context.layout
+    return run(x.float(), [("convolve", given)])
 
 
 def _weighted_sum(weights: Tensor, lagged: Sequence[Tensor]) -> Tensor:

@@ -10,6 +10,7 @@ from outrange.models.blocks import FlatBlock
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.mixers.mamba import MambaMixer, MambaMixerOptions
+from outrange.models.ops.stages import through
 
 NORM_EPSILON = 1e-5
 
@@ -30,7 +31,7 @@ class MambaBlock(FlatBlock):
         self.norm, self.mixer = norm, mixer
 
     def transform(self, x: Tensor, context: Context) -> Tensor:
-        return context.only_wanted(x + self.mixer(self.norm(x), context))
+        return context.only_wanted(x + self.mixer(through(x, self.norm), context))
 
 
 class Mamba(Stack[MambaOptions]):

@@ -15,6 +15,7 @@ from outrange.models.blocks import Block
 from outrange.models.context import Context
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.mixers.rwkv import TimeMix, TimeMixOptions, orthogonal, token_shifts
+from outrange.models.ops.stages import through
 
 
 class RwkvOptions(TimeMixOptions, StackOptions):
@@ -42,8 +43,7 @@ class ChannelMix(nn.Module):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         (mixed,) = token_shifts(self, x, self.shift[None], context)
-        output: Tensor = self.down(self.up(mixed).relu().square())
-        return output
+        return through(mixed, self.up, torch.relu, torch.square, self.down)
 
 
 class Rwkv(Stack[RwkvOptions]):

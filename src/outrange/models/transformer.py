@@ -16,7 +16,6 @@ from outrange.models.frames.attention_stack import (
     AttentionStackOptions,
 )
 from outrange.models.mixers.attention import Attention
-from outrange.models.ops.elementwise import Gelu
 from outrange.models.positions import Learned
 
 DEVIATION = 0.02  # of every weight at the start, in GPT-2 and OPT
@@ -26,7 +25,7 @@ _STYLE_DEFAULTS = {
     "opt": {**_SHARED, "activation": "relu"},
 }
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "gelu": Gelu,
+    "gelu": nn.GELU,
     "gelu-tanh": lambda: nn.GELU("tanh"),
     "relu": lambda: nn.ReLU(inplace=True),
 }

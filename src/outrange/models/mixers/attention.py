@@ -8,6 +8,7 @@ from outrange.core.options import Count, Options
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.attention import kernel_obstacle
+from outrange.models.ops.stages import through
 from outrange.models.positions import ScoreBias
 
 
@@ -31,11 +32,10 @@ class Attention(Mixer):
         return True
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width
+        qkv = through(x, self.project).unflatten(-1, (3, self.heads, -1))
         dropout = self.dropout if self.training else 0.0
         mixed = self.attend(x, qkv, context, bias=self.bias, window=self.window, dropout=dropout)
-        output: Tensor = self.output(mixed.flatten(1))
-        return output
+        return through(mixed.flatten(1), self.output)
 
 
 def check_heads(width: int, heads: int, in_pairs: bool) -> None:

@@ -17,6 +17,7 @@ from outrange.models.mixers.linear import (
     unit_length,
 )
 from outrange.models.ops.chunked import Steps, widened
+from outrange.models.ops.stages import through
 
 
 class DeltaNetOptions(LinearOptions):
@@ -45,13 +46,13 @@ class DeltaNet(LinearMixer):
         self.output = projection(values, width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        q, k, v = self.convolution(self.project(x), context).split(self.sizes, dim=-1)
+        q, k, v = self.convolution(through(x, self.project), context).split(self.sizes, dim=-1)
+        beta = self.greatest_beta * widened(through(x, self.beta)).sigmoid()
         steps = Steps(
-            q=unit_length(self.by_head(q)) * self.key_width**-0.5,  # tokens × heads × key width
+            q=unit_length(self.by_head(q), self.key_width**-0.5),  # tokens × heads × key width
             k=unit_length(self.by_head(k, writes=1)),  # tokens × 1 × heads × key width
             v=self.by_head(v, writes=1),  # tokens × 1 × heads × value width
-            beta=self.greatest_beta * self.by_head(widened(self.beta(x)), writes=1).sigmoid(),
+            beta=self.by_head(beta, writes=1),
         )
-        read = self.norm(self.recur(steps, context))  # tokens × heads × value width
-        output: Tensor = self.output(read.flatten(1))
-        return output
+        read = through(self.recur(steps, context), self.norm)  # tokens × heads × value width
+        return through(read.flatten(1), self.output)

@@ -22,6 +22,7 @@ from outrange.models.mixers.linear import (
     unit_length,
 )
 from outrange.models.ops.chunked import Steps, widened
+from outrange.models.ops.stages import through
 
 
 class DeltaProductOptions(DeltaNetOptions):
@@ -51,14 +52,14 @@ class DeltaProduct(LinearMixer):
         self.output = projection(values, width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        q, k, v = self.convolution(self.project(x), context).split(self.sizes, dim=-1)
+        q, k, v = self.convolution(through(x, self.project), context).split(self.sizes, dim=-1)
+        beta = self.greatest_beta * widened(through(x, self.beta)).sigmoid()
         steps = Steps(
-            q=unit_length(self.by_head(q)) * self.key_width**-0.5,  # tokens × heads × key width
+            q=unit_length(self.by_head(q), self.key_width**-0.5),  # tokens × heads × key width
             k=unit_length(self.by_head(k, self.writes)),  # tokens × writes × heads × key width
             v=self.by_head(v, self.writes),  # tokens × writes × heads × value width
             log_decay=self.decay(x)[1] if self.decay else None,  # tokens × heads × 1
-            beta=self.greatest_beta * self.by_head(widened(self.beta(x)), self.writes).sigmoid(),
+            beta=self.by_head(beta, self.writes),
         )
-        read = self.norm(self.recur(steps, context))  # tokens × heads × value width
-        output: Tensor = self.output(read.flatten(1))
-        return output
+        read = through(self.recur(steps, context), self.norm)  # tokens × heads × value width
+        return through(read.flatten(1), self.output)

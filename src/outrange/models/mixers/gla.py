@@ -13,6 +13,7 @@ from outrange.models.context import Context
 from outrange.models.mixers.linear import NORM_EPSILON, LinearMixer, ShortConvolution, projection
 from outrange.models.mixers.linear_attention import LinearAttentionOptions
 from outrange.models.ops.chunked import Steps
+from outrange.models.ops.stages import through
 
 DECAY_RANK = 16
 DECAY_ROOT = 16  # so that a channel starts by keeping 96% at each step, not half
@@ -37,11 +38,11 @@ class Gla(LinearMixer):
         self.output = projection(values, width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        qkv = self.project(x)
+        qkv = through(x, self.project)
         qkv = self.convolution(qkv, context) if self.convolution else qkv
         q, k, v = map(self.by_head, qkv.split(self.sizes, dim=-1))  # tokens × heads × …
-        log_decay = self.by_head(F.logsigmoid(self.decay(x) + self.decay_bias) / DECAY_ROOT)
+        kept = F.logsigmoid(through(x, *self.decay) + self.decay_bias)
+        log_decay = self.by_head(kept / DECAY_ROOT)
         steps = Steps(q * self.key_width**-0.5, k[:, None], v[:, None], log_decay)
-        read = self.norm(self.recur(steps, context)).flatten(1)  # tokens × heads · value width
-        output: Tensor = self.output(read * F.silu(self.gate(x)))
-        return output
+        read = through(self.recur(steps, context), self.norm)  # tokens × heads × value width
+        return through(read.flatten(1) * through(x, self.gate, F.silu), self.output)

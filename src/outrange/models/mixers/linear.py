@@ -13,6 +13,7 @@ from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.chunked import CHUNKED, Steps, kernel_obstacle, widened
+from outrange.models.ops.stages import UnitLength, through
 
 DEVIATION = 0.02  # of every projection at the start, as in flash-linear-attention
 NORM_EPSILON = 1e-5
@@ -63,9 +64,8 @@ def projection(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def unit_length(x: Tensor) -> Tensor:
-    x = widened(x)
-    return x * (x.square().sum(-1, keepdim=True) + 1e-12).rsqrt()
+def unit_length(x: Tensor, times: float = 1.0) -> Tensor:
+    return through(widened(x), UnitLength(times))
 
 
 class ShortConvolution(nn.Module):
@@ -76,7 +76,7 @@ class ShortConvolution(nn.Module):
         self.convolution = CausalConvolution(channels, size) if size else None
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return F.silu(self.convolution(x, context) if self.convolution else x)
+        return through(self.convolution(x, context) if self.convolution else x, F.silu)
 
 
 class Decay(nn.Module):
@@ -94,5 +94,5 @@ class Decay(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The steps and the logs of the decays, each tokens × heads × 1."""
-        steps = F.softplus(widened(self.step(x)) + self.step_bias)
+        steps = F.softplus(widened(through(x, self.step)) + self.step_bias)
         return steps[..., None], (-self.log_rates.exp() * steps)[..., None]

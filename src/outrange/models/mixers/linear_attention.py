@@ -13,6 +13,7 @@ from outrange.core.options import Natural
 from outrange.models.context import Context
 from outrange.models.mixers.linear import LinearMixer, LinearOptions, ShortConvolution, projection
 from outrange.models.ops.chunked import Steps, widened
+from outrange.models.ops.stages import elu_plus_one, through
 
 
 class LinearAttentionOptions(LinearOptions):
@@ -38,11 +39,10 @@ class LinearAttention(LinearMixer):
         return options.convolution_size <= 1
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        qkv = self.project(x)
+        qkv = through(x, self.project)
         qkv = self.convolution(qkv, context) if self.convolution else qkv
         q, k, v = map(self.by_head, widened(qkv).split(self.sizes, dim=-1))  # tokens × heads × …
-        q, k = F.elu(q) + 1, F.elu(k) + 1  # positive, so that the weights add up to 1
+        q, k = through(q, elu_plus_one), through(k, elu_plus_one)  # so that weights are positive
         sums = self.recur(Steps(q, k[:, None], F.pad(v, (0, 1), value=1.0)[:, None]), context)
         mean = sums[..., :-1] / (sums[..., -1:] + 1e-10)  # tokens × heads × value width
-        output: Tensor = self.output(mean.flatten(1))
-        return output
+        return through(mean.flatten(1), self.output)

@@ -12,10 +12,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from outrange.core.options import AddedLater, Count, Options
-from outrange.models.blocks import CausalConvolution, convolve
+from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN, kernel_obstacle
+from outrange.models.ops.stages import through
 
 
 class MambaMixerOptions(Options):
@@ -56,16 +57,14 @@ class MambaMixer(Mixer):
             self.output.weight /= layers**0.5
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        u, gate = self.project(x).chunk(2, dim=-1)  # tokens × channels
-        (u,) = convolve(self.convolution, u, self.convolution.weight[None], context)
-        u = F.silu(u + self.convolution_bias)
-        low_rank, write, read = self.select(u).split(self.sizes, dim=-1)  # B, C: tokens × states
-        steps = F.softplus(self.step(low_rank).float())  # Δ: tokens × channels
+        u, gate = through(x, self.project).chunk(2, dim=-1)  # tokens × channels
+        u = through(self.convolution(u, context, self.convolution_bias), F.silu)
+        low_rank, write, read = through(u, self.select).split(self.sizes, dim=-1)  # B and C
+        steps = through(through(low_rank, self.step).float(), F.softplus)  # Δ: tokens × channels
         parts = steps, steps * u, write, read, -self.log_rates.exp()
         scan, state = (
             SELECTIVE_SCAN.on(context.backend, self.kernel_obstacle, x),
             context.state(self),
         )
         y, state["scan"] = scan(*parts, context.layout, state.get("scan"), self.lowest_eigenvalue)
-        output: Tensor = self.output(y.addcmul(self.skip, u) * F.silu(gate))
-        return output
+        return through(y.addcmul(self.skip, u) * through(gate, F.silu), self.output)

@@ -21,6 +21,7 @@ from outrange.models.mixers.linear import (
     projection,
 )
 from outrange.models.ops.chunked import Steps
+from outrange.models.ops.stages import through
 
 
 class Mamba2Options(Options):
@@ -58,8 +59,8 @@ class Mamba2(LinearMixer):
         self.output = projection(channels, width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        mixed = F.silu(self.convolution(self.project(x), context) + self.convolution_bias)
-        u, write, read = mixed.split(self.sizes, dim=-1)
+        mixed = self.convolution(through(x, self.project), context, self.convolution_bias)
+        u, write, read = through(mixed, F.silu).split(self.sizes, dim=-1)
         u = self.by_head(u)  # tokens × heads × head width
         step, log_decay = self.decay(x)  # tokens × heads × 1
         if self.negative_eigenvalues:
@@ -70,8 +71,7 @@ class Mamba2(LinearMixer):
         steps = Steps(read[:, None], write[:, None, None], (step * u)[:, None], log_decay)
         y = self.recur(steps, context)  # tokens × heads × head width
         y = (y * sign if self.negative_eigenvalues else y) + self.skip[:, None] * u
-        output: Tensor = self.output(self.norm(y.flatten(1) * F.silu(self.gate(x))))
-        return output
+        return through(y.flatten(1) * through(x, self.gate, F.silu), self.norm, self.output)
 
     def _signs(self, factor: Tensor, context: Context) -> Tensor:
         """The sign of the product of each example's factors so far."""

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from outrange.core.options import Count, Options
 from outrange.models.context import Context, State
 from outrange.models.mixers.base import Mixer
+from outrange.models.ops.stages import through
 
 
 class RecurrentOptions(Options):
@@ -23,8 +24,7 @@ class RecurrentMixer(Mixer):
         self.output = nn.Linear(layer.hidden_size, layer.input_size)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        output: Tensor = self.output(recur(self.layer, x, context, context.state(self)))
-        return output
+        return through(recur(self.layer, x, context, context.state(self)), self.output)
 
 
 class LstmMixer(RecurrentMixer):

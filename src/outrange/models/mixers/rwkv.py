@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -17,6 +16,7 @@ from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.backends import fla_obstacle
+from outrange.models.ops.stages import UnitLength, through
 from outrange.models.ops.wkv import WKV
 
 
@@ -69,28 +69,29 @@ class TimeMix(Mixer):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         xr, xw, xk, xv, xa, xg = token_shifts(self, x, self.shift, context)  # tokens × width
-        r, k, v = self.receptance(xr).float(), self.key(xk).float(), self.value(xv).float()
-        log_w = -math.exp(-0.5) * (self.decay_bias + self.decay(xw)).sigmoid()
-        a = (self.rate_bias + self.rate(xa)).sigmoid()
+        r, k = through(xr, self.receptance).float(), through(xk, self.key).float()
+        v = through(xv, self.value).float()
+        log_w = -math.exp(-0.5) * (self.decay_bias + through(xw, *self.decay)).sigmoid()
+        a = (self.rate_bias + through(xa, *self.rate)).sigmoid()
         first = context.shared.setdefault("first value", v)
         if self.first_value:
-            v = v.lerp(first, (self.first_value_bias + self.first_value(xv)).sigmoid())
+            v = v.lerp(first, (self.first_value_bias + through(xv, *self.first_value)).sigmoid())
         kappa, k = k * self.erase_scale, k * (1 + (a - 1) * self.rate_in_key)
 
         r, log_w, k, v, kappa, a = (
             part.unflatten(-1, (self.heads, -1)) for part in (r, log_w, k, v, kappa, a)
         )  # tokens × heads × head width
         wkv, state = WKV.on(context.backend, self.kernel_obstacle, x), context.state(self)
-        parts = r, log_w, k, v, F.normalize(kappa, dim=-1), a
+        parts = r, log_w, k, v, through(kappa, UnitLength(epsilon=1e-24)), a
         y, state["wkv"] = wkv(parts, context.layout, state.get("wkv"))
         direct = (r * k * self.bonus).sum(-1, keepdim=True) * v
-        output: Tensor = self.output((self.norm(y.flatten(1)) + direct.flatten(1)) * self.gate(xg))
-        return output
+        read = through(y.flatten(1), self.norm) + direct.flatten(1)
+        return through(read * through(xg, *self.gate), self.output)
 
 
 def token_shifts(layer: nn.Module, x: Tensor, shares: Tensor, context: Context) -> Sequence[Tensor]:
     """Give x once for each row of `shares`, with that share taken from the token before."""
-    return convolve(layer, x, torch.stack([1 - shares, shares], dim=1), context)
+    return convolve(layer, x, torch.stack([1 - shares, shares], dim=1), context).unbind()
 
 
 def orthogonal(inputs: int, outputs: int, gain: float) -> nn.Linear:

@@ -11,6 +11,7 @@ from outrange.core.options import Options
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.attention import Inputs
+from outrange.models.ops.stages import through
 from outrange.models.ops.stick_breaking import STICK_BREAKING, kernel_obstacle
 
 
@@ -35,11 +36,10 @@ class StickBreaking(Mixer):
         return options.remainder
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        qkv = self.project(x).unflatten(-1, (3, self.heads, -1))  # tokens × 3 × heads × head width
+        qkv = through(x, self.project).unflatten(-1, (3, self.heads, -1))
         with_past, maps = context.with_past(self), context.probe("attention")
         inputs = Inputs(qkv, context.layout, with_past=with_past, maps=maps)
         mixed, left = STICK_BREAKING.on(context.backend, self.kernel_obstacle)(inputs)
         if self.remainder:
             mixed = mixed + left[..., None] * qkv[:, 2]  # `left` is tokens × heads
-        output: Tensor = self.output(mixed.flatten(1))
-        return output
+        return through(mixed.flatten(1), self.output)

@@ -17,7 +17,7 @@ MIN_WORK = 1 << 19
 
 @cache
 def has_own_products() -> bool:
-    """Whether this is a CPU of AMD's with AVX-512, which torch's usual library, MKL, leaves idle."""
+    """Whether this is a CPU of AMD's with AVX-512, which torch's usual library leaves idle."""
     features = torch.cpu.get_capabilities()
     is_amd = features.get("sse4a")  # no CPU of Intel's has it
     return bool(is_amd and features.get("avx512_f")) and torch.backends.mkldnn.is_available()
@@ -44,7 +44,7 @@ def product(
         return torch.baddbmm(start, a, b, beta=keep, alpha=scale)
     from outrange.models.ops.cpu import launching, products
 
-    if not products.is_large(rows * inner * columns):
+    if products.suits_kernel(rows * inner * columns):
         added = None if start is None else launching.rows_of(start)
         return torch.from_numpy(products.multiply_each(a.numpy(), b.numpy(), added, keep, scale))
     each = map(products.multiply, a.numpy(), b.numpy())

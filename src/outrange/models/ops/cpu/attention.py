@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 from outrange.models.layout import Layout
 from outrange.models.ops.cpu.launching import Floats, Spans, helper, in_lanes, kernel, launch
 from outrange.models.ops.cpu.vectors import (
+    LANE_NUMBERS,
     LOG2_E,
     exp2,
     if_less,
@@ -28,8 +29,7 @@ from outrange.models.ops.cpu.vectors import load_short as load
 
 # A weight below this power of two becomes zero, as that of a later key must.
 LEAST_POWER = -60.0
-_LANE = np.arange(BAND, dtype=np.float32)
-_SECOND = _LANE % 2
+_SECOND = LANE_NUMBERS % 2
 
 
 def attend(qkv: Tensor, rotation: Tensor | None, layout: Layout, dropout: float) -> Tensor:
@@ -158,7 +158,7 @@ def _both_ways(
 
             greatest, mass = filled(-np.inf), filled(0)
             for j in range(keys):  # p is keys × queries
-                score = if_less(load(_LANE, (0,)), j - first, -np.inf, load(p, (j, 0)))
+                score = if_less(load(LANE_NUMBERS, (0,)), j - first, -np.inf, load(p, (j, 0)))
                 greatest = if_less(greatest, score, score, greatest)
                 store(p, (j, 0), score)
             for j in range(keys):

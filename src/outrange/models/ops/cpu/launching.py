@@ -93,7 +93,7 @@ def empty(*shape: int) -> Floats:
 
 def rows_of(x: Tensor) -> Floats:
     """View a tensor as an array, or copy it if its last dimension has gaps."""
-    return (x if x.stride(-1) == 1 else x.contiguous()).detach().numpy()
+    return (x if x.stride(-1) == 1 else x.contiguous()).numpy(force=True)
 
 
 def helper(function: FunctionT) -> FunctionT:

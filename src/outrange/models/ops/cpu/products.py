@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -27,8 +28,8 @@ from outrange.models.ops.cpu.vectors import SHORT_LANES as LANES
 ROWS, COLUMNS = 8, 3 * LANES
 # This many rows of COLUMNS floats stay in the nearest cache.
 DEPTH = 128
-# Up to this many multiplications, the kernel is quicker than oneDNN on one thread, and on several.
-MAX_ALONE, MAX_THREADED = 1 << 27, 1 << 24
+# From this many multiplications on, oneDNN makes up for its preparing.
+MIN_FOR_ONEDNN = 1 << 27
 _NOTHING = np.zeros((1, 1, 1), np.float32)
 
 
@@ -36,17 +37,20 @@ def multiply(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
     """Give a @ b for two matrices with any strides, with the bias added to each row."""
     if a.shape[1] != len(b) or (bias is not None and bias.shape != b.shape[1:]):
         raise RuntimeError(f"matrices of the shapes {a.shape} and {b.shape} cannot be multiplied")
-    if is_large(a.size * b.shape[1]):
-        added = None if bias is None else torch.from_numpy(bias)
-        given = torch.from_numpy(a), torch.from_numpy(b.T), added
-        large: Floats = torch.ops.mkldnn._linear_pointwise(*given, "none", [], "").numpy()
-        return large
-    start = None if bias is None else bias[None, None]
-    return multiply_each(a[None], b[None], start).reshape(len(a), -1)
+    if suits_kernel(work := a.size * b.shape[1]):
+        start = None if bias is None else bias[None, None]
+        return multiply_each(a[None], b[None], start).reshape(len(a), -1)
+    given = torch.from_numpy(a), torch.from_numpy(b.T), None if bias is None else torch.tensor(bias)
+    if work < MIN_FOR_ONEDNN:
+        with torch.autocast("cpu", enabled=False):
+            return F.linear(*given).numpy()
+    large: Floats = torch.ops.mkldnn._linear_pointwise(*given, "none", [], "").numpy()
+    return large
 
 
-def is_large(multiplications: int) -> bool:
-    return multiplications > (MAX_ALONE if torch.get_num_threads() == 1 else MAX_THREADED)
+def suits_kernel(multiplications: int) -> bool:
+    """Whether the kernel is the quickest. It has one thread, and so gives way to torch's many."""
+    return multiplications * torch.get_num_threads() ** 2 < MIN_FOR_ONEDNN
 
 
 def multiply_each(

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
@@ -18,6 +19,7 @@ from numba.extending import models, overload, register_model
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 LANES, SHORT_LANES = 64, 16
+LANE_NUMBERS = np.arange(SHORT_LANES, dtype=np.float32)
 LOG2_E = 1 / math.log(2)
 FUSE = ("contract",)  # a product and a sum may become one instruction
 # Adding this rounds a float to a whole number, and leaves that number in its lowest bits.

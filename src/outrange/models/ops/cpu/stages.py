@@ -1,0 +1,309 @@
+"""The fused forms of common layers. `ops/stages.py` says which layer each one stands for.
+
+A form takes arrays, and gives its output and a function from the output's gradient to those of x
+and of its first arguments. `run` makes one node of the graph from several forms.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from outrange.models.layout import Layout
+from outrange.models.ops.cpu.launching import (
+    Floats,
+    Spans,
+    empty,
+    helper,
+    launch,
+    rows_of,
+    strided_kernel,
+)
+from outrange.models.ops.cpu.products import multiply
+from outrange.models.ops.cpu.vectors import (
+    LANE_NUMBERS,
+    LOG2_E,
+    exp2,
+    if_less,
+    load_within,
+    store,
+    store_within,
+    total,
+)
+from outrange.models.ops.cpu.vectors import SHORT_LANES as LANES
+from outrange.models.ops.cpu.vectors import filled_short as filled
+from outrange.models.ops.cpu.vectors import load_short as load
+
+Stages = Sequence[tuple[str, tuple[Any, ...]]]
+Backward = Callable[[Floats], Sequence[Floats | None]]
+Computed = tuple[Floats, Backward]
+
+DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
+# A smaller power of two becomes zero, so that no product of it is a slow, denormal number.
+LEAST_POWER = -60.0
+_GELU, _SILU, _SOFTPLUS, _ELU_PLUS_ONE = range(4)
+_KINDS = {"gelu": _GELU, "silu": _SILU, "softplus": _SOFTPLUS, "elu_plus_one": _ELU_PLUS_ONE}
+_NO_ROW = np.zeros((1, 0), np.float32)
+
+
+def run(x: Tensor, stages: Stages) -> Tensor:
+    """Apply each named form with its arguments. All tensors are in fp32."""
+    tensors = (one for _, arguments in stages for one in arguments if isinstance(one, Tensor))
+    output: Tensor = _Stages.apply(stages, x, *tensors)
+    return output
+
+
+class _Stages(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, stages: Stages, *tensors: Tensor) -> Tensor:
+        x, ctx.backwards = rows_of(tensors[0]), []
+        for name, arguments in stages:
+            given = (rows_of(one) if isinstance(one, Tensor) else one for one in arguments)
+            x, backward = _FORMS[name](x, *given)
+            if any(ctx.needs_input_grad):
+                ctx.backwards.append(backward)
+        ctx.save_for_backward(*tensors)
+        return torch.from_numpy(x)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+        _ = ctx.saved_tensors  # torch raises here if one was changed, or the graph was freed
+        d_x, gradients = rows_of(d_output), list[Tensor]()
+        for backward in reversed(ctx.backwards):
+            d_x, *d_arguments = backward(d_x)
+            gradients[:0] = (torch.from_numpy(one) for one in d_arguments if one is not None)
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.backwards = None  # they hold the activations, and the node outlives its pass
+        return None, torch.from_numpy(d_x), *gradients
+
+
+def _linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
+    rows = x.reshape(-1, x.shape[-1])
+
+    def backward(d_y: Floats) -> Sequence[Floats | None]:
+        d_y = d_y.reshape(len(rows), -1)
+        d_bias = None if bias is None else _column_sums(d_y)
+        return multiply(d_y, weight).reshape(x.shape), multiply(d_y.T, rows), d_bias
+
+    return multiply(rows, weight.T, bias).reshape(*x.shape[:-1], -1), backward
+
+
+def _column_sums(x: Floats) -> Floats:
+    return torch.from_numpy(x).sum(0).numpy()
+
+
+def _activate(x: Floats, kind: str) -> Computed:
+    y, slopes = empty(*x.shape), empty(*x.shape)
+    width = x.size if x.flags.c_contiguous else x.shape[-1]
+    _activation(_KINDS[kind], *(part.reshape(-1, width) for part in (x, y, slopes)))
+    return y, lambda d_y: [np.multiply(d_y, slopes, out=empty(*y.shape))]
+
+
+@helper
+def falling(x: Any) -> Any:
+    """Give exp(−|x|), which cannot overflow."""
+    power = if_less(x, 0, x, 0 - x) * LOG2_E
+    return if_less(power, LEAST_POWER, 0, exp2(power))
+
+
+@helper
+def sigmoid(x: Any) -> Any:
+    small = falling(x)
+    return if_less(x, 0, small, 1) / (1 + small)
+
+
+@strided_kernel
+def _activation(kind: int, inputs: Floats, outputs: Floats, slopes: Floats) -> None:
+    for row in range(len(inputs)):
+        for c in range(0, inputs.shape[1], LANES):
+            x = load_within(inputs, (row, c))
+            if kind == _GELU:  # Φ by Abramowitz and Stegun's 26.2.17, whose error is below 1e-7
+                density = falling(x * x * 0.5) * DENSITY_AT_ZERO
+                t = 1 / (1 + 0.2316419 * if_less(x, 0, 0 - x, x))
+                series = 1.781477937 + t * (-1.821255978 + t * 1.330274429)
+                tail = density * t * (0.319381530 + t * (-0.356563782 + t * series))
+                below = if_less(x, 0, tail, 1 - tail)
+                y, slope = x * below, below + x * density
+            elif kind == _SILU:
+                share = sigmoid(x)
+                y = x * share
+                slope = share + y * (1 - share)
+            elif kind == _SOFTPLUS:  # log(1 + e) is 2 artanh(e / (2 + e)), whose series is short
+                t, series = falling(x) / (2 + falling(x)), filled(0)
+                for power in range(13, 0, -2):
+                    series = series * (t * t) + 2 / power
+                y, slope = if_less(x, 0, 0, x) + t * series, sigmoid(x)
+            else:
+                slope = if_less(x, 0, falling(x), 1)
+                y = if_less(x, 0, slope, x + 1)
+            store_within(outputs, (row, c), y)
+            store_within(slopes, (row, c), slope)
+
+
+def _normalize(
+    x: Floats, weight: Floats, bias: Floats | None, groups: int, epsilon: float, centers: bool
+) -> Computed:
+    """Normalize each of the last dimension's groups, and then scale and shift each channel."""
+    if weight.shape != x.shape[-1:]:  # a kernel checks no bounds
+        raise RuntimeError(f"a norm of {len(weight)} channels was given the shape {x.shape}")
+    width = len(weight) // groups
+    rows, scales = x.reshape(len(x) if x.ndim > 1 else 1, -1, width), weight.reshape(groups, width)
+    y, moments = empty(*rows.shape), empty(*rows.shape[:2], 2)
+    shifts = _NO_ROW if bias is None else bias.reshape(groups, width)
+    _norm(rows, scales, shifts, float(epsilon), centers, moments, y)
+
+    def backward(d_y: Floats) -> Sequence[Floats | None]:
+        d_x, sums = empty(*rows.shape), np.zeros((2, groups, width + -width % LANES), np.float32)
+        _norm_backward(rows, scales, centers, moments, d_y.reshape(rows.shape), d_x, sums)
+        d_weight, d_bias = sums[..., :width].reshape(2, -1)
+        return d_x.reshape(x.shape), d_weight, None if bias is None else d_bias
+
+    return y.reshape(x.shape), backward
+
+
+def _unit_length(x: Floats, length: float, epsilon: float) -> Computed:
+    width = x.shape[-1]
+    weight = np.full(width, length / width**0.5, np.float32)
+    y, backward = _normalize(x, weight, None, 1, epsilon / width, False)
+    return y, lambda d_y: backward(d_y)[:1]
+
+
+@strided_kernel
+def _norm(
+    x: Floats,  # rows × parts × width. The parts take the groups in turn.
+    scales: Floats,  # groups × width
+    shifts: Floats,  # the same, or one row of no width
+    epsilon: float,
+    centers: bool,
+    moments: Floats,  # rows × parts × (mean, 1 / deviation)
+    y: Floats,
+) -> None:
+    rows, parts, width = x.shape
+    share = np.float32(1 / width)
+    for row in range(rows):
+        for part in range(parts):
+            sums, squares, mean = filled(0), filled(0), np.float32(0)
+            if centers:
+                for c in range(0, width, LANES):
+                    sums += load_within(x, (row, part, c))
+                mean = total(sums) * share
+            for c in range(0, width, LANES):
+                change = load_within(x, (row, part, c)) - mean
+                squares += if_less(load(LANE_NUMBERS, (0,)), width - c, change * change, 0)
+            moments[row, part, 0] = mean
+            moments[row, part, 1] = total(squares) * share + np.float32(epsilon)
+    for row in range(rows):  # by itself, so that no row waits for the root of the one before
+        group = 0
+        for part in range(parts):
+            mean, factor = moments[row, part, 0], np.float32(1) / np.sqrt(moments[row, part, 1])
+            moments[row, part, 1] = factor
+            for c in range(0, width, LANES):
+                normed = (load_within(x, (row, part, c)) - mean) * factor
+                scaled = normed * load_within(scales, (group, c))
+                store_within(y, (row, part, c), scaled + load_within(shifts, (group, c)))
+            group = group + 1 if group + 1 < len(scales) else 0
+
+
+@strided_kernel
+def _norm_backward(
+    x: Floats,
+    scales: Floats,
+    centers: bool,
+    moments: Floats,
+    d_y: Floats,
+    d_x: Floats,
+    sums: Floats,  # (of scales, of shifts) × groups × width, in whole vectors
+) -> None:
+    rows, parts, width = x.shape
+    share = np.float32(1 / width)
+    for row in range(rows):
+        group = 0
+        for part in range(parts):
+            mean, factor = moments[row, part, 0], moments[row, part, 1]
+            level, along = filled(0), filled(0)
+            for c in range(0, width, LANES):
+                normed = (load_within(x, (row, part, c)) - mean) * factor
+                d_out = load_within(d_y, (row, part, c))
+                store(sums, (0, group, c), load(sums, (0, group, c)) + d_out * normed)
+                store(sums, (1, group, c), load(sums, (1, group, c)) + d_out)
+                d_normed = d_out * load_within(scales, (group, c))
+                level += d_normed
+                along += d_normed * normed
+            d_mean = total(level) * share if centers else np.float32(0)
+            d_size = total(along) * share
+            for c in range(0, width, LANES):
+                normed = (load_within(x, (row, part, c)) - mean) * factor
+                d_normed = load_within(d_y, (row, part, c)) * load_within(scales, (group, c))
+                store_within(d_x, (row, part, c), (d_normed - d_mean - normed * d_size) * factor)
+            group = group + 1 if group + 1 < len(scales) else 0
+
+
+def _convolve(
+    x: Floats, weights: Floats, bias: Floats | None, adds_input: bool, layout: Layout
+) -> Computed:
+    """Convolve tokens × channels. `convolve` in `blocks.py` has the definition."""
+    if x.shape[1:] != weights.shape[-1:] or (bias is not None and bias.shape != x.shape[1:]):
+        raise RuntimeError(f"weights of the shape {weights.shape} cannot convolve {x.shape}")
+    filters = weights.reshape(-1, *weights.shape[-2:]).copy()
+    filters[:, 0] += adds_input
+    y, extent = empty(len(filters), *x.shape), (layout, len(x), filters[0].size)
+    for by_lag, out in zip(filters, y, strict=True):
+        launch(_convolution, *extent, x, by_lag, _NO_ROW if bias is None else bias[None], 1, out)
+
+    def backward(d_y: Floats) -> Sequence[Floats | None]:
+        d_x, by_example = empty(*x.shape), empty(len(filters), layout.shape[0], *filters.shape[1:])
+        for number, d_out in enumerate(d_y.reshape(-1, *x.shape)):
+            added = d_x if number else _NO_ROW
+            launch(_convolution, *extent, d_out, filters[number], added, -1, d_x)
+            launch(_lagged_products, *extent, x, d_out, by_example[number])
+        d_bias = None if bias is None else _column_sums(d_y.reshape(-1, len(bias)))
+        return d_x, by_example.sum(1).reshape(weights.shape), d_bias
+
+    return y.reshape(*weights.shape[:-2], *x.shape), backward
+
+
+@strided_kernel
+def _convolution(
+    spans: Spans, x: Floats, weights: Floats, added: Floats, direction: int, y: Floats
+) -> None:
+    """With the direction −1 it looks at later tokens, which gives the gradient of x.
+
+    `added` has a row for each token, or one for all.
+    """
+    lags, channels = weights.shape
+    for row in range(len(spans)):
+        start, end = spans[row, 1], spans[row, 2]
+        for c in range(0, channels, LANES):
+            for t in range(start, end):
+                mixed = load_within(added, (min(t, len(added) - 1), c))
+                for lag in range(min(lags, t - start + 1 if direction > 0 else end - t)):
+                    other = load_within(x, (t - direction * lag, c))
+                    mixed += load_within(weights, (lag, c)) * other
+                store_within(y, (t, c), mixed)
+
+
+@strided_kernel
+def _lagged_products(spans: Spans, x: Floats, d_y: Floats, d_weights: Floats) -> None:
+    _, lags, channels = d_weights.shape
+    for row in range(len(spans)):
+        example, start, end = spans[row, 0], spans[row, 1], spans[row, 2]
+        for c in range(0, channels, LANES):
+            for lag in range(lags):
+                products = filled(0)
+                for t in range(start + lag, end):
+                    products += load_within(x, (t - lag, c)) * load_within(d_y, (t, c))
+                store_within(d_weights, (example, lag, c), products)
+
+
+_FORMS: dict[str, Callable[..., Computed]] = {
+    "linear": _linear,
+    "activate": _activate,
+    "normalize": _normalize,
+    "unit_length": _unit_length,
+    "convolve": _convolve,
+}

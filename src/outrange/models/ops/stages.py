@@ -1,0 +1,141 @@
+"""Runs common layers one after another, in fused forms where a CPU has them.
+
+`through(x, up, F.silu, down)` means `down(F.silu(up(x)))`. The layers stay torch's own. Those that
+have a fused form and follow one another become one node of the graph, since in a small model each
+node and each pass over memory costs as much as the arithmetic.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import debug_unwrap
+
+from outrange.models.ops.backends import fits_cpu_kernels
+from outrange.models.ops.products import has_own_products
+
+Layer = Callable[[Tensor], Tensor]
+
+# For fewer values, calling a kernel costs more than it saves.
+MIN_VALUES = 2048
+# Norms and activations are fused for one thread. With more values, torch's threads are quicker.
+MAX_VALUES_BESIDE_THREADS = 1 << 18
+
+
+class Stage(NamedTuple):
+    """A layer's fused form: a function of `cpu/stages.py`, and what it takes after x."""
+
+    name: str
+    arguments: tuple[Any, ...]
+
+
+class UnitLength(NamedTuple):
+    """A layer that scales each vector along the last dimension to one length."""
+
+    length: float = 1.0
+    epsilon: float = 1e-12
+
+    def __call__(self, x: Tensor) -> Tensor:
+        unit = x * (x.square().sum(-1, keepdim=True) + self.epsilon).rsqrt()
+        return unit if self.length == 1 else unit * self.length
+
+
+def elu_plus_one(x: Tensor) -> Tensor:
+    return F.elu(x) + 1
+
+
+def through(x: Tensor, *layers: Layer) -> Tensor:
+    """Apply the layers to x in turn. Any may be given, and one with a hook is called as usual."""
+    waiting: list[Stage] = []
+    for layer in layers:
+        if (waiting or _suits(x)) and (stage := _stage_of(layer, x)):
+            waiting.append(stage)
+        else:
+            x, waiting = layer(_fused(x, waiting)), []
+    return _fused(x, waiting)
+
+
+def _fused(x: Tensor, stages: list[Stage]) -> Tensor:
+    if not stages:
+        return x
+    from outrange.models.ops.cpu.stages import run
+
+    return run(x, stages)
+
+
+def _suits(x: Tensor) -> bool:
+    is_fp32_on_cpu = x.is_cpu and x.dtype == torch.float32
+    return is_fp32_on_cpu and x.numel() >= MIN_VALUES and fits_cpu_kernels(x)  # it imports numba
+
+
+def _stage_of(layer: Any, x: Tensor) -> Stage | None:
+    function = layer
+    if isinstance(layer, nn.Module):
+        if _is_watched(layer):
+            return None
+        function = layer.forward  # so that a subclass or a patch that changes it is obeyed
+    elif isinstance(layer, UnitLength):
+        function = UnitLength.__call__
+    if hasattr(function, "__wrapped__"):  # a wrapper only borrows its name
+        return None
+    name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    stage = _STAGES[name](layer) if name in _STAGES else None
+    if stage is None or not all(map(_is_plain_fp32, stage.arguments)):
+        return None
+    has_threads = torch.get_num_threads() > 2 and x.numel() > MAX_VALUES_BESIDE_THREADS
+    return None if has_threads and stage.name != "linear" else stage
+
+
+def _is_watched(layer: nn.Module) -> bool:
+    """Whether a hook waits for its call. torch has no public way to ask."""
+    own, shared = vars(layer), vars(nn.modules.module)
+    return any(own[hooks] or shared[f"_global{hooks}"] for hooks in _HOOKS)
+
+
+def _is_plain_fp32(argument: object) -> bool:
+    if not isinstance(argument, Tensor):
+        return True
+    is_plain = type(argument) in (Tensor, nn.Parameter) and debug_unwrap(argument) is argument
+    return is_plain and argument.is_cpu and argument.dtype == torch.float32
+
+
+def _linear(layer: nn.Linear) -> Stage | None:
+    if not has_own_products() or torch.is_autocast_enabled("cpu"):
+        return None
+    return Stage("linear", (layer.weight, layer.bias))
+
+
+def _norm(layer: nn.LayerNorm | nn.RMSNorm) -> Stage | None:
+    weight, bias = layer.weight, getattr(layer, "bias", None)
+    if weight is None or weight.ndim > 1 or layer.eps is None:
+        return None
+    return Stage("normalize", (weight, bias, 1, layer.eps, isinstance(layer, nn.LayerNorm)))
+
+
+def _group_norm(layer: nn.GroupNorm) -> Stage | None:
+    """Only a matrix may be given to it, with the channels last."""
+    given = layer.weight, layer.bias, layer.num_groups, layer.eps, True
+    return Stage("normalize", given) if layer.affine else None
+
+
+def _activation(kind: str) -> Callable[[Any], Stage | None]:
+    return lambda layer: (
+        Stage("activate", (kind,)) if getattr(layer, "approximate", "none") == "none" else None
+    )
+
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_MODULES = "torch.nn.modules"
+_STAGES: dict[tuple[str | None, str | None], Callable[[Any], Stage | None]] = {
+    (f"{_MODULES}.linear", "Linear.forward"): _linear,
+    (f"{_MODULES}.normalization", "LayerNorm.forward"): _norm,
+    (f"{_MODULES}.normalization", "RMSNorm.forward"): _norm,
+    (f"{_MODULES}.normalization", "GroupNorm.forward"): _group_norm,
+    (f"{_MODULES}.activation", "GELU.forward"): _activation("gelu"),
+    ("torch.nn.functional", "silu"): _activation("silu"),
+    ("torch._C._nn", "softplus"): _activation("softplus"),
+    (__name__, "elu_plus_one"): _activation("elu_plus_one"),
+    (__name__, "UnitLength.__call__"): lambda layer: Stage("unit_length", tuple(layer)),
+}

@@ -1,0 +1,159 @@
+"""The fused layers and matrix products of a CPU agree with torch's own in fp64."""
+
+import copy
+import gc
+import weakref
+from functools import wraps
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from outrange.models.blocks import convolve
+from outrange.models.context import Context
+from outrange.models.layout import Layout
+from outrange.models.ops.cpu import products, stages
+from outrange.models.ops.products import product
+from outrange.models.ops.stages import UnitLength, elu_plus_one, through
+
+FUSED = "_StagesBackward"
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_cpu_with_own_products(monkeypatch):
+    """The kernel compiles for any CPU, so all of them test it."""
+    for module in "products", "stages":
+        monkeypatch.setattr(f"outrange.models.ops.{module}.has_own_products", lambda: True)
+    torch.manual_seed(0)
+
+
+def assert_agree(found, expected, ours, theirs, tolerance=2e-5):
+    """Compare two outputs, and the gradients that they give their inputs."""
+    d_y = torch.randn_like(expected)
+    found = found, *torch.autograd.grad(found, ours, d_y.float())
+    expected = expected, *torch.autograd.grad(expected, theirs, d_y)
+    for one, other in zip(found, expected, strict=True):
+        room = tolerance * float(other.detach().abs().max())
+        torch.testing.assert_close(one.double(), other.double(), rtol=0, atol=room)
+
+
+CHAINS = {
+    "feed-forward": lambda: [nn.LayerNorm(37), nn.Linear(37, 205), nn.GELU(), nn.Linear(205, 3)],
+    "gate": lambda: [nn.Linear(37, 64, bias=False), F.silu, nn.RMSNorm(64, 1e-5)],
+    "keys": lambda: [elu_plus_one, UnitLength(0.25), F.softplus],
+    "unknown layers between": lambda: [nn.Linear(37, 40), nn.ReLU(True), nn.GELU("tanh"), F.silu],
+}
+
+
+@pytest.mark.parametrize("shape", [(131,), (43, 3)])
+@pytest.mark.parametrize("name", CHAINS)
+def test_layers_in_turn_agree_with_torch(name, shape):
+    layers = CHAINS[name]()
+    modules = nn.ModuleList(layer for layer in layers if isinstance(layer, nn.Module))
+    for parameter in modules.parameters():
+        nn.init.normal_(parameter, std=0.4)
+    twins, exact = copy.deepcopy((layers, modules))
+    whole = (3 * torch.randn(*shape, 50) + 1).requires_grad_()
+    expected = whole[..., 5:42].double()
+    for layer in twins:
+        expected = (layer.double() if isinstance(layer, nn.Module) else layer)(expected)
+    found = through(whole[..., 5:42], *layers)
+    assert found.grad_fn.name() == FUSED
+    assert_agree(found, expected, [whole, *modules.parameters()], [whole, *exact.parameters()])
+
+
+def test_a_group_norm_agrees_with_torch():
+    ours, x = nn.GroupNorm(3, 60), torch.randn(50, 60, requires_grad=True)
+    for parameter in ours.parameters():
+        nn.init.normal_(parameter)
+    theirs, exact = copy.deepcopy(ours).double(), x.detach().double().requires_grad_()
+    found = through(x, ours)
+    assert found.grad_fn.name() == FUSED
+    assert_agree(found, theirs(exact), [x, *ours.parameters()], [exact, *theirs.parameters()])
+
+
+@pytest.mark.parametrize("layer", [nn.GELU(), F.silu, F.softplus, elu_plus_one])
+def test_an_activation_is_right_over_its_whole_range(layer):
+    x = torch.cat([torch.linspace(-30, 30, 9998), torch.tensor([-1e30, 1e30, torch.nan])])
+    found, expected = through(x.requires_grad_(), layer), layer(x.double()).float()
+    torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-6, equal_nan=True)
+    slopes = (torch.autograd.grad(y.sum(), x)[0][:-1] for y in (found, expected))
+    torch.testing.assert_close(*slopes, rtol=1e-6, atol=1e-6)
+
+
+def test_a_convolution_with_a_bias_and_its_input_agrees_with_the_plain_one():
+    layout = Layout.packed(np.array([1, 40, 2, 17, 3]), torch.device("cpu"))
+    ours = [torch.randn(shape, requires_grad=True) for shape in ((63, 41), (4, 41), (41,))]
+    theirs = [part.detach().double().requires_grad_() for part in ours]
+    found, expected = (
+        convolve(nn.Identity(), x, weights, Context(layout), bias, adds_input=True)
+        for x, weights, bias in (ours, theirs)
+    )
+    assert found.grad_fn.name() == FUSED != expected.grad_fn.name()
+    assert_agree(found, expected, ours, theirs)
+
+
+@pytest.mark.parametrize(("rows", "inner", "columns"), [(1, 300, 1), (9, 129, 50), (67, 17, 113)])
+def test_the_product_takes_any_sizes_and_strides(rows, inner, columns, monkeypatch):
+    monkeypatch.setattr("outrange.models.ops.products.MIN_WORK", 0)
+
+    def layouts(*shape):
+        yield torch.randn(2, *shape)
+        yield torch.randn(2, *shape[::-1]).mT
+        yield torch.randn(2, *shape, 2)[..., 0]
+
+    for a, start in zip(layouts(rows, inner), layouts(rows, columns), strict=True):
+        for b in layouts(inner, columns):
+            expected = 0.5 * start.double() - 2 * a.double() @ b.double()
+            found = product(a, b, start, keep=0.5, scale=-2).double()
+            torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="it needs oneDNN")
+def test_large_products_agree_with_torch(monkeypatch):
+    monkeypatch.setattr(products, "MIN_FOR_ONEDNN", 1)
+    ours, x = nn.Linear(70, 90), torch.randn(100, 70, requires_grad=True)
+    theirs, exact = copy.deepcopy(ours).double(), x.detach().double().requires_grad_()
+    found = through(x, ours)
+    assert_agree(found, theirs(exact), [x, *ours.parameters()], [exact, *theirs.parameters()])
+    a, start = torch.randn(2, 2, 90, 90)
+    expected = torch.baddbmm(start, a, a.mT, beta=3, alpha=2)
+    torch.testing.assert_close(
+        product(a, a.mT, start, keep=3, scale=2), expected, rtol=0, atol=1e-3
+    )
+
+
+def test_hooks_subclasses_and_wrappers_are_obeyed():
+    class Doubling(nn.Linear):
+        def forward(self, x):
+            return 2 * x
+
+    x, hooked = torch.randn(100, 32), nn.Linear(32, 32)
+    hooked.register_forward_hook(lambda layer, given, output: 3 * given[0])
+    assert torch.equal(through(x, Doubling(32, 32), hooked, wraps(F.silu)(lambda x: -x)), -6 * x)
+
+
+def test_activations_are_kept_for_as_long_as_the_graph_is(monkeypatch):
+    made, empty = [], stages.empty
+    monkeypatch.setattr(stages, "empty", lambda *shape: made.append(empty(*shape)) or made[-1])
+    x = torch.randn(100, 32, requires_grad=True)
+    loss = through(x, F.silu).sum()
+    slopes = weakref.ref(made.pop())
+    (first,) = torch.autograd.grad(loss, x, retain_graph=True)
+    assert slopes() is not None
+    assert torch.equal(torch.autograd.grad(loss, x)[0], first)
+    gc.collect(0)
+    assert slopes() is None
+
+
+def test_wrong_sizes_and_changed_weights_are_refused():
+    x, layer = torch.randn(100, 32), nn.Linear(32, 8)
+    for wrong in nn.Linear(31, 8), nn.LayerNorm(16):
+        with pytest.raises(RuntimeError, match="shape"):
+            through(x, wrong)
+    y = through(x, layer)
+    layer.weight.detach().zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
