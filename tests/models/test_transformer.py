@@ -1,13 +1,16 @@
 import math
 
+import pytest
 import torch
 from torch import nn
 
+from outrange import InputError, Vocabulary
 from outrange.models import positions
 from outrange.models.blocks import Block, CausalConvolution, FeedForward
 from outrange.models.context import Context
 from outrange.models.layout import Layout
 from outrange.models.mixers.attention import Attention
+from outrange.models.transformer import Transformer, TransformerOptions
 
 
 def turn_by_hand(vector, t, pairs):
@@ -86,3 +89,40 @@ def test_the_short_convolution_agrees_with_conv1d():
     expected = nn.functional.conv1d(x.mT, kernel, padding=3, groups=5)[..., :9].mT
     ours = layer(x.flatten(0, 1), Context(Layout.rectangle(2, 9)))
     torch.testing.assert_close(ours.view_as(x), expected)
+
+
+def small(**options):
+    torch.manual_seed(0)
+    values = {"width": 8, "heads": 1, "layers": 1, **options}
+    return Transformer(TransformerOptions.parse(values), Vocabulary.of("abc")).eval()
+
+
+@pytest.mark.parametrize("position", ["rope", "input-rotary"])
+def test_the_rotary_scale_divides_the_positions(position):
+    tokens, doubled = [0, 1, 2, 2, 1], 2 * torch.arange(5).numpy()
+    scaled = small(position=position, rope_scale=2).logits_of(tokens, position_ids=doubled)
+    torch.testing.assert_close(scaled, small(position=position).logits_of(tokens))
+
+
+def test_the_rotary_base_sets_each_pairs_angle():
+    cosines = small(rope_base=16).positions.rotation(torch.tensor([3]))[0, :, 0]
+    torch.testing.assert_close(cosines, torch.tensor([3, 3 / 2, 3 / 4, 3 / 8]).cos())
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("position", ["rope", "alibi"])
+def test_half_the_temperature_is_twice_the_queries(position):
+    tokens, plain = [0, 1, 2, 2, 1], small(position=position)
+    for weights in plain.blocks[0].mixer.project.parameters():
+        weights[:8] *= 2
+    sharper = small(position=position, attention_temperature=0.5)
+    torch.testing.assert_close(sharper.logits_of(tokens), plain.logits_of(tokens))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"position": "alibi", "rope_scale": 2}, {"mixer": "gru", "attention_temperature": 2}],
+)
+def test_an_option_that_would_do_nothing_is_refused(options):
+    with pytest.raises(InputError, match=list(options)[1]):
+        small(**options)

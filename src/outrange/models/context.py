@@ -83,6 +83,8 @@ class Context:
     """The pictures that layers have added through `probe`, if any are asked for."""
     position_ids: Tensor | None = None
     """The task's position ids, examples × time, if it has any."""
+    temperature: float = 1.0
+    """What attention divides the product of a query and a key by. `Mixer.attend` applies it."""
 
     def probe(self, name: str) -> list[Tensor] | None:
         """Give the list that a layer appends its picture to, or None if nobody is looking.

@@ -11,6 +11,8 @@ from outrange.core.errors import InputError
 from outrange.models.context import Context
 from outrange.models.layout import Layout, to_device
 
+BASE = 10_000.0
+
 
 class Positions(nn.Module):
     """A scheme that may change the input, or the queries and keys.
@@ -70,8 +72,12 @@ class Sinusoidal(Positions):
 class InputRotary(Positions):
     """What Liu et al. call RoPE: it turns the embedding once, so positions stay absolute."""
 
+    def __init__(self, base: float = BASE, scale: float = 1.0) -> None:
+        super().__init__()
+        self.base, self.scale = base, scale
+
     def encode(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, x.shape[-1])
+        angles = _angles(positions, x.shape[-1], self.base, self.scale)
         cos, sin = angles.cos(), angles.sin()
         first, second = x.chunk(2, dim=-1)
         return torch.cat([first * cos - second * sin, first * sin + second * cos], dim=-1)
@@ -80,12 +86,12 @@ class InputRotary(Positions):
 class Rope(Positions):
     """Turns queries and keys in every layer, so a score depends on the distance alone."""
 
-    def __init__(self, head_width: int) -> None:
+    def __init__(self, head_width: int, base: float = BASE, scale: float = 1.0) -> None:
         super().__init__()
-        self.head_width = head_width
+        self.head_width, self.base, self.scale = head_width, base, scale
 
     def rotation(self, positions: Tensor) -> Tensor:
-        angles = _angles(positions, self.head_width)
+        angles = _angles(positions, self.head_width, self.base, self.scale)
         return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
 
@@ -128,10 +134,10 @@ def _check_count(length: int, count: int, kind: str) -> None:
         )
 
 
-def _angles(positions: Tensor, width: int) -> Tensor:
-    """tokens × width / 2: pair m turns by 10000^(−2m / width) a step."""
+def _angles(positions: Tensor, width: int, base: float = BASE, scale: float = 1.0) -> Tensor:
+    """Give tokens × width / 2 angles: pair m turns by base^(−2m / width) / scale a step."""
     pairs = torch.arange(0, width, 2, device=positions.device)
-    return positions[:, None] * torch.pow(10_000.0, -pairs / width)
+    return positions[:, None] * (torch.pow(base, -pairs / width) / scale)
 
 
 class ScoreBias(nn.Module, ABC):

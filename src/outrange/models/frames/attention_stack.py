@@ -41,6 +41,14 @@ class AttentionStackOptions(StackOptions):
     position: Position = "rope"
     """At the input: none, learned, sinusoidal or input-rotary. Inside attention: rope, alibi, t5,
     fire or forgetting. Where no mixer is attention, the default is none."""
+    rope_base: Annotated[float, AddedLater(positions.BASE)] = Field(positions.BASE, gt=1, le=1e12)
+    """The base of the angles of rope and input-rotary. A greater one slows the later pairs."""
+    rope_scale: Annotated[float, AddedLater(1.0)] = Field(1.0, ge=1e-3, le=1e6)
+    """Under rope and input-rotary, positions are divided by it. At 4, a sequence turns as far as
+    one of a quarter of its length did."""
+    attention_temperature: Annotated[float, AddedLater(1.0)] = Field(1.0, ge=1e-3, le=1e3)
+    """Softmax attention divides the product of each query and key by it, so below 1 it is sharper.
+    A position scheme's bias is left as it is."""
     max_positions: Count = Field(1024, le=1_048_576)
     """The number of learned positions, and of those that randomized ones are drawn from."""
     random_offset: bool = False
@@ -125,6 +133,14 @@ class AttentionStackOptions(StackOptions):
         self.check_size(4 * self.width + 2 * self.ffn_width)
         if self.position in ("sinusoidal", "input-rotary") and self.width % 2:
             raise InputError(f"{self.position} pairs up channels. Make width {self.width} even.")
+        is_turned = (self.rope_base, self.rope_scale) != (positions.BASE, 1)
+        if is_turned and self.position not in ("rope", "input-rotary"):
+            raise InputError(
+                f"rope_base and rope_scale do nothing with position = {self.position!r}. "
+                "Leave them out, or choose rope."
+            )
+        if self.attention_temperature != 1 and not any(c.takes_positions for c in self.pattern):
+            raise InputError("no mixer is softmax attention. Leave attention_temperature out.")
         if self.random_offset and self.position != "learned":
             raise InputError('random_offset shifts learned positions. Set position = "learned".')
         if self.randomized_positions and self.random_offset:
@@ -210,7 +226,8 @@ class AttentionStack(Stack[OptionsT]):
         else:
             places = self.positions.place(context.layout, lengths, start)
         x = self.positions.encode(x, places)
-        return x, replace(context, rotation=self.positions.rotation(places), positions=places)
+        rotation, temperature = self.positions.rotation(places), self.options.attention_temperature
+        return x, replace(context, rotation=rotation, positions=places, temperature=temperature)
 
     def check_length(self, length: int) -> None:
         self.positions.check_length(length)
@@ -226,10 +243,11 @@ def _mark(x: Tensor, is_first: Tensor) -> Tensor:
 
 
 def _positions(options: AttentionStackOptions) -> positions.Positions:
+    turning = options.rope_base, options.rope_scale
     schemes: dict[str, Callable[[], positions.Positions]] = {
         "sinusoidal": positions.Sinusoidal,
-        "input-rotary": positions.InputRotary,
-        "rope": lambda: positions.Rope(options.width // options.heads),
+        "input-rotary": lambda: positions.InputRotary(*turning),
+        "rope": lambda: positions.Rope(options.width // options.heads, *turning),
         "learned": lambda: positions.Learned(
             options.width, options.max_positions, options.random_offset
         ),

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from outrange.core.options import Options
@@ -38,7 +39,7 @@ class Mixer(nn.Module, ABC):
     """Values for [train] that apply where a built-in mixer's name is used as a model's."""
     takes_positions: ClassVar[bool] = False
     """Whether it applies the schemes that act inside attention: `context.rotation`, and its `bias`.
-    The model's default position is then `rope`."""
+    It applies `context.temperature` too. The model's default position is then `rope`."""
     caches: bool = True
     """Whether it keeps all that it needs of earlier tokens through the context. If not, the model
     reads the whole sequence again for each token that it generates."""
@@ -75,7 +76,7 @@ class Mixer(nn.Module, ABC):
         """Apply causal softmax attention within each example, and give tokens × heads × head width.
 
         It keeps the keys and values in decoding, and shows its weights in the report. With
-        `takes_positions`, it applies `rope`.
+        `takes_positions`, it applies `rope` and the model's `attention_temperature`.
 
         Args:
             x: The layer's input, which the scheme `forgetting` reads.
@@ -85,6 +86,8 @@ class Mixer(nn.Module, ABC):
             window: How many tokens each one sees, itself included. By default it sees all.
             dropout: The share of the weights to drop. Pass 0 outside training.
         """
+        if self.takes_positions and context.temperature != 1:  # before any backend, for them all
+            qkv = torch.cat([qkv[:, :1] / context.temperature, qkv[:, 1:]], dim=1)
         inputs = Inputs(
             qkv,
             context.layout,
