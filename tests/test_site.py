@@ -62,6 +62,14 @@ def test_the_reference_is_current_and_complete():
             assert f"| `{key}` |" in text["task-options"]
 
 
+def test_the_reference_describes_every_member_argument_and_study_key():
+    text = {path.stem: text for path, text in reference_pages.pages().items()}
+    assert re.findall(r"^- `.*`$(?!\n\n  \S)", text["python"], re.MULTILINE) == []
+    assert re.findall(r"^\| `.*\|  \|$", text["study-file"], re.MULTILINE) == []
+    assert not re.search(r"^ *(Args|Attributes):$", text["python"], re.MULTILINE)
+    assert "| `out` | The folder to write to. |" in text["python"]
+
+
 def test_a_docstring_stays_text_in_a_table():
     words = "An <end> token, a*b*c, x[0](y), |x| and `<kept> * 2`"
     html = MarkdownIt().enable("table").render(table(["Meaning"], [[plain(words)]]))

@@ -103,8 +103,8 @@ def options_of(class_name):
 def study_file_page():
     yield "# Keys of a study file"
     yield (
-        "[Studies](../how-to/studies.md) explains the file, with its `[grid]`, `[tune]` and "
-        "`[sizes]`. The keys of [tasks](task-options.md), [models](model-options.md) and "
+        "[Write and run a study](../how-to/studies.md) shows these keys at work. "
+        "The keys of [tasks](task-options.md), [models](model-options.md) and "
         "[mixers](mixer-options.md) have pages of their own."
     )
     for title, class_name in {
@@ -232,7 +232,7 @@ def python_page():
         yield f"### {name}"
         header = source.splitlines()[node.lineno - 1 : node.body[0].lineno - 1]
         yield "```python\n" + "\n".join(header).removesuffix(":") + "\n```"
-        yield plain(ast.get_docstring(node) or "")
+        yield describe_docstring(ast.get_docstring(node) or "")
     yield "## Classes"
     for name in sorted(classes):
         yield f"### class {name}"
@@ -246,21 +246,44 @@ def definition(found):
     return source, ast.parse(source).body[0]
 
 
+def split_section(docstring, title):
+    """Take a section such as `Args:` out of a docstring, and give the rest and its entries."""
+    section = re.search(rf"^{title}:\n((?: +.*\n?)+)", docstring, re.MULTILINE)
+    if not section:
+        return docstring, {}
+    entries = re.findall(r"^ {4}([*\w]+): (.*(?:\n {5,}.*)*)", section[1], re.MULTILINE)
+    rest = docstring.replace(section[0], "").strip()
+    return rest, {name: " ".join(about.split()) for name, about in entries}
+
+
+def describe_docstring(docstring):
+    text, arguments = split_section(docstring, "Args")
+    rows = [[f"`{name}`", plain(about)] for name, about in arguments.items()]
+    return "\n\n".join(filter(None, [plain(text), table(["Argument", "Meaning"], rows)]))
+
+
 def describe_class(kind, public):
     """Give a class's members, and those that it takes from bases which have no entry."""
     base = next((base for base in kind.__mro__[1:] if base in public), object)
-    owners = [k for k in kind.__mro__ if k.__module__.startswith("outrange.")]
-    members = {}
-    for owner in reversed([owner for owner in owners if owner not in base.__mro__]):
+    text, described = split_section(ast.get_docstring(definition(kind)[1]) or "", "Attributes")
+    forms = {}
+    for owner in reversed([k for k in kind.__mro__ if k.__module__.startswith("outrange.")]):
         for name, form, about in members_of(definition(owner)[1]):
-            if name == "__init__" or not name.startswith("_"):
-                members[name] = form, about or members.get(name, ("", ""))[1]
-    yield plain(ast.get_docstring(definition(kind)[1]) or "")
+            # A member that overrides another keeps its docstring, unless it has its own.
+            described[name] = about or described.get(name, "")
+            if owner not in base.__mro__:
+                forms[name] = form
+    if constructor := forms.get("__init__"):
+        call = constructor.replace("__init__", kind.__name__).removesuffix(" -> None")
+        yield f"```python\n{call}\n```"
+    yield describe_docstring(text)
+    yield describe_docstring(described.get("__init__", ""))
     if base is not object:
         yield f"It also has the members of [`{base.__name__}`](#class-{base.__name__.lower()})."
     yield "\n".join(
-        f"- `{form}`" + ("\n\n" + textwrap.indent(plain(about), "  ") if about else "")
-        for form, about in members.values()
+        f"- `{form}`\n\n{textwrap.indent(describe_docstring(described[name]), '  ')}".strip()
+        for name, form in forms.items()
+        if not name.startswith("_")
     )
 
 

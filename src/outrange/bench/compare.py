@@ -64,12 +64,17 @@ class Benchmark:
     """What `benchmark` measured: the machine, and each comparison's speeds."""
 
     hardware: str
+    """The name of the CPU or GPU."""
     device: str
+    """The device that was timed, such as `cpu`."""
     threads: int
+    """How many threads torch used."""
     versions: dict[str, str]
+    """The versions of Python and of the main packages, by name."""
     comparisons: list[Comparison]
+    """The speeds of outrange and of the baseline, for each comparison that ran."""
     skipped: dict[str, str]
-    """Why, by name."""
+    """Why each comparison that did not run was skipped, by its name."""
 
 
 def benchmark(

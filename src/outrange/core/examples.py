@@ -19,17 +19,21 @@ class Example:
     """A question and its right answer, as text and as the arrays that a network reads.
 
     `prompt` and `answer` hold token ids in a token task, and numbers in a regression task.
-    `coordinates` say where in the range the example lies, such as its periods.
 
     Each token of the answer is a label, which the model gives at one position. By default the
     answer follows the prompt and is fed back. With `positions`, the model sees the prompt alone.
     """
 
     input: str
+    """The question, as text."""
     target: str
+    """The right answer, as text."""
     coordinates: Mapping[str, int | float | str]
+    """Where in the range the example lies, by the name of each coordinate."""
     prompt: NDArray[Any] = field(repr=False, compare=False)
+    """What the model reads before it answers."""
     answer: NDArray[Any] = field(repr=False, compare=False)
+    """The labels, in order."""
     positions: NDArray[Any] | None = field(default=None, repr=False, compare=False, kw_only=True)
     """For each label, in rising order, the place in the prompt at which it is read."""
     blanks: int = field(default=0, compare=False, kw_only=True)
@@ -108,16 +112,16 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    """A model's answer as text, so that a model with its own tokenizer is scored like any other.
-
-    `forced` is made with the true earlier tokens given, `generated` from the model's own.
-    `unended` is `forced` with the end token forbidden, where the task has one.
-    """
+    """A model's answer as text, so that one with its own tokenizer is scored like any other."""
 
     forced: str
+    """The answer that it gives with the true earlier tokens."""
     generated: str | None = None
+    """The answer that it writes on its own, if that was asked for."""
     loss: float | None = None
+    """Its loss on this example, if it has one."""
     unended: str | None = None
+    """`forced` with the end token forbidden, where the task has one."""
     gate: Mapping[str, float] = field(default_factory=dict, hash=False)
     """Where the model mixes several estimates, the weight of each."""
     scratchpad: str | None = None
@@ -143,7 +147,9 @@ class Vocabulary:
     """A task's symbols; a token's id is its place. With no separator, each is one character."""
 
     symbols: tuple[str, ...] = ()
+    """The names of the tokens, in the order of their ids."""
     separator: str = ""
+    """What stands between symbols in text."""
     end: int | None = None
     """The token that ends an answer, if there is one."""
     scratchpad_end: int | None = None

@@ -85,9 +85,13 @@ class Enumeration:
 
     by: Measure
     semantics: Semantics
+    """The semantics that the programs ran under: "causal" or "thesis"."""
     probe_length: int
+    """The probes were all binary strings up to this length."""
     long_probes: int
+    """How many longer random strings were probes too."""
     seed: int
+    """The seed that drew those strings."""
     counts: list[int]
     """New programs at depth (or size) 1, 2, and so on."""
     by_behavior: Mapping[int, Program] = field(repr=False)
@@ -95,6 +99,7 @@ class Enumeration:
 
     @property
     def programs(self) -> list[Program]:
+        """One program for each behavior."""
         return list(self.by_behavior.values())
 
 

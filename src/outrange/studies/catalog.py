@@ -24,7 +24,9 @@ class Listed:
     """One built-in study, task, model or mixer, as `catalog` lists it."""
 
     name: str
+    """The name by which a study or a command asks for it."""
     description: str
+    """What it is, in one line."""
     suite: str | None = None
     """The suite that a task belongs to. It is None for the other kinds."""
 

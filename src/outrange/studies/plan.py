@@ -176,9 +176,13 @@ class Plan:
     """What a study will train and cost, as `plan_study` finds it."""
 
     name: str
+    """The study's name."""
     device: str
+    """The device that it would train on."""
     seeds: tuple[int, ...]
+    """The seeds of each group."""
     groups: list[PlannedGroup]
+    """Each model on each task, with its size and its estimated time."""
     checkpoints: list[str]
     """The pretrained checkpoints that the study needs. Planning downloads none of them."""
 

@@ -15,15 +15,21 @@ class RunStatus:
     """How far one run has come, as `study_status` reports it."""
 
     task: str
+    """The task's label."""
     model: str
+    """The model's label."""
     seed: int | None
     """The run's seed, or None for a trial of [tune]."""
     run: str
+    """The name of its folder in the study's runs/."""
     state: str
     """waiting, training, testing, stopped, done, diverged or failed."""
     step: int
+    """How many steps it has trained for."""
     steps: int
+    """How many steps its training has in all."""
     headline: str
+    """The metric that `scores` are of."""
     scores: dict[str, float]
     """By split: the tested score, or else the latest on the curves' small samples."""
     loss: float | None
@@ -37,7 +43,9 @@ class Status:
     """A study's name, and how far each of its runs has come."""
 
     name: str
+    """The study's name."""
     runs: list[RunStatus]
+    """How far each run has come."""
 
 
 def study_status(folder: str | PathLike[str]) -> Status:

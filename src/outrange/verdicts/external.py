@@ -44,6 +44,7 @@ class ScoredFile:
     headline: str
     """The metric that the verdict goes by."""
     verdict: Verdict
+    """Whether the model learned the rule, in one word."""
     far_verdict: Verdict | None
     """That of the splits which the task judges apart, if the file has any."""
     holds_to: int | None

@@ -94,17 +94,26 @@ class Card(Part):
     """A card holds what `profile` finds. Printed, it is the card that the command shows."""
 
     layer: str
+    """The name of the layer that was profiled."""
     seeds: list[int]
+    """The seeds that it was trained on."""
     quick: bool
+    """Whether it was a quick profile, with one seed."""
     tasks: list[TaskCard]
+    """For each task, the layer's verdict, scores and place, and the known layers' figures."""
     sentences: list[str]
+    """What those figures show, in a few sentences."""
     notes: list[str]
+    """What qualifies the comparison."""
     failures: list[str]
     """Each run that failed, with its cause."""
     atlas: Origin
+    """The command, commit, machine and versions that made the stored atlas."""
     page: Path
+    """The path of the card as a web page."""
 
     def rows(self) -> Iterator[list[str]]:
+        """Give the text of the card's table, with a row for each task."""
         for task in self.tasks:
             agreeing = f" {task.verdict_count}/{len(self.seeds)}" if len(self.seeds) > 1 else ""
             yield [
@@ -115,10 +124,12 @@ class Card(Part):
 
     @property
     def heading(self) -> str:
+        """The line above the table."""
         return printable(f"{self.layer}: scores in %, with the best trivial baseline in brackets")
 
     @property
     def closing(self) -> str:
+        """The text below the table: the notes, the page's path and the sentences."""
         lines = [*(f"Note: {note}" for note in self.notes), f"Card: {self.page}", ""]
         return "\n".join(map(printable, [*lines, *self.sentences]))
 

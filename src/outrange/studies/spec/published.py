@@ -35,6 +35,7 @@ class PublishedTable(Options):
     options: dict[str, Any] | None = None
     """The task's options that they hold for. By default, those that the study was written with."""
     note: str = ""
+    """What a reader should know of them, such as the model's size. It is shown beside them."""
     scores: dict[str, dict[str, float]] = {}
     """By model label and split, as in transformer = {id = 0.947}."""
 

@@ -42,6 +42,7 @@ class Study(Options):
     name: str = Field(min_length=1, max_length=200)
     """The report's title."""
     description: str = ""
+    """One line on what the study asks. `outrange list studies` shows that of a built-in one."""
     seeds: tuple[Natural, ...] = Field(min_length=1)
     """A list of whole numbers, as in seeds = [0, 1, 2]."""
     tasks: list[Table] = Field(min_length=1)
@@ -51,12 +52,19 @@ class Study(Options):
     match_parameters: StrictBool | Count = False
     """true gives every model as many parameters as the first; a number gives each that many."""
     published: list[Table] = []
+    """One [[published]] table for each set of others' figures, to show beside the study's own."""
     train: Table = {}
+    """The table of settings for training. A model's own `train` overrides it."""
     eval: Table = {}
+    """The table of settings for testing. A task's own `eval` overrides it."""
     verdict: Table = {}
+    """The table of thresholds that part one verdict from another."""
     grid: Table = {}
+    """Lists of values by dotted path, as in models.layers = [2, 4]. Each is tried and reported."""
     tune: Table = {}
+    """Lists of values by dotted path. The one with the lowest `val` loss runs on every seed."""
     sizes: dict[str, Table] = {}
+    """Tables of overrides by name, as in [sizes.paper], which `--size` applies."""
 
     @field_validator("seeds")
     @classmethod
