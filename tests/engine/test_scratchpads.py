@@ -13,7 +13,8 @@ from torch import nn
 import outrange
 from helpers import CPU, SMALL_TRANSFORMER, small_study
 from outrange.core.errors import InputError
-from outrange.core.prompts import Prompter, score_reply
+from outrange.core.prompts import Prompter
+from outrange.core.replies import score_reply
 from outrange.engine import loop
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.settings import TrainSettings

@@ -249,3 +249,10 @@ def test_it_imports_neither_torch_nor_what_forecast_needs(tmp_path):
     log = subprocess.run(traced, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert imported & {"numpy", "torch", "flint", "statsmodels"} == {"numpy"}
+
+
+def test_the_harness_needs_no_outrange_to_score(tmp_path):
+    outrange.export("copy", tmp_path, format="lm-eval", n=4)
+    copied = [path.read_text() for path in tmp_path.rglob("*.py")]
+    assert len(copied) == 2
+    assert not [text for text in copied if "from outrange" in text or "import outrange" in text]

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from outrange.core import prompts as replies
+from outrange.core import replies
 from outrange.core.examples import Example
 from outrange.core.prompts import Prompter
 from outrange.exports import harness_data

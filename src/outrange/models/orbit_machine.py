@@ -70,7 +70,7 @@ class Brackets(nn.Module):
         self.register_buffer("nested", torch.zeros_like(self.balanced))
 
     def actions(self) -> Tensor:
-        """For each symbol: 1 to push, −1 to pop, or 0."""
+        """Give for each symbol 1 to push, −1 to pop, or 0."""
         pairs = self.balanced & self.nested
         return pairs.any(1).long() - pairs.any(0).long()
 
@@ -85,7 +85,7 @@ class Brackets(nn.Module):
 
 
 def find_openers(actions: Tensor, layout: Layout) -> Tensor:
-    """For each token that pops, the place that pushed; −1 for the others, and on an empty stack."""
+    """Find the place that pushed for each token that pops, and −1 where there is none."""
     openers = torch.full_like(actions, -1)
     if actions.any():
         moves, found, offsets = actions.tolist(), openers.tolist(), offsets_of(layout.lengths)
@@ -113,7 +113,7 @@ class Fields(nn.Module):
         self.register_buffer("most", torch.zeros(symbols, dtype=torch.long))
 
     def forward(self, symbols: Tensor, layout: Layout) -> Tensor:
-        """Each token's field."""
+        """Give each token's field."""
         divides = (self.most == 1)[symbols]
         passed = layout.flatten(layout.restore(divides).cumsum(1))
         if self.training:
@@ -217,7 +217,7 @@ class Heads(nn.Module):
                 self.erases.weight.add_(erases).div_(LOGIT_PACE)
 
     def forward(self, symbols: Tensor, features: Tensor, places: Layout, mirror: Tensor) -> Track:
-        """The second half of the heads gets each prompt mirrored, and so walks backward."""
+        """Lay the heads' track. Their second half gets each prompt mirrored, to walk backward."""
         fields = self.fields(symbols, places) if self.fields else torch.zeros_like(symbols)
         skips = F.pad(LOGIT_PACE * self.skips(fields)[:, None], (0, 0, len(self.barred) - 1, 0))
         logits = LAP_PACE * self.laps(features).view_as(skips) + skips + self.barred
@@ -230,7 +230,7 @@ class Heads(nn.Module):
         return Track(_half_mirrored(visits, mirror), wraps, _half_mirrored(values, mirror))
 
     def _choose(self, logits: Tensor) -> Tensor:
-        """Chances in training, under noise that rewards a clear choice; otherwise the likeliest."""
+        """Choose the likeliest. In training, give chances under noise that rewards clarity."""
         if self.training:
             noise = torch.empty_like(logits).uniform_(-CHOICE_NOISE, CHOICE_NOISE)
             return (logits + noise).softmax(1)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from filelock import Timeout
 
 from outrange.core.files import write_file
-from outrange.runs.older_layers import older_fault
+from outrange.runs.migrations import older_fault
 from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.checksums import is_intact

@@ -18,7 +18,7 @@ from outrange.engine.hardware import choose_device, without_tf32
 from outrange.engine.objectives.base import make_objective
 from outrange.engine.position_ids import check_fits, reads_ids
 from outrange.models.base import Model, TokenModel
-from outrange.runs.older_layers import LOST_STATE, older_fault
+from outrange.runs.migrations import LOST_STATE, older_fault
 from outrange.runs.setups import Setup
 from outrange.runs.stored import naming_missing_paths, stored_setup
 from outrange.runs.testing import TorchModelUnderTest

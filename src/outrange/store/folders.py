@@ -31,13 +31,18 @@ from outrange.store.records import (
 )
 from outrange.store.study_record import StudyRecord, shareable_values
 
-# MERGED: The system's lock on a folder. It ends with its process, so none is ever stale.
 LOCK = ".lock"
+RUNS_LISTED = 20
+NAME_LENGTH = 16
+_ANY_NAME = "[0-9a-f]" * NAME_LENGTH
 
 
 @contextmanager
 def locked(folder: Path, wait: bool, name: str = LOCK) -> Iterator[None]:
-    """Without `wait`, it raises filelock's Timeout if another process has the folder."""
+    """Hold the system's lock on a folder. It ends with its process, so none is ever stale.
+
+    Without `wait`, it raises filelock's Timeout if another process has the folder.
+    """
     # The fallback is a marker file, which would outlive a kill and stop the run for good.
     lock = FileLock(folder / name, fallback_to_soft=False, preserve_lock_file=True)
     with explaining_full_disk(folder):
@@ -66,12 +71,6 @@ def is_held(folder: Path) -> bool:
             return False
     except OSError as error:  # in a folder that cannot be written, nothing can be told
         return isinstance(error, Timeout)
-
-
-# MERGED: Where each file of a study and of a run lies.
-RUNS_LISTED = 20
-NAME_LENGTH = 16
-_ANY_NAME = "[0-9a-f]" * NAME_LENGTH
 
 
 def fingerprint(values: object) -> str:

@@ -43,7 +43,7 @@ def test_what_is_varied_for_all_or_changes_no_weights_gets_no_note(tmp_path, tab
 
 
 def test_a_folder_of_the_first_release_is_compared_by_its_recipe(tmp_path):
-    old = shutil.copytree(Path(__file__).parent / "fixtures/format-1", tmp_path / "old")
+    old = shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", tmp_path / "old")
     stored = json.loads((old / "study.json").read_text())
     (task,), (group,) = stored["tasks"], stored["groups"]
     tasks = [{"name": task["config"]["name"], **task["config"]["options"]}]
