@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention.varlen import varlen_attn
 
 from outrange.models.layout import Layout
 from outrange.models.ops.backends import Operation
@@ -60,6 +60,13 @@ def kernel_obstacle(head_width: int, dropout: float, biased: bool) -> str | None
     }
     missing = " or ".join(what for what, needed in lacks.items() if needed)
     return f"packed flash attention has no {missing}, so attention is padded" if missing else None
+
+
+def varlen_attn(*arguments: Any, **options: Any) -> Any:
+    """Call torch's flash attention. Importing it loads torch's compiler, which takes seconds."""
+    from torch.nn.attention import varlen
+
+    return varlen.varlen_attn(*arguments, **options)
 
 
 def _flash(given: Inputs) -> Tensor:
