@@ -92,7 +92,7 @@ class Run:
 
     def missing_evidence(self) -> dict[str, list[EvidenceKind[Any]]]:
         """List, by split, the kinds of evidence that are still to be collected."""
-        return missing_evidence(self.folder, self.test_names())
+        return missing_evidence(self.folder, self.setup.task, self.test_names())
 
     def can_be_loaded(self) -> bool:
         """Whether the finished model can be had again without training."""

@@ -111,6 +111,14 @@ class Task(ABC, Generic[OptionsT]):
         """The coordinate that is a length, so that a verdict says to which length it holds."""
         return "length" if list(self.axes) == ["length"] else None
 
+    def draw_at_length(self, length: int, count: int, rng: np.random.Generator) -> list[Example]:
+        """Draw `count` examples of one length, which may lie between splits, to find `holds_to`.
+
+        It gives none if no input has that length. By default it never gives any, and the ladder's
+        examples are picked from many draws of each split.
+        """
+        return []
+
     def sample(self, split: str, count: int, seed: int) -> list[Example]:
         """Give the first `count` examples of a split, as a run with this seed gets them."""
         return list(self.example_source.stream(split, count, seed))

@@ -1,16 +1,17 @@
 """How far a model holds: scores by length, where a mean would hide a failing long end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import betainc
 
-from outrange.verdicts.tested import Values
+from outrange.verdicts.tested import Ladder, SplitEvidence, Values
 
 # Every stretch that reaches the longest length is tried, so each test is strict: one in 1,000.
 _LEVEL, _Z = 0.001, 3.09
 _MIN_FOR_ESTIMATE = 30
+POOLS_IN_A_SPLIT = 10
 
 
 class Reach(NamedTuple):
@@ -34,6 +35,38 @@ def reach_of_most(seeds: Sequence[Reach]) -> Reach:
     return sorted(seeds, key=lambda seed: seed.holds_to or 0)[(len(seeds) - 1) // 2]
 
 
+def pools_of(cells: Sequence[tuple[int, ...]]) -> list[list[int]]:
+    """Cut a split's lengths into a few stretches, since each length alone has few examples."""
+    lengths = [length for (length,) in cells]
+    count = min(len(lengths), POOLS_IN_A_SPLIT)
+    return [pool.tolist() for pool in np.array_split(lengths, count)] if count else []
+
+
+def rungs_kept(
+    ladder: Ladder, split: SplitEvidence, skill: float, uninformative: float
+) -> Iterator[tuple[int, bool]]:
+    """Give the length of each rung that can show something, and whether it keeps this skill.
+
+    It does not if the split's own examples since the rung before clearly fall short.
+    """
+    before = ladder.trained
+    for rung in ladder.rungs:
+        needed = rung.baseline + skill * (1 - rung.baseline)
+        is_kept = rung.score >= needed - 1e-9
+        if split.scores is not None and split.lengths is not None:
+            between = split.scores[(split.lengths > before) & (split.lengths <= rung.length)]
+            is_kept &= bool(_chance_of_so_few(len(between), between.sum(), needed) >= _LEVEL)
+        if rung.baseline < uninformative:
+            yield rung.length, is_kept
+        before = rung.length
+
+
+def _chance_of_so_few(n: Values | int, right: Values | float, needed: float) -> Values:
+    """Give the binomial chance of so few right answers. For part scores it errs high."""
+    chance: Values = betainc(np.maximum(n - right, 1e-9), right + 1, np.clip(1 - needed, 1e-9, 1))
+    return chance
+
+
 def failing_end(lengths: Values, scores: Values, needed: float) -> tuple[int, float] | None:
     """Find where the longest examples start to score under `needed`, and their mean from there.
 
@@ -43,8 +76,7 @@ def failing_end(lengths: Values, scores: Values, needed: float) -> tuple[int, fl
     values, counts, sums = _by_length(lengths, scores)
     n, right = counts[::-1].cumsum()[::-1][1:], sums[::-1].cumsum()[::-1][1:]
     mean, rest = right / n, (sums.sum() - right) / (len(scores) - n)
-    # The binomial chance of so few right answers; it errs on the safe side for part scores.
-    chance = betainc(np.maximum(n - right, 1e-9), right + 1, np.clip(1 - needed, 0, 1))
+    chance = _chance_of_so_few(n, right, needed)
     noise = np.sqrt(scores.var() * (1 / n + 1 / (len(scores) - n)))
     is_worse = (rest - mean > _Z * noise) & (n >= _MIN_FOR_ESTIMATE)
     fails = (mean < needed - 1e-9) & ((chance < _LEVEL) | is_worse)

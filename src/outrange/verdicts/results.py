@@ -76,6 +76,8 @@ class StoredGroup:
     runs: list[StoredRun]
     earlier: GroupSummary | None
     """Its summary in the folder's report, if that has scores whose runs are no longer there."""
+    has_ladders: bool = True
+    """False judges it as if no ladder of lengths were stored, to compare it with such runs."""
 
     @property
     def model(self) -> str:

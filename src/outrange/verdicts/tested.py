@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from outrange.core.examples import Example, Prediction
+from outrange.store.records import Part
 from outrange.tasks.base import BLOCK, Task
 from outrange.verdicts.splits import Scores, SplitScores, best_baseline, score_all
 
@@ -62,6 +63,26 @@ class Criteria:
         )
 
 
+class RungScore(Part):
+    """The headline on examples that were drawn for one length, beside their best baseline."""
+
+    length: int
+    n: int
+    score: float
+    baseline: float
+
+
+class Ladder(Part):
+    """A split's part of the ladder of lengths. One that is no longer than training has no rungs."""
+
+    trained: int
+    """The greatest length of the training range."""
+    longest: int
+    """The greatest length of the split's range."""
+    rungs: list[RungScore]
+    """In rising order, from the end of the next shorter split."""
+
+
 @dataclass(frozen=True)
 class SplitEvidence:
     """One seed's results on one split. The arrays have a value for each example."""
@@ -82,6 +103,8 @@ class SplitEvidence:
     in_earlier_training: bool = False
     repeats: int = 0
     """How many rows were left out as copies of others."""
+    ladder: Ladder | None = None
+    """None where no examples were drawn for it, as for a file of predictions."""
 
     @classmethod
     def of(

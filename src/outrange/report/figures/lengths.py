@@ -1,10 +1,9 @@
 """Accuracy against length, with the training range shaded."""
 
 import math
-from collections.abc import Mapping, Sequence
-from statistics import mode
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean, mode
 
-import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -14,9 +13,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from outrange.report.figures.canvas import MANY, SHADE, Figure, baseline_handle, wrap
 from outrange.report.figures.looks import Look, Scheme
+from outrange.verdicts.evidence.ladder import Lengths
+from outrange.verdicts.lengths import pools_of
 from outrange.verdicts.results import StoredGroup
 
-COLUMNS, POINTS_A_SPLIT = 4, 10
+COLUMNS = 4
 LOG_FROM = 5
 """Tests that go to so many times the longest training length get a log axis."""
 
@@ -33,9 +34,8 @@ def _seed_means(group: StoredGroup) -> pd.DataFrame:
     """Give means by seed and length. A wide range is pooled, as its lengths have few examples."""
     middles: dict[int, float] = {}
     for cells in group.task.cells.values():
-        lengths = [length for (length,) in cells]
-        for pool in np.array_split(lengths, min(len(lengths), POINTS_A_SPLIT)):
-            middles |= dict.fromkeys(pool, pool.mean())
+        for pool in pools_of(cells):
+            middles |= dict.fromkeys(pool, fmean(pool))
     return group.means_by(group.criteria.length_axis, _metrics(group), middles)
 
 
@@ -124,12 +124,27 @@ def _draw_line(
     axes.plot(means, color=look.color, marker=look.marker, lw=width, ms=1.9 * width, zorder=3)
     baselines: dict[tuple[int, int], list[float]] = {}
     for group in groups:
-        for split, score in group.best_baselines(metric).items():
-            cells = group.task.cells[split]
-            baselines.setdefault((cells[0][0], cells[-1][0]), []).append(100 * score)
-    lows, highs = np.array(list(baselines)).T
-    heights = [float(np.mean(scores)) for scores in baselines.values()]
-    axes.hlines(heights, lows - 0.5, highs + 0.5, "black", "dashed", linewidth=0.7)
+        for low, high, score in _baselines(group, metric):
+            baselines.setdefault((low, high), []).append(100 * score)
+    steps: list[list[tuple[float, float]]] = []
+    for (low, high), scores in sorted(baselines.items()):
+        if not steps or steps[-1][-1][0] != low - 0.5:
+            steps.append([])
+        steps[-1] += [(low - 0.5, fmean(scores)), (high + 0.5, fmean(scores))]
+    axes.add_collection(LineCollection(steps, colors="black", linestyles="dashed", lw=0.7))
+
+
+def _baselines(group: StoredGroup, metric: str) -> Iterator[tuple[int, int, float]]:
+    """Give the best baseline of each stretch of lengths, or the split's where none is stored."""
+    pooled = set[str]()
+    for run in group.runs:
+        for split, record in Lengths().stored(run.folder, run.entry.tests):
+            for pool in (pool for pool in record.baselines if metric in pool.scores):
+                pooled.add(split)
+                yield pool.shortest, pool.longest, pool.scores[metric]
+    for split, score in group.best_baselines(metric).items():
+        if split not in pooled:
+            yield group.task.cells[split][0][0], group.task.cells[split][-1][0], score
 
 
 def _frame(axes: Axes, groups: Sequence[StoredGroup]) -> None:

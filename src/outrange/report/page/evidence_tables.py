@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from outrange.core.formatting import percent
+from outrange.verdicts.evidence.ladder import Lengths
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary, splits_of
 
@@ -32,7 +33,28 @@ def _overlap(stored: Sequence[StoredGroup], groups: Sequence[GroupSummary]) -> E
     )
 
 
+def _ladder(stored: Sequence[StoredGroup], _: Sequence[GroupSummary]) -> EvidenceTable:
+    rows = {
+        f"{group.model}, seed {run.entry.seed}": {
+            rung.length: f"{percent(rung.score)} [{percent(rung.baseline)}]"
+            for _, record in Lengths().stored(run.folder, run.entry.tests)
+            for rung in record.ladder.rungs
+        }
+        for group in stored
+        for run in group.runs
+    }
+    lengths = sorted({length for cells in rows.values() for length in cells})
+    return EvidenceTable(
+        "The ladder of lengths",
+        "The headline on examples that were drawn for each length, with their best baseline in "
+        "brackets, in %. A split's rungs end where most of the skill is lost.",
+        ["model", *(f"{length:,}" for length in lengths)],
+        [[name, *(own.get(n, "–") for n in lengths)] for name, own in rows.items() if own],
+    )
+
+
 TABLES: list[Callable[[Sequence[StoredGroup], Sequence[GroupSummary]], EvidenceTable]] = [
     _overlap,
+    _ladder,
 ]
 """Each makes a table from one task's groups. A new kind's table is a function and a line here."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from outrange.store.folders import RunFolder
+from outrange.tasks.base import Task
 from outrange.verdicts.evidence.attention import Attention
 from outrange.verdicts.evidence.base import EvidenceKind, ModelUnderTest, SplitTest, StoredTest
 from outrange.verdicts.evidence.pointers import Pointers
@@ -18,12 +19,12 @@ KINDS: list[EvidenceKind[Any]] = [
 
 
 def missing_evidence(
-    folder: RunFolder, tests: Mapping[str, str]
+    folder: RunFolder, task: Task[Any], tests: Mapping[str, str]
 ) -> dict[str, list[EvidenceKind[Any]]]:
     """By split, the kinds that a run's folder lacks. `tests` gives each split's test its name."""
     missing: dict[str, list[EvidenceKind[Any]]] = {}
     for split, name in tests.items():
-        for kind in KINDS:
+        for kind in filter(lambda kind: kind.suits(task), KINDS):
             if kind.applies_to(split) and not kind.is_stored(StoredTest(folder, name)):
                 missing.setdefault(split, []).append(kind)
     return missing

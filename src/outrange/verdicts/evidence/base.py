@@ -88,6 +88,10 @@ class EvidenceKind(ABC, Generic[RecordT]):
     name: ClassVar[str]
     record_type: type[RecordT]
 
+    def suits(self, task: Task[Any]) -> bool:
+        """Whether it is collected on this task."""
+        return True
+
     def applies_to(self, split: str) -> bool:
         """Whether it is collected on this split. Evidence about a whole run takes `id` alone."""
         return True
