@@ -171,10 +171,11 @@ def test_brackets_are_not_taken_for_broken_json():
         (",1\n,2\n", BY_NUMBER, "every input in .* is empty"),
         ('{"input": null, "target": "a"}', {}, "'input' is missing"),
         ('{"instruction": "a", "input": "", "target": "a"}', {}, 'input_column = "instruction"'),
+        (json.dumps({"messages": chat(None, "b")}), {}, "'messages' is no chat"),
         (json.dumps({"messages": chat("a", "b") * 2}), {}, "turns are: user, assistant, user"),
         (json_lines(lambda a, b: {"messages": chat(a, "Go.", b)}), {}, "line 2: its system"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_what_could_be_misread_is_refused(text, options, cause):
     Path("a").write_text(text)

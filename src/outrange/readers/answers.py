@@ -24,8 +24,9 @@ _STOPS = re.compile(_STOP, re.IGNORECASE)
 _SPECIAL = re.compile(f"({_STOP}|{_FILLER})", re.IGNORECASE)
 _UNKNOWN = re.compile(r"<unk>|\[unk\]", re.IGNORECASE)
 _REPLY_BEGINS = re.compile(
-    r"<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]"
-    r"|<\Wassistant\W>|^(?:assistant|model)\n|^assistant:",
+    r"(?=[<\[am])"  # the first character, so that a long thought is passed over quickly
+    r"(?:<\|im_start\|>assistant|assistant<\|end_header_id\|>|<start_of_turn>model|\[/INST\]"
+    r"|<\Wassistant\W>|^(?:assistant|model)\n|^assistant:)",
     re.IGNORECASE | re.MULTILINE,
 )
 # A tokenizer that skips special tokens leaves only the names of the turns.
@@ -230,6 +231,7 @@ def _read(text: str, question: str, echoes: bool, spelling: Spelling) -> Answer:
 
     if not spelling.spells(text):
         change(_reply_in_chat(text, question), "The chat's other turns were removed")
+    if ("final" in text or "analysis" in text) and not spelling.spells(text):
         change(_FINAL_CHANNEL.split(text)[-1], "The text of the final channel was taken")
         if _ANALYSIS_CHANNEL.search(text):
             return Answer("", ("The final channel never began, which leaves no answer,",))

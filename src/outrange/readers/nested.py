@@ -31,7 +31,7 @@ def cell_at(cells: Mapping[str, Any], column: str) -> Any:
     cell = cells.get(first)
     for step in steps:
         if isinstance(cell, tuple):
-            cell = next((part for key, part in cell if key.strip().lower() == step), None)
+            cell = {key.strip().lower(): part for key, part in cell}.get(step)
         elif isinstance(cell, list) and step.isdecimal() and 0 < int(step) <= len(cell):
             cell = cell[int(step) - 1]
         else:
@@ -61,16 +61,19 @@ def turns_of(cell: Any) -> list[Turn]:
         text = _content(fields.get("content", fields.get("value")))
         if not isinstance(role, str) or text is None:
             return []
-        turns.append(Turn(_SPEAKERS.get(role.lower(), role.lower()), text))
+        role = role.strip().lower()
+        turns.append(Turn(_SPEAKERS.get(role, role), text))
     return turns
 
 
 def _content(cell: Any) -> str | None:
     """Give a message's text, which may come in parts. Thoughts are parts without a text."""
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, list) and all(isinstance(part, tuple) for part in cell):
         texts = (dict(part).get("text") for part in cell)
         return "".join(text for text in texts if isinstance(text, str))
-    return cell if isinstance(cell, str) else None
+    return None
 
 
 def reply_in(cell: Any) -> str | None:

@@ -278,8 +278,8 @@ def _numbered_records(lines: Sequence[str], columns: Collection[str]) -> _Record
         first, *_ = *found, "="
         cause = f"{' or '.join(map(repr, found))} may part" if found else "nothing parts all of"
         raise InputError(
-            f"{cause} its rows into cells. Save it with tabs, or leave out the columns' numbers "
-            f'and set pattern = "{{input}}{first}{{target}}".'
+            f"{cause} its rows into cells. Save it with tabs and no title, or leave out the "
+            f'numbers of the columns and set pattern = "{{input}}{first}{{target}}".'
         )
     ((separator, width),) = found.items()
     names = [str(number) for number in range(1, width + 1)]

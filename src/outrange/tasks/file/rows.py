@@ -149,9 +149,12 @@ def _texts(
     """Give a row's input and target. `instructions` gathers the system messages of a file."""
     given, target = cells.get(columns[0]), cells.get(columns[1])
     if not (isinstance(given, str) and isinstance(target, str)):
-        given, target = _from_chat(cells, columns, instructions) or (
-            _as_text(cells, column, columns) for column in columns
-        )
+        given, target = cell_at(cells, columns[0]), cell_at(cells, columns[1])
+    if not (isinstance(given, str) and isinstance(target, str)):
+        if turns := _chat_in(cells, given, target):
+            given, target = _exchange(turns, instructions)
+        else:
+            given, target = (_as_text(cells, column, columns) for column in columns)
     given, target = _checked(given, columns[0]), _checked(target, columns[1])
     if not target:
         raise InputError(
@@ -165,17 +168,22 @@ def _texts(
     return given, target
 
 
-def _from_chat(
-    cells: Mapping[str, Any], columns: tuple[str, str], instructions: set[str]
-) -> tuple[str, str] | None:
-    """Give the question and the reply of a chat, which has a column of its own or fills both."""
-    given, target = (cell_at(cells, column) for column in columns)
-    if given is None and target is None:
-        turns = next((turns_of(cells[name]) for name in CHAT_COLUMNS if name in cells), [])
-    elif turns := turns_of(given):
-        turns += [Turn("assistant", target)] if isinstance(target, str) else turns_of(target)
-    if not turns:
-        return None
+def _chat_in(cells: Mapping[str, Any], given: Any, target: Any) -> list[Turn]:
+    """Give the turns of a chat that fills the two cells, or else has a column of its own."""
+    if turns := turns_of(given):
+        return turns + (
+            [Turn("assistant", target)] if isinstance(target, str) else turns_of(target)
+        )
+    for column in CHAT_COLUMNS if given is None and target is None else ():
+        if column in cells:
+            if not (turns := turns_of(cells[column])):
+                raise InputError(f"{column!r} is no chat. Give each message a role and a content.")
+            break
+    return turns
+
+
+def _exchange(turns: Sequence[Turn], instructions: set[str]) -> tuple[str, str]:
+    """Give a chat's question and its reply."""
     instructions.add("".join(turn.text for turn in turns if turn.role == "system").strip())
     if len(instructions) > 1:
         raise InputError(
