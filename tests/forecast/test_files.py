@@ -139,6 +139,13 @@ def test_other_fractions_typed_or_from_python(term, rule):
         assert result.rule.startswith(rule)
 
 
+def test_the_manuals_fractions(cli):
+    page = (Path(__file__).parents[2] / "docs/how-to/forecast.md").read_text(encoding="utf-8")
+    (line,) = (line for line in page.splitlines() if line.startswith("outrange forecast 5/3"))
+    command, _, rule = line.partition("# → ")
+    assert f"Rule: {rule}," in cli(*command.split()[1:])[1]
+
+
 def test_what_only_looks_like_fractions_gets_no_rule():
     assert forecast_numbers("3/7, 1/5, 8/9, 2/11, 5/6, 4/13", 1).method == "statistical"
     (series,) = read("1/2024,5,\n2/2024,7,\n3/2024,4,\n")

@@ -95,6 +95,19 @@ def test_two_files_match_line_for_line(end, encoding):
     assert rows_of(PAIR) == ROWS
 
 
+def test_each_form_in_the_manual_is_read():
+    page = (Path(__file__).parents[2] / "docs/how-to/own-dataset.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"(?s)ere is\s`([\w.]+)`:\s+```\w+\n(.*?)```", page):
+        Path(name).write_text(text)
+    section = page.partition("## Use a file as it is")[2].partition("\n## ")[0]
+    studies = re.findall(r"(?s)```toml\n(.*?)```", section)
+    assert len(studies) == 6
+    for study in studies:
+        (task,) = tomllib.loads(study)["tasks"]
+        del task["name"]
+        assert rows_of(**task) == [("walk twice", "WALK WALK")]
+
+
 def test_parquet_by_number_and_with_chats():
     FRAME.rename(columns="c{}".format).to_parquet("a")
     pd.DataFrame({"messages": [chat(*row) for row in ROWS]}).to_parquet("b")

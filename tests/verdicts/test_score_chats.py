@@ -152,6 +152,12 @@ def test_what_is_no_table_is_refused(table):
         outrange.score("copy", table)
 
 
+def test_the_manuals_rows_are_scored(capsys):
+    page = (Path(__file__).parents[2] / "docs/how-to/scoring.md").read_text(encoding="utf-8")
+    exec(page.partition("need no file:\n\n```python\n")[2].partition("```")[0], {})
+    assert capsys.readouterr().out == "generalizes\n"
+
+
 def test_an_analysis_that_never_ended_is_no_answer(tmp_path):
     assert scored(tmp_path, "copy", "analysisSo the answer is {1}").verdict == "did-not-fit"
 
