@@ -226,17 +226,26 @@ def python_page():
     classes = {name: found for name, found in public.items() if inspect.isclass(found)}
     yield "# Python"
     yield "Each name here is reached as `outrange.NAME`. Nothing else in the package is public."
+    functions = sorted(public.keys() - classes.keys())
     yield "## Functions"
-    for name in sorted(public.keys() - classes.keys()):
+    yield table(["Function", "Purpose"], [summary_row(n, n, public[n]) for n in functions])
+    for name in functions:
         source, node = definition(public[name])
         yield f"### {name}"
         header = source.splitlines()[node.lineno - 1 : node.body[0].lineno - 1]
         yield "```python\n" + "\n".join(header).removesuffix(":") + "\n```"
         yield describe_docstring(ast.get_docstring(node) or "")
     yield "## Classes"
+    rows = [summary_row(name, f"class-{name.lower()}", classes[name]) for name in sorted(classes)]
+    yield table(["Class", "Purpose"], rows)
     for name in sorted(classes):
         yield f"### class {name}"
         yield from describe_class(classes[name], classes.values())
+
+
+def summary_row(name, anchor, found):
+    first_line = (ast.get_docstring(definition(found)[1]) or "").partition("\n")[0]
+    return [f"[`{name}`](#{anchor})", plain(first_line)]
 
 
 @cache
