@@ -166,10 +166,10 @@ def convolve(
         y = _weighted_sum(weights.movedim(-2, 0)[..., None, :], lagged)
         y = x + y if adds_input else y
         return y if bias is None else y + bias
-    from outrange.models.ops.cpu.stages import run
+    from outrange.models.ops.cpu import stages
 
     given = weights.float(), None if bias is None else bias.float(), adds_input, context.layout
-    return run(x.float(), [("convolve", given)])
+    return stages.run(x.float(), [(stages.convolve, given)])
 
 
 def _weighted_sum(weights: Tensor, lagged: Sequence[Tensor]) -> Tensor:

@@ -60,9 +60,9 @@ def through(x: Tensor, *layers: Layer) -> Tensor:
 def _fused(x: Tensor, stages: list[Stage]) -> Tensor:
     if not stages:
         return x
-    from outrange.models.ops.cpu.stages import run
+    from outrange.models.ops.cpu import stages as forms
 
-    return run(x, stages)
+    return forms.run(x, [(getattr(forms, name), arguments) for name, arguments in stages])
 
 
 def _suits(x: Tensor) -> bool:

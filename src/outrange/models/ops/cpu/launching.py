@@ -18,7 +18,7 @@ from torch import Tensor
 
 from outrange.core.errors import first_line
 from outrange.models.layout import Groups, Layout, offsets_of
-from outrange.models.ops.cpu.vectors import LANES
+from outrange.models.ops.cpu.vectors import LANES, SHORT_LANES
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Floats = NDArray[np.float32]
@@ -100,6 +100,13 @@ def helper(function: FunctionT) -> FunctionT:
     """A part of kernels. It counts no references to arrays, so it can make none."""
     options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
     return cast(FunctionT, numba.njit(function, **options))
+
+
+@numba.njit(no_cpython_wrapper=True)  # type: ignore[call-overload,untyped-decorator]
+def aligned(size: int) -> Floats:
+    """Inside a kernel, make a flat array that starts at a line of the cache."""
+    floats = np.empty(size + SHORT_LANES, np.float32)
+    return floats[-np.intp(floats.ctypes.data) // 4 % SHORT_LANES :]
 
 
 def launch(

@@ -1,7 +1,7 @@
 """The fused forms of common layers. `ops/stages.py` says which layer each one stands for.
 
 A form takes arrays, and gives its output and a function from the output's gradient to those of x
-and of its first arguments. `run` makes one node of the graph from several forms.
+and of each tensor among its arguments. `run` makes one node of the graph from several forms.
 """
 
 import math
@@ -38,9 +38,9 @@ from outrange.models.ops.cpu.vectors import SHORT_LANES as LANES
 from outrange.models.ops.cpu.vectors import filled_short as filled
 from outrange.models.ops.cpu.vectors import load_short as load
 
-Stages = Sequence[tuple[str, tuple[Any, ...]]]
 Backward = Callable[[Floats], Sequence[Floats | None]]
 Computed = tuple[Floats, Backward]
+Stages = Sequence[tuple[Callable[..., Computed], tuple[Any, ...]]]
 
 DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 # A smaller power of two becomes zero, so that no product of it is a slow, denormal number.
@@ -51,7 +51,7 @@ _NO_ROW = np.zeros((1, 0), np.float32)
 
 
 def run(x: Tensor, stages: Stages) -> Tensor:
-    """Apply each named form with its arguments. All tensors are in fp32."""
+    """Apply each form with its arguments. All tensors are in fp32."""
     tensors = (one for _, arguments in stages for one in arguments if isinstance(one, Tensor))
     output: Tensor = _Stages.apply(stages, x, *tensors)
     return output
@@ -61,9 +61,9 @@ class _Stages(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, stages: Stages, *tensors: Tensor) -> Tensor:
         x, ctx.backwards = rows_of(tensors[0]), []
-        for name, arguments in stages:
+        for form, arguments in stages:
             given = (rows_of(one) if isinstance(one, Tensor) else one for one in arguments)
-            x, backward = _FORMS[name](x, *given)
+            x, backward = form(x, *given)
             if any(ctx.needs_input_grad):
                 ctx.backwards.append(backward)
         ctx.save_for_backward(*tensors)
@@ -82,7 +82,7 @@ class _Stages(torch.autograd.Function):
         return None, torch.from_numpy(d_x), *gradients
 
 
-def _linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
+def linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
     rows = x.reshape(-1, x.shape[-1])
 
     def backward(d_y: Floats) -> Sequence[Floats | None]:
@@ -97,7 +97,7 @@ def _column_sums(x: Floats) -> Floats:
     return torch.from_numpy(x).sum(0).numpy()
 
 
-def _activate(x: Floats, kind: str) -> Computed:
+def activate(x: Floats, kind: str) -> Computed:
     y, slopes = empty(*x.shape), empty(*x.shape)
     width = x.size if x.flags.c_contiguous else x.shape[-1]
     _activation(_KINDS[kind], *(part.reshape(-1, width) for part in (x, y, slopes)))
@@ -145,7 +145,7 @@ def _activation(kind: int, inputs: Floats, outputs: Floats, slopes: Floats) -> N
             store_within(slopes, (row, c), slope)
 
 
-def _normalize(
+def normalize(
     x: Floats, weight: Floats, bias: Floats | None, groups: int, epsilon: float, centers: bool
 ) -> Computed:
     """Normalize each of the last dimension's groups, and then scale and shift each channel."""
@@ -166,10 +166,10 @@ def _normalize(
     return y.reshape(x.shape), backward
 
 
-def _unit_length(x: Floats, length: float, epsilon: float) -> Computed:
+def unit_length(x: Floats, length: float, epsilon: float) -> Computed:
     width = x.shape[-1]
     weight = np.full(width, length / width**0.5, np.float32)
-    y, backward = _normalize(x, weight, None, 1, epsilon / width, False)
+    y, backward = normalize(x, weight, None, 1, epsilon / width, False)
     return y, lambda d_y: backward(d_y)[:1]
 
 
@@ -243,7 +243,7 @@ def _norm_backward(
             group = group + 1 if group + 1 < len(scales) else 0
 
 
-def _convolve(
+def convolve(
     x: Floats, weights: Floats, bias: Floats | None, adds_input: bool, layout: Layout
 ) -> Computed:
     """Convolve tokens × channels. `convolve` in `blocks.py` has the definition."""
@@ -298,12 +298,3 @@ def _lagged_products(spans: Spans, x: Floats, d_y: Floats, d_weights: Floats) ->
                 for t in range(start + lag, end):
                     products += load_within(x, (t - lag, c)) * load_within(d_y, (t, c))
                 store_within(d_weights, (example, lag, c), products)
-
-
-_FORMS: dict[str, Callable[..., Computed]] = {
-    "linear": _linear,
-    "activate": _activate,
-    "normalize": _normalize,
-    "unit_length": _unit_length,
-    "convolve": _convolve,
-}
