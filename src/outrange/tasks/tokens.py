@@ -114,6 +114,23 @@ class TokenTask(Task[OptionsT]):
         """Split an input or an answer into its symbols."""
         return split_tokens(text, self.vocabulary.separator)
 
+    def could_draw(self, example: Example) -> bool:
+        """Say whether `draw` could give this example, where `solve` accepts more.
+
+        A challenge counts only such inputs. It asks only about examples that lie in a tested split.
+        """
+        return True
+
+    def hard_inputs(
+        self, split: str, count: int, rng: np.random.Generator
+    ) -> Mapping[str, Iterable[str]]:
+        """Write the task's own families for a challenge: by name, `count` inputs of the split."""
+        return {}
+
+    def input_symbols(self, example: Example) -> Sequence[str]:
+        """Give the symbols that a challenge may edit. `solve` must read them when joined."""
+        return self.tokens(example.input)
+
     def diagnose(
         self, example: Example, prediction: Prediction, seen: Collection[str] | None
     ) -> Diagnosis | None:

@@ -1,11 +1,13 @@
 """The context-free tasks of the Chomsky suite (Delétang et al. 2023), which need one stack."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from outrange.core.examples import Example
 from outrange.tasks.formal.chomsky import BITS, DIGITS, MODULUS, ChomskyTask, malformed
 from outrange.tasks.length.base import Integers
 
@@ -57,6 +59,10 @@ class StackManipulation(ChomskyTask):
         if (np.diff((values >= POP).astype(int)) < 0).any():
             raise malformed("bits, and then the actions p, a and b, as in 011pa")
         return len(values)
+
+    def could_draw(self, example: Example) -> bool:
+        values = self.values_of(example)
+        return values[0] < POP and (len(values) == 1 or values[-1] >= POP)
 
     def answers(self, inputs: Integers) -> list[list[int]]:
         return [_final_stack(row)[::-1] for row in inputs.tolist()]
@@ -111,6 +117,9 @@ class ModularArithmeticBrackets(ChomskyTask):
             raise malformed("an expression with each operation in brackets, as in ((2)*-4)")
         return len(values)
 
+    def could_draw(self, example: Example) -> bool:
+        return _has_drawn_shape("".join(self.input_symbols(example)))
+
     def answers(self, inputs: Integers) -> list[list[int]]:
         return [[_value(row)] for row in inputs.tolist()]
 
@@ -152,6 +161,10 @@ class SolveEquation(ChomskyTask):
         if not is_sound and text not in ("0", "00"):
             raise malformed("an expression with one x, then = and a digit, as in (x-3)=4")
         return len(values)
+
+    def could_draw(self, example: Example) -> bool:
+        text = "".join(self.input_symbols(example))
+        return len(text) < 3 or _has_drawn_shape(text[:-2].replace("x", "0"))
 
     def answers(self, inputs: Integers) -> list[list[int]]:
         if inputs.shape[1] < 3:
@@ -200,6 +213,15 @@ def _log_chance(rows: Integers, operators: Sequence[int]) -> NDArray[np.float64]
     """Give each row's chance among those of its shape, so that no likely row is held apart."""
     digits: Integers = (rows < MODULUS).sum(axis=1)
     return -digits * math.log(MODULUS) - (digits - 1) * math.log(len(operators))
+
+
+def _has_drawn_shape(text: str) -> bool:
+    """Say whether a minus, or a bracket with no operation, stands only around a digit."""
+    part = r"(?:E|-?\d|\(-?\d\))"
+    joined = 1
+    while joined:
+        text, joined = re.subn(rf"\({part}[-+*]{part}\)", "E", text)
+    return bool(re.fullmatch(part, text))
 
 
 def _is_expression(text: str) -> bool:

@@ -11,6 +11,7 @@ from scipy.special import bdtrc
 from outrange.core.examples import Example, Prediction
 from outrange.tasks.baselines import Baselines
 from outrange.tasks.formal.chomsky import BITS, DIGITS, ChomskyTask, malformed
+from outrange.tasks.length.addition import long_carry
 from outrange.tasks.length.base import Integers
 
 HIDDEN, FILLER = 2, 3  # of missing-duplicate
@@ -136,6 +137,13 @@ class BinaryOperation(ChomskyTask):
             raise malformed(f"two binary numbers, as in 01{self.input_names[OPERATOR]}110")
         return len(values)
 
+    def could_draw(self, example: Example) -> bool:
+        values = self.values_of(example)
+        if len(values) < 3:
+            return 0 in values
+        cut = values.index(OPERATOR)
+        return 1 in values[:cut] and 1 in values[cut:]
+
     def answers(self, inputs: Integers) -> list[list[int]]:
         numbers, length = _numbers_of(inputs == 1), inputs.shape[1]
         if length < 3:
@@ -161,6 +169,15 @@ class BinaryAddition(BinaryOperation):
 
     def longest_answer(self, length: int) -> int:
         return length
+
+    def hard_inputs(self, split: str, count: int, rng: np.random.Generator) -> dict[str, list[str]]:
+        """Write sums whose carry runs far."""
+        texts = []
+        for length in rng.choice(self._lengths(split), count).tolist():
+            if length >= 3:
+                first, second = long_carry(length // 2, 2, True, rng)
+                texts += self._typed(np.array([[*first, OPERATOR, *second][:length]]))
+        return {"long carries": texts}
 
     def of_two(self, first: int, second: int) -> int:
         return first + second
@@ -206,6 +223,9 @@ class ComputeSqrt(ChomskyTask):
         while len(zeros := np.flatnonzero(~inputs.any(axis=1))):
             inputs[zeros] = super().draw_inputs(length, len(zeros), rng)
         return inputs
+
+    def could_draw(self, example: Example) -> bool:
+        return any(self.values_of(example))
 
     def answers(self, inputs: Integers) -> list[list[int]]:
         size = (inputs.shape[1] + 1) // 2

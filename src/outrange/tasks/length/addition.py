@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from outrange.core.errors import InputError
+from outrange.core.examples import Example
 from outrange.core.options import AddedLater, Count
 from outrange.tasks.length.base import Alphabet, Integers, LengthOptions, LengthTask
 
@@ -60,6 +61,19 @@ class AdditionOptions(LengthOptions):
     def greatest_unshifted_id(self) -> int:
         """That of the longest trained sum's highest digit."""
         return _FIRST_IDS[self.position_ids][1] + self.train_lengths[1]
+
+
+def long_carry(length: int, base: int, carries: bool, rng: np.random.Generator) -> Integers:
+    """Draw two numbers, lowest digit first, in which half the columns or more pass a carry on.
+
+    `carries` says whether one enters those columns.
+    """
+    numbers = rng.integers(base, size=(2, length))
+    span = rng.integers((length + 1) // 2, length + 1)
+    start = rng.integers(length - span + 1)
+    numbers[1, start : start + span] = base - 1 - numbers[0, start : start + span]
+    numbers[:, start] = base - 1 if carries else 0
+    return numbers
 
 
 class Addition(LengthTask[AdditionOptions]):
@@ -139,6 +153,22 @@ class Addition(LengthTask[AdditionOptions]):
         if self.options.abacus_format and length > 1:
             digits[:, [length - 1, -1]] = rng.integers(1, self.alphabet, (count, 2))
         return np.insert(digits, length, PLUS, axis=1)
+
+    def could_draw(self, example: Example) -> bool:
+        if not self.options.abacus_format or (length := int(example.coordinates["length"])) == 1:
+            return True
+        values = self.values_of(example)
+        return bool(values[length - 1] and values[-1])
+
+    def hard_inputs(self, split: str, count: int, rng: np.random.Generator) -> dict[str, list[str]]:
+        """Write sums whose carry runs far, and sums in which it just fails to start."""
+        found: dict[str, list[str]] = {"long carries": [], "near carries": []}
+        for length in rng.choice(self._lengths(split), count).tolist():
+            for texts, carries in zip(found.values(), (True, False), strict=True):
+                numbers = long_carry(length, self.alphabet, carries, rng)
+                numbers = numbers if self.options.abacus_format else numbers[:, ::-1]
+                texts += self._typed(np.insert(numbers.ravel(), length, PLUS)[None])
+        return found
 
     def log_chance(self, inputs: Integers) -> float:
         digits, base = int(inputs.shape[1]) - 1, self.alphabet

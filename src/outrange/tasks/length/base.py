@@ -260,6 +260,17 @@ class LengthTask(TokenTask[OptionsT]):
     def solve(self, text: str) -> Example:
         return _Writer(self).solve(text)
 
+    def values_of(self, example: Example) -> list[int]:
+        """Read the integers of an example's input."""
+        return self.format.read(example.input)[0]
+
+    def input_symbols(self, example: Example) -> Sequence[str]:
+        return self.format.words(self.values_of(example))
+
+    def _typed(self, inputs: Integers) -> list[str]:
+        """Write rows of integers as `solve` reads them."""
+        return [self.separator.join(self.format.words(row)) for row in inputs.tolist()]
+
     def alignment(self, example: Example) -> dict[int, list[int]]:
         return _Writer(self).alignment(example)
 

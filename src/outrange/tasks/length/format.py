@@ -123,6 +123,10 @@ class Format:
         tokens = _write(_words(values, self._input_words), anchors, self._spells_input)
         return self._begin + tokens + self._equals
 
+    def words(self, values: Sequence[int]) -> list[str]:
+        """Name an input's integers, with no anchors and no marks around them."""
+        return _words(values, self._input_words)
+
     def answer(self, values: Sequence[int], anchors: Anchors = ()) -> list[str]:
         words = _words(values, self._answer_words)
         return _write(words, anchors, self.options.spell_digits) + self.end

@@ -110,6 +110,11 @@ class Periodic(TokenTask[PeriodicOptions]):
             f"fewer than four, as in {self.spell(self._continue(np.array([[3, 1, 4]]))[0, :7])}."
         )
 
+    def could_draw(self, example: Example) -> bool:
+        period = int(example.coordinates["period"])
+        shown = self._least_periods(example.prompt[None, : 2 * period + 1])[0]
+        return bool(shown == period and len(example.prompt) <= 3 * period)
+
     def _continue(self, cycles: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.hstack([cycles * self.factor**number % BASE for number in range(CYCLES)])
 

@@ -86,6 +86,28 @@ class Mqar(RecallTask[MqarOptions]):
         np.put_along_axis(tokens, 2 * (pairs + slots), keys, axis=1)
         return tokens
 
+    def could_draw(self, example: Example) -> bool:
+        pairs, places = int(example.coordinates["pairs"]), example.label_positions
+        tokens, is_random = example.prompt, self.options.filler == "random"
+        filler = np.delete(tokens, places)[2 * pairs :]
+        return bool(
+            len(set(tokens[places].tolist())) == len(places) == pairs
+            and len(set(example.answer.tolist())) == pairs
+            and not (places % 2).any()
+            and ((places[0] == 2 * pairs or not filler[0]) if is_random else not filler.any())
+        )
+
+    def hard_tokens(
+        self, setting: MqarOptions, count: int, rng: np.random.Generator
+    ) -> dict[str, Integers]:
+        """Ask for every key at the very end, or for all at once right after the pairs."""
+        size, found = 2 * setting.pairs, {}
+        for name, start in ("most distant keys", setting.length - size), ("crowded keys", size):
+            found[name] = tokens = self.draw_tokens(setting, count, rng)
+            tokens[self.labels(tokens) != NONE] = 0
+            tokens[:, start : start + size : 2] = rng.permuted(tokens[:, :size:2], axis=1)
+        return found
+
     def _pairs(self, tokens: Integers, first: Integers) -> Integers:
         places, half = np.arange(tokens.shape[1]), self.answer_symbols
         is_new_key = (tokens > 0) & (tokens < half) & (first == places)
@@ -162,6 +184,15 @@ class Induction(RecallTask[InductionOptions]):
         tokens[np.arange(count), rng.integers(setting.length - 2, size=count)] = self.trigger
         tokens[:, -1] = self.trigger
         return tokens
+
+    def hard_tokens(
+        self, setting: InductionOptions, count: int, rng: np.random.Generator
+    ) -> dict[str, Integers]:
+        found = {}
+        for name, place in ("most distant trigger", 0), ("nearest trigger", -3):
+            found[name] = tokens = rng.integers(self.trigger, size=(count, setting.length))
+            tokens[:, [place, -1]] = self.trigger
+        return found
 
     def labels(self, tokens: Integers) -> Integers:
         labels = np.full_like(tokens, NONE)

@@ -153,6 +153,16 @@ class RecallTask(TokenTask[OptionsT]):
             "Set outside to ranges that differ more, or raise length."
         )
 
+    def hard_tokens(
+        self, setting: OptionsT, count: int, rng: np.random.Generator
+    ) -> dict[str, Integers]:
+        """Draw the rows of each of its own families for a challenge."""
+        return {}
+
+    def hard_inputs(self, split: str, count: int, rng: np.random.Generator) -> dict[str, list[str]]:
+        families = self.hard_tokens(self.settings[split], count, rng)
+        return {name: list(map(self.spell, rows)) for name, rows in families.items()}
+
     def solve(self, text: str) -> Example:
         separator = self.vocabulary.separator
         row = self.vocabulary.encode(text.split() if separator else "".join(text.split()))

@@ -65,10 +65,22 @@ class FlipFlop(NextTokenTask[FlipFlopOptions]):
     ) -> Integers:
         shape, other = (count, setting.length // 2), (1 - setting.ignore) / 2
         orders = rng.choice([WRITE, READ, IGNORE], shape, p=[other, other, setting.ignore])
+        return self._with_bits(orders, rng)
+
+    def hard_tokens(
+        self, setting: FlipFlopOptions, count: int, rng: np.random.Generator
+    ) -> dict[str, Integers]:
+        """Put all of a sequence's writes first, and ignore everything from there to its end."""
+        size = setting.length // 2
+        writes = 1 + rng.binomial(size - 2, 1 - setting.ignore, (count, 1))
+        orders = np.where(np.arange(size) < writes, WRITE, IGNORE)
+        return {"dense writes before a sparse end": self._with_bits(orders, rng)}
+
+    def _with_bits(self, orders: Integers, rng: np.random.Generator) -> Integers:
         orders[:, 0], orders[:, -1] = WRITE, READ
-        bits = rng.integers(2, size=shape)
+        bits = rng.integers(2, size=orders.shape)
         bits = np.where(orders == READ, take(bits, latest(orders == WRITE)), bits)
-        return np.stack([orders, bits], axis=2).reshape(count, -1)[:, :-1]
+        return np.stack([orders, bits], axis=2).reshape(len(orders), -1)[:, :-1]
 
     def labels(self, tokens: Integers) -> Integers:
         return np.where(tokens == READ, take(tokens, latest(tokens == WRITE) + 1), NONE)
@@ -186,6 +198,9 @@ class Dyck(NextTokenTask[DyckOptions]):
 
     def is_input(self, row: Integers) -> bool:
         return self._depths(row[None]).min() >= 0 and super().is_input(row)
+
+    def could_draw(self, example: Example) -> bool:
+        return bool(self._depths(example.prompt[None])[0, -1] == 1)
 
     def measure(self, tokens: Integers) -> dict[str, Integers]:
         brackets = 2 * self._opens(tokens).sum(axis=1)

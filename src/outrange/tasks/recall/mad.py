@@ -87,6 +87,17 @@ class MadRecall(NextTokenTask[RecallT]):
         keys[:, -1:], first[:, -1] = take(keys, asked[:, None]), asked
         return np.stack([keys, half + take(values, first)], axis=2)
 
+    def hard_tokens(
+        self, setting: RecallT, count: int, rng: np.random.Generator
+    ) -> dict[str, Integers]:
+        """Show one key at the very start, and ask for it only at the very end."""
+        half, size = self.answer_symbols, setting.length // 2
+        asked = rng.integers(half, size=(count, 1))
+        keys = (asked + rng.integers(1, half, (count, size))) % half
+        keys[:, [0, -1]] = asked
+        values = half + take(rng.integers(half, size=keys.shape), first_places(keys))
+        return {"most distant key": np.stack([keys, values], axis=2).reshape(count, -1)[:, :-1]}
+
     def labels(self, tokens: Integers) -> Integers:
         keys, labels = tokens[:, ::2], np.full_like(tokens, NONE)
         first = first_places(keys)
@@ -147,6 +158,10 @@ class MadNoisyRecall(MadRecall[MadNoisyRecallOptions]):
         noise = setting.symbols + rng.integers(setting.noise_symbols, size=(count, size, 2))
         pairs = np.where(is_pair[..., None], self.draw_pairs(is_pair, rng), noise)
         return pairs.reshape(count, -1)[:, :-1]
+
+    def could_draw(self, example: Example) -> bool:
+        is_noise, chance = example.prompt[::2] >= self.options.symbols, self.options.noise
+        return bool((chance > 0 or not is_noise.any()) and (chance < 1 or (~is_noise).sum() == 2))
 
 
 class MadFuzzyRecallOptions(NextTokenOptions):
@@ -259,6 +274,16 @@ class MadFuzzyRecall(NextTokenTask[MadFuzzyRecallOptions]):
         values = dict[tuple[int, ...], tuple[int, ...]]()
         whole = zip(words[:-1:2], words[1:-1:2], strict=False)
         return all(values.setdefault(k, v) == v for k, v in whole) and super().is_input(row)
+
+    def could_draw(self, example: Example) -> bool:
+        half = self.answer_symbols
+        whole = np.trim_zeros(np.append(example.prompt, example.answer[-1]), "f")
+        words = [tuple(w) for w in np.split(whole, np.flatnonzero(np.diff(whole >= half)) + 1)]
+        return (
+            len(example.prompt) + 1 - len(whole) < 2 * LONGEST  # or another pair would have fit
+            and all(len(set(word)) == len(word) for word in words)
+            and tuple(words[-2:]) in zip(words[:-2:2], words[1:-2:2], strict=True)
+        )
 
     def shortcuts(self, example: Example, rng: np.random.Generator) -> dict[str, Integers]:
         tokens, half = example.prompt.tolist(), self.answer_symbols
@@ -417,6 +442,9 @@ class MadSelectiveCopy(CopyingTask[MadSelectiveCopyOptions]):
         np.put_along_axis(tokens, (gaps + 1).cumsum(axis=1) - 1, copied, axis=1)
         tokens[:, -1] = self.marker
         return tokens
+
+    def could_draw(self, example: Example) -> bool:
+        return bool(example.prompt[example.prompt_end - 2] != self.blank)
 
     def labels(self, tokens: Integers) -> Integers:
         return np.where(tokens < self.marker, tokens, NONE)
