@@ -1,4 +1,4 @@
-"""The fused CPU forms of attention and GELU, held to the plain ones."""
+"""The fused CPU forms of attention, held to the plain ones."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from helpers import small_setup
 from outrange.models.layout import Layout
 from outrange.models.ops.attention import ATTENTION, Inputs, on_cpu
 from outrange.models.ops.cpu.attention import attend_newest
+from outrange.models.ops.stick_breaking import STICK_BREAKING
 from outrange.models.positions import Rope
 
 CPU = torch.device("cpu")
@@ -26,12 +27,27 @@ def with_gradient(output, leaf):
     st.sampled_from([2, 6, 16, 24, 48]),
     st.booleans(),
     st.sampled_from([0.3, 3]),
+    st.none() | st.integers(1, 40),
 )
-def test_attention_agrees_with_the_reference(lengths, width, has_rope, size):
+def test_attention_agrees_with_the_reference(lengths, width, has_rope, size, window):
     layout = Layout.packed(np.array(lengths), CPU)
     qkv = (size * torch.randn(sum(lengths), 3, 3, width)).requires_grad_()
-    inputs = Inputs(qkv, layout, Rope(width).rotation(layout.times(0, CPU)) if has_rope else None)
+    rotation = Rope(width).rotation(layout.times(0, CPU)) if has_rope else None
+    inputs = Inputs(qkv, layout, rotation, window=window)
     found, expected = (with_gradient(form(inputs), qkv) for form in (on_cpu, ATTENTION.reference))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5 * size**2)
+
+
+@pytest.mark.parametrize(("width", "size"), [(6, 0.3), (16, 1), (24, 5)])
+def test_stick_breaking_and_what_it_leaves_agree_with_the_reference(width, size):
+    layout = Layout.packed(np.array([1, 37, 16, 2, 17]), CPU)
+    qkv = (size * torch.randn(73, 3, 3, width)).requires_grad_()
+
+    def both(form):
+        mixed, left = form(Inputs(qkv, layout))
+        return with_gradient(torch.cat([mixed, left[..., None]], -1), qkv)
+
+    found, expected = both(STICK_BREAKING.on("portable", x=qkv)), both(STICK_BREAKING.reference)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5 * size**2)
 
 

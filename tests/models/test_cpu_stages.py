@@ -14,6 +14,7 @@ from torch import nn
 from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.layout import Layout
+from outrange.models.mixers.recurrent import recur
 from outrange.models.ops.cpu import products, stages
 from outrange.models.ops.products import product
 from outrange.models.ops.stages import UnitLength, elu_plus_one, through
@@ -24,7 +25,7 @@ FUSED = "_StagesBackward"
 @pytest.fixture(autouse=True)
 def as_on_a_cpu_with_own_products(monkeypatch):
     """The kernel compiles for any CPU, so all of them test it."""
-    for module in "products", "stages":
+    for module in "products", "stages", "cpu.products":
         monkeypatch.setattr(f"outrange.models.ops.{module}.has_own_products", lambda: True)
     torch.manual_seed(0)
 
@@ -93,6 +94,18 @@ def test_a_convolution_with_a_bias_and_its_input_agrees_with_the_plain_one():
     )
     assert found.grad_fn.name() == FUSED != expected.grad_fn.name()
     assert_agree(found, expected, ours, theirs)
+
+
+@pytest.mark.parametrize("width", [7, 48, 64])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_the_recurrent_cells_agree_with_torchs(kind, width):
+    lengths, ours = [1, 40, 2, 17, 3], kind(35, width, batch_first=True)
+    x = torch.randn(63, 35, requires_grad=True)
+    theirs, exact = copy.deepcopy(ours).double(), x.detach().double().requires_grad_()
+    found = recur(ours, x, Context(Layout.packed(np.array(lengths), x.device)), {})
+    expected = torch.cat([theirs(example)[0] for example in exact.split(lengths)])
+    assert found.grad_fn.name() == FUSED
+    assert_agree(found, expected, [x, *ours.parameters()], [exact, *theirs.parameters()])
 
 
 @pytest.mark.parametrize(("rows", "inner", "columns"), [(1, 300, 1), (9, 129, 50), (67, 17, 113)])

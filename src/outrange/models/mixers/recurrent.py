@@ -1,4 +1,4 @@
-"""The LSTM and the GRU as mixers: torch's own layer takes the steps, and a map follows it."""
+"""The LSTM and the GRU as mixers: torch's own layer, and a map after it."""
 
 import torch
 from pydantic import Field
@@ -7,7 +7,12 @@ from torch import Tensor, nn
 from outrange.core.options import Count, Options
 from outrange.models.context import Context, State
 from outrange.models.mixers.base import Mixer
-from outrange.models.ops.stages import through
+from outrange.models.ops.stages import name_of_forward, suits_fusing, through
+
+# A wider layer's weights do not stay in the nearest caches, and torch's own steps are faster.
+MAX_FUSED_WIDTH = 64
+_FUSED = "torch.nn.modules.rnn.LSTM.forward", "torch.nn.modules.rnn.GRU.forward"
+_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
 class RecurrentOptions(Options):
@@ -47,6 +52,11 @@ class GruMixer(RecurrentMixer):
 
 def recur(layer: nn.RNNBase, x: Tensor, context: Context, state: State) -> Tensor:
     """Run the layer from tokens × width to tokens × hidden width, going on from `state`."""
+    if _suits_kernel(layer, x, context):
+        from outrange.models.ops.cpu.cells import run_cells
+
+        weights = [getattr(layer, f"{name}_l0") for name in _WEIGHTS]
+        return run_cells(x, weights, context.layout)
     inputs, start = context.layout.restore(x).to(layer.get_parameter("bias_ih_l0").dtype), None
     has_cell = isinstance(layer, nn.LSTM)
     if state:
@@ -58,6 +68,12 @@ def recur(layer: nn.RNNBase, x: Tensor, context: Context, state: State) -> Tenso
     # examples × (output, and cell) × layers × hidden width
     state["last"] = torch.stack(last if has_cell else [last]).movedim(2, 0)
     return context.layout.flatten(y)
+
+
+def _suits_kernel(layer: nn.RNNBase, x: Tensor, context: Context) -> bool:
+    is_narrow = layer.num_layers == 1 and layer.hidden_size <= MAX_FUSED_WIDTH
+    is_whole = context.cache is None and context.backend != "reference"
+    return is_narrow and is_whole and suits_fusing(x) and name_of_forward(layer) in _FUSED
 
 
 def _start_orthogonal(layer: nn.RNNBase) -> None:

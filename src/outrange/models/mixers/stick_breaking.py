@@ -39,7 +39,7 @@ class StickBreaking(Mixer):
         qkv = through(x, self.project).unflatten(-1, (3, self.heads, -1))
         with_past, maps = context.with_past(self), context.probe("attention")
         inputs = Inputs(qkv, context.layout, with_past=with_past, maps=maps)
-        mixed, left = STICK_BREAKING.on(context.backend, self.kernel_obstacle)(inputs)
+        mixed, left = STICK_BREAKING.on(context.backend, self.kernel_obstacle, x)(inputs)
         if self.remainder:
             mixed = mixed + left[..., None] * qkv[:, 2]  # `left` is tokens × heads
         return through(mixed.flatten(1), self.output)

@@ -172,13 +172,13 @@ def _causal_mask(q: Tensor, k: Tensor, window: int | None = None) -> Tensor:
 
 
 def on_cpu(given: Inputs) -> Tensor:
-    if given.bias or given.window or given.maps is not None:
+    if given.bias or given.maps is not None or (given.window and given.with_past):
         return _in_blocks(_fused, given)
     if given.with_past:
         return _in_blocks(_decoding_on_cpu, given)
     from outrange.models.ops.cpu.attention import attend
 
-    return attend(given.qkv, given.rotation, given.layout, given.dropout)
+    return attend(given.qkv, given.rotation, given.layout, given.dropout, given.window)
 
 
 def _decoding_on_cpu(

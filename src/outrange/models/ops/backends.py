@@ -107,6 +107,14 @@ def _numba_compiles() -> bool:
     return False
 
 
+@cache
+def has_own_products() -> bool:
+    """Whether this is a CPU of AMD's with AVX-512, which torch's usual library leaves idle."""
+    features = torch.cpu.get_capabilities()
+    is_amd = features.get("sse4a")  # no CPU of Intel's has it
+    return bool(is_amd and features.get("avx512_f")) and torch.backends.mkldnn.is_available()
+
+
 def has_kernel_layers(model: nn.Module) -> bool:
     """Whether any of its layers would take a CUDA kernel when asked to."""
     return any(getattr(layer, "kernel_obstacle", "") is None for layer in model.modules())

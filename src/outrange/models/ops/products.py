@@ -4,23 +4,13 @@ The choice follows from the CPU, the shapes and the threads, and never from a ti
 run repeats bit for bit.
 """
 
-from functools import cache
-
 import torch
 from torch import Tensor
 
-from outrange.models.ops.backends import fits_cpu_kernels
+from outrange.models.ops.backends import fits_cpu_kernels, has_own_products
 
 # For fewer multiplications, leaving torch costs more than it saves.
 MIN_WORK = 1 << 19
-
-
-@cache
-def has_own_products() -> bool:
-    """Whether this is a CPU of AMD's with AVX-512, which torch's usual library leaves idle."""
-    features = torch.cpu.get_capabilities()
-    is_amd = features.get("sse4a")  # no CPU of Intel's has it
-    return bool(is_amd and features.get("avx512_f")) and torch.backends.mkldnn.is_available()
 
 
 def product(

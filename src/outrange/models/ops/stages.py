@@ -13,8 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import debug_unwrap
 
-from outrange.models.ops.backends import fits_cpu_kernels
-from outrange.models.ops.products import has_own_products
+from outrange.models.ops.backends import fits_cpu_kernels, has_own_products
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -50,7 +49,7 @@ def through(x: Tensor, *layers: Layer) -> Tensor:
     """Apply the layers to x in turn. Any may be given, and one with a hook is called as usual."""
     waiting: list[Stage] = []
     for layer in layers:
-        if (waiting or _suits(x)) and (stage := _stage_of(layer, x)):
+        if (waiting or suits_fusing(x)) and (stage := _stage_of(layer, x)):
             waiting.append(stage)
         else:
             x, waiting = layer(_fused(x, waiting)), []
@@ -65,22 +64,29 @@ def _fused(x: Tensor, stages: list[Stage]) -> Tensor:
     return forms.run(x, [(getattr(forms, name), arguments) for name, arguments in stages])
 
 
-def _suits(x: Tensor) -> bool:
+def suits_fusing(x: Tensor) -> bool:
+    """Whether x can go to a kernel, and is large enough to gain from one."""
     is_fp32_on_cpu = x.is_cpu and x.dtype == torch.float32
     return is_fp32_on_cpu and x.numel() >= MIN_VALUES and fits_cpu_kernels(x)  # it imports numba
 
 
-def _stage_of(layer: Any, x: Tensor) -> Stage | None:
+def name_of_forward(layer: Any) -> str | None:
+    """Name the function that a call of the layer runs, or give None if more than that happens.
+
+    So a subclass or a patch that changes it is not mistaken for torch's own.
+    """
     function = layer
     if isinstance(layer, nn.Module):
-        if _is_watched(layer):
-            return None
-        function = layer.forward  # so that a subclass or a patch that changes it is obeyed
+        function = None if _is_watched(layer) else layer.forward
     elif isinstance(layer, UnitLength):
         function = UnitLength.__call__
-    if hasattr(function, "__wrapped__"):  # a wrapper only borrows its name
-        return None
-    name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    if hasattr(function, "__wrapped__") or not hasattr(function, "__qualname__"):
+        return None  # a wrapper only borrows its name
+    return f"{function.__module__}.{function.__qualname__}"
+
+
+def _stage_of(layer: Layer, x: Tensor) -> Stage | None:
+    name = name_of_forward(layer)
     stage = _STAGES[name](layer) if name in _STAGES else None
     if stage is None or not all(map(_is_plain_fp32, stage.arguments)):
         return None
@@ -127,15 +133,14 @@ def _activation(kind: str) -> Callable[[Any], Stage | None]:
 
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-_MODULES = "torch.nn.modules"
-_STAGES: dict[tuple[str | None, str | None], Callable[[Any], Stage | None]] = {
-    (f"{_MODULES}.linear", "Linear.forward"): _linear,
-    (f"{_MODULES}.normalization", "LayerNorm.forward"): _norm,
-    (f"{_MODULES}.normalization", "RMSNorm.forward"): _norm,
-    (f"{_MODULES}.normalization", "GroupNorm.forward"): _group_norm,
-    (f"{_MODULES}.activation", "GELU.forward"): _activation("gelu"),
-    ("torch.nn.functional", "silu"): _activation("silu"),
-    ("torch._C._nn", "softplus"): _activation("softplus"),
-    (__name__, "elu_plus_one"): _activation("elu_plus_one"),
-    (__name__, "UnitLength.__call__"): lambda layer: Stage("unit_length", tuple(layer)),
+_STAGES: dict[str, Callable[[Any], Stage | None]] = {
+    "torch.nn.modules.linear.Linear.forward": _linear,
+    "torch.nn.modules.normalization.LayerNorm.forward": _norm,
+    "torch.nn.modules.normalization.RMSNorm.forward": _norm,
+    "torch.nn.modules.normalization.GroupNorm.forward": _group_norm,
+    "torch.nn.modules.activation.GELU.forward": _activation("gelu"),
+    "torch.nn.functional.silu": _activation("silu"),
+    "torch._C._nn.softplus": _activation("softplus"),
+    f"{__name__}.elu_plus_one": _activation("elu_plus_one"),
+    f"{__name__}.UnitLength.__call__": lambda layer: Stage("unit_length", tuple(layer)),
 }

@@ -97,6 +97,17 @@ def _weights(q: Tensor, k: Tensor) -> Result:
     return weights, log_left[..., 0].exp()
 
 
+def on_cpu(given: Inputs) -> Result:
+    if given.with_past or given.maps is not None or given.rotation is not None:
+        return _in_blocks(_in_bands, given)
+    from outrange.models.ops.cpu.attention import break_sticks
+
+    return break_sticks(given.qkv, given.layout)
+
+
 STICK_BREAKING: Operation[[Inputs], Result] = Operation(
-    reference=partial(_in_blocks, _by_keys), portable=partial(_in_blocks, _in_bands), cuda=_fla
+    reference=partial(_in_blocks, _by_keys),
+    portable=partial(_in_blocks, _in_bands),
+    cuda=_fla,
+    cpu=f"{__name__}:on_cpu",
 )

@@ -1,4 +1,6 @@
-"""Causal attention with rotary positions and dropout. `ops/attention.py` has its definition.
+"""Causal attention by a softmax (with rotary positions, dropout and a window) or by sticks.
+
+`ops/attention.py` and `ops/stick_breaking.py` have their definitions.
 
 Each head of each example goes through bands of 16 queries, which lie side by side in a vector. So
 a softmax runs down the keys with no sums across lanes. The backward pass makes the weights again.
@@ -6,16 +8,27 @@ a softmax runs down the keys with no sums across lanes. The backward pass makes 
 
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from outrange.models.layout import Layout
-from outrange.models.ops.cpu.launching import Floats, Spans, helper, in_lanes, kernel, launch
+from outrange.models.ops.cpu.launching import (
+    Floats,
+    Spans,
+    aligned,
+    helper,
+    in_lanes,
+    kernel,
+    launch,
+)
+from outrange.models.ops.cpu.stages import LEAST_POWER, sigmoid
 from outrange.models.ops.cpu.vectors import (
     LANE_NUMBERS,
     LOG2_E,
+    copy_transposed,
     exp2,
     if_less,
     store,
@@ -27,47 +40,60 @@ from outrange.models.ops.cpu.vectors import SHORT_LANES as BAND
 from outrange.models.ops.cpu.vectors import filled_short as filled
 from outrange.models.ops.cpu.vectors import load_short as load
 
-# A weight below this power of two becomes zero, as that of a later key must.
-LEAST_POWER = -60.0
+_NO_TURNS = np.empty((0, 0), np.float32)
 _SECOND = LANE_NUMBERS % 2
 
 
-def attend(qkv: Tensor, rotation: Tensor | None, layout: Layout, dropout: float) -> Tensor:
-    """From tokens × 3 × heads × head width to tokens × heads × head width."""
+def attend(
+    qkv: Tensor, rotation: Tensor | None, layout: Layout, dropout: float, window: int | None
+) -> Tensor:
+    """Apply softmax attention, from tokens × 3 × heads × width to tokens × heads × width."""
     width = qkv.shape[-1]
     if rotation is not None and rotation.shape != (len(qkv), width / 2, 2):  # it checks no bounds
         raise ValueError(
             f"a rotation of the shape {tuple(rotation.shape)} does not fit {len(qkv)} tokens "
             f"with heads of width {width}"
         )
-    turns = torch.empty(0, 0) if rotation is None else in_lanes(rotation.flatten(1), BAND)
+    turns = _NO_TURNS if rotation is None else in_lanes(rotation.flatten(1))
     seed = int(torch.randint(1 << 32, ())) if dropout else 0
-    given = layout, turns, width**-0.5, float(dropout), seed
-    mixed: Tensor = _Attention.apply(in_lanes(qkv, BAND), *given)  # type: ignore[no-untyped-call]
-    return (mixed if mixed.shape[-1] == width else mixed[..., :width]).to(qkv.dtype)
+    return _applied(qkv, False, layout, window or layout.shape[1], turns, float(dropout), seed)[0]
+
+
+def break_sticks(qkv: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    """Apply stick-breaking attention, and give the weight that is left too: tokens × heads."""
+    return _applied(qkv, True, layout, layout.shape[1], _NO_TURNS, 0.0, 0)
+
+
+def _applied(qkv: Tensor, *given: Any) -> tuple[Tensor, Tensor]:
+    width = qkv.shape[-1]
+    mixed, left = _Attention.apply(in_lanes(qkv), *given, width**-0.5)
+    return (mixed if mixed.shape[-1] == width else mixed[..., :width]).to(qkv.dtype), left
 
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, qkv: Tensor, *given: Any) -> Tensor:
-        ctx.given, mixed = given, qkv.new_empty(len(qkv), *qkv.shape[2:])
+    def forward(ctx: Any, qkv: Tensor, breaks: bool, *given: Any) -> tuple[Tensor, Tensor]:
+        ctx.given, (tokens, _, heads, width) = given, qkv.shape
+        mixed, left = qkv.new_empty(tokens, heads, width), qkv.new_empty(tokens * breaks, heads)
         ctx.save_for_backward(qkv)
-        _launch(qkv, mixed, qkv[:0], *given)
-        return mixed
+        _launch(qkv, mixed, left, qkv[:0], *given)
+        return mixed, left
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_mixed: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, d_mixed: Tensor, d_left: Tensor) -> tuple[Tensor | None, ...]:
         (qkv,) = ctx.saved_tensors
         d_qkv = torch.empty_like(qkv)
-        _launch(qkv, d_mixed.contiguous(), d_qkv, *ctx.given)
-        return d_qkv, *[None] * len(ctx.given)
+        _launch(qkv, d_mixed.contiguous(), d_left.contiguous(), d_qkv, *ctx.given)
+        return d_qkv, None, *[None] * len(ctx.given)
 
 
-def _launch(qkv: Tensor, mixed: Tensor, d_qkv: Tensor, layout: Layout, *rest: Any) -> None:
+def _launch(
+    qkv: Tensor, mixed: Tensor, left: Tensor, d_qkv: Tensor, layout: Layout, window: int, *rest: Any
+) -> None:
     time, (heads, width) = layout.shape[1], qkv.shape[2:]
-    rows = -(-time // BAND) * BAND
-    launch(_both_ways, layout, len(qkv), heads * width * time, qkv, mixed, d_qkv, rows, *rest)
+    given = qkv, mixed, left, d_qkv, -(-time // BAND) * BAND, window, *rest
+    launch(_both_ways, layout, len(qkv), heads * width * min(time, window), *given)
 
 
 @helper
@@ -104,9 +130,47 @@ def _turned(x: Any, turns: Floats, token: int, column: int, direction: float) ->
 
 @helper
 def _transpose(out: Floats, band: Floats) -> None:
-    for column in range(band.shape[1]):
-        for row in range(BAND):
-            out[column, row] = band[row, column]
+    for column in range(0, band.shape[1], BAND):
+        copy_transposed(band, (0, column), out, (column, 0))
+
+
+@helper
+def _softmax(p: Floats, keys: int, first: int, window: int, scale: float) -> None:
+    """Turn scores into weights. `first` is the row of the key that goes with the first query."""
+    greatest, mass = filled(-np.inf), filled(0)
+    for j in range(keys):
+        ago = load(LANE_NUMBERS, (0,)) + (first - j)
+        score = if_less(ago, 0, -np.inf, if_less(ago, window, load(p, (j, 0)), -np.inf))
+        greatest = if_less(greatest, score, score, greatest)
+        store(p, (j, 0), score)
+    for j in range(keys):
+        power = (load(p, (j, 0)) - greatest) * (scale * LOG2_E)
+        weight = if_less(power, LEAST_POWER, 0, exp2(power))
+        mass += weight
+        store(p, (j, 0), weight)
+    share = 1 / mass
+    for j in range(keys):
+        store(p, (j, 0), load(p, (j, 0)) * share)
+
+
+@helper
+def _break_sticks(p: Floats, weights: Floats, keys: int, first: int, scale: float) -> Any:
+    """Turn scores into the shares that keys take, write their weights, and give what is left."""
+    left = filled(1)
+    for j in range(keys - 1, -1, -1):
+        score = if_less(load(LANE_NUMBERS, (0,)), j - first + 1, -np.inf, load(p, (j, 0)) * scale)
+        share = sigmoid(score)
+        store(p, (j, 0), share)
+        store(weights, (j, 0), left * share)
+        left = left * sigmoid(0 - score)
+        left = if_less(left, 2.0**LEAST_POWER, 0, left)
+    return left
+
+
+@numba.njit(no_cpython_wrapper=True)  # type: ignore[call-overload,untyped-decorator]
+def _room(rows: int, columns: int) -> Floats:
+    room: Floats = aligned(rows * columns)[: rows * columns].reshape(rows, columns)
+    return room
 
 
 @kernel
@@ -114,20 +178,22 @@ def _both_ways(
     spans: Spans,
     qkv: Floats,  # tokens × 3 × heads × width
     mixed: Floats,  # tokens × heads × width: written forward; backward, it brings its gradient
+    left: Floats,  # tokens × heads, used in the same way; empty for a softmax
     d_qkv: Floats,  # empty in the forward pass
     rows: int,
+    window: int,
     turns: Floats,  # tokens × (cosine, sine of each pair); empty without rotary positions
-    scale: float,
     dropout: float,
     seed: int,
+    scale: float,
 ) -> None:
     heads, width, is_backward = qkv.shape[2], qkv.shape[3], len(d_qkv) > 0
-    k, v = np.empty((rows, width), np.float32), np.empty((rows, width), np.float32)
-    d_k, d_v = np.empty((rows, width), np.float32), np.empty((rows, width), np.float32)
-    q, y = np.empty((BAND, width), np.float32), np.empty((BAND, width), np.float32)
-    across = np.empty((width, BAND), np.float32)
-    p, d_p = np.empty((rows, BAND), np.float32), np.empty((rows, BAND), np.float32)
-    kept = np.empty((rows, BAND), np.float32) if dropout else p
+    k, v = _room(rows, width), _room(rows, width)
+    d_k, d_v = _room(rows, width), _room(rows, width)
+    q, y, across = _room(BAND, width), _room(BAND, width), _room(width, BAND)
+    p, d_p = _room(rows, BAND), _room(rows, BAND)  # keys × queries
+    breaks, lefts = len(left) > 0, aligned(BAND)
+    kept = _room(rows, BAND) if dropout or breaks else p
     for unit in range(len(spans) * heads):
         start, end, head = spans[unit // heads, 1], spans[unit // heads, 2], unit % heads
         time = end - start
@@ -144,7 +210,8 @@ def _both_ways(
 
         for first in range(0, time, BAND):
             count, base = min(BAND, time - first), start + first
-            keys = first + count
+            low = max(first - window + 1, 0) // 4 * 4  # no query sees an earlier key
+            keys = first + count - low
             for t in range(BAND):
                 for c in range(0, width, BAND):
                     query = d_y = filled(0)
@@ -154,39 +221,38 @@ def _both_ways(
                     store(q, (t, c), query)
                     store(y, (t, c), d_y)
             _transpose(across, q)
-            _product(p, k, across, keys, width, np.bool_(False))
+            _product(p, k[low:], across, keys, width, np.bool_(False))
 
-            greatest, mass = filled(-np.inf), filled(0)
-            for j in range(keys):  # p is keys × queries
-                score = if_less(load(LANE_NUMBERS, (0,)), j - first, -np.inf, load(p, (j, 0)))
-                greatest = if_less(greatest, score, score, greatest)
-                store(p, (j, 0), score)
-            for j in range(keys):
-                power = (load(p, (j, 0)) - greatest) * (scale * LOG2_E)
-                weight = if_less(power, LEAST_POWER, 0, exp2(power))
-                mass += weight
-                store(p, (j, 0), weight)
-            share, stream = 1 / mass, seed + (base * heads + head) * 0x9E3779B1
-            for j in range(keys):
-                weight = load(p, (j, 0)) * share
-                store(p, (j, 0), weight)
-                if dropout:
-                    noise = uniform_short(stream, j)
-                    store(kept, (j, 0), if_less(noise, dropout, 0, weight * (1 / (1 - dropout))))
+            if breaks:
+                store(lefts, (0,), _break_sticks(p, kept, keys, first - low, scale))
+                for t in range(count):
+                    if is_backward:
+                        lefts[t] *= left[base + t, head]
+                    else:
+                        left[base + t, head] = lefts[t]
+            else:
+                _softmax(p, keys, first - low, window, scale)
+            stream = seed + (base * heads + head) * 0x9E3779B1
+            for j in range(keys if dropout else 0):
+                noise, weight = uniform_short(stream, low + j), load(p, (j, 0))
+                store(kept, (j, 0), if_less(noise, dropout, 0, weight * (1 / (1 - dropout))))
 
             if is_backward:
-                _product(d_v, kept, y, keys, count, np.bool_(True))
+                _product(d_v[low:], kept, y, keys, count, np.bool_(True))
                 _transpose(across, y)
-                _product(d_p, v, across, keys, width, np.bool_(False))
-                mean = filled(0)
+                _product(d_p, v[low:], across, keys, width, np.bool_(False))
+                # A score takes from all weights in a softmax, and from earlier ones on a stick.
+                shared = load(lefts, (0,)) if breaks else filled(0)
+                for j in range(0 if breaks else keys):
+                    shared += load(kept, (j, 0)) * load(d_p, (j, 0))
                 for j in range(keys):
-                    mean += load(kept, (j, 0)) * load(d_p, (j, 0))
-                for j in range(keys):
-                    d_score = load(kept, (j, 0)) * load(d_p, (j, 0)) - load(p, (j, 0)) * mean
-                    store(d_p, (j, 0), d_score * scale)
-                _product(d_k, d_p, q, keys, count, np.bool_(True))
+                    own = load(kept, (j, 0)) * load(d_p, (j, 0))
+                    if breaks:
+                        shared += own
+                    store(d_p, (j, 0), (own - load(p, (j, 0)) * shared) * scale)
+                _product(d_k[low:], d_p, q, keys, count, np.bool_(True))
             weights, values = (d_p, k) if is_backward else (kept, v)
-            _product(y, weights.T, values, count, keys, np.bool_(False))
+            _product(y, weights.T, values[low:], count, keys, np.bool_(False))
             for t in range(count):
                 for c in range(0, width, BAND):
                     if is_backward:

@@ -12,8 +12,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from outrange.models.layout import Layout
@@ -22,11 +20,17 @@ from outrange.models.ops.cpu.launching import (
     CHUNK,
     Floats,
     Spans,
+    add_to,
     aligned,
     empty,
+    from_tiles,
     helper,
+    in_tiles,
     launch,
+    needs_gradient,
+    room_for_checkpoints,
     strided_kernel,
+    zeros_in_lanes,
 )
 from outrange.models.ops.cpu.stages import Computed, run
 from outrange.models.ops.cpu.vectors import (
@@ -54,12 +58,13 @@ from outrange.models.ops.wkv import WKV
 NEGLIGIBLE = 1e-20
 # A larger state does not stay in the nearest cache, and chunks in matrix products are faster.
 MAX_STATE = 64 * 128
+_NO_STATE = np.empty((0, 0, 0, 0, 0), np.float32)
 
 
 def recur(steps: Steps, layout: Layout, state: Tensor | None) -> Result:
     q, k, v, log_decay, beta = steps
     heads, values = v.shape[2:]
-    if k.shape[-1] * values > MAX_STATE or (state is not None and _learns(state, *steps)):
+    if k.shape[-1] * values > MAX_STATE or (state is not None and needs_gradient(state, *steps)):
         return CHUNKED.portable(steps, layout, state)
     if q.shape[1] < heads:
         q, k = q.expand(-1, heads, -1), k.expand(-1, -1, heads, -1)
@@ -68,30 +73,18 @@ def recur(steps: Steps, layout: Layout, state: Tensor | None) -> Result:
 
 
 def wkv(parts: Sequence[Tensor], layout: Layout, state: Tensor | None) -> Result:
-    if state is not None and _learns(state, *parts):
+    if state is not None and needs_gradient(state, *parts):
         return WKV.portable(parts, layout, state)
     r, log_w, k, v, kappa, a = parts
     return _from(state, layout, r, k[:, None], v[:, None], log_w, None, kappa, kappa * a)
 
 
-def _learns(*parts: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in parts)
-
-
 def _from(state: Tensor | None, layout: Layout, q: Tensor, *parts: Tensor | None) -> Result:
     """Run on from a state of examples × heads × values × keys, or from zeros."""
-    tiles = np.empty((0, 0, 0, 0, 0), np.float32)
-    if state is not None:
-        *_, values, keys = state.shape
-        padded = F.pad(state.float(), (0, -keys % LANES, 0, -values % LANES))
-        by_tile = padded.unflatten(3, (-1, LANES)).unflatten(2, (-1, LANES)).transpose(3, 4)
-        by_tile = by_tile.clone(memory_format=torch.contiguous_format)
-        tiles = by_tile.flatten(4).detach().numpy()
+    tiles = _NO_STATE if state is None else in_tiles(state).numpy()
     given = (None if x is None else x.float() for x in parts)
-    outputs = run(q.float(), [(_recurrence, (layout, tiles, _learns(q, *parts), *given))])
-    if state is None:
-        return outputs, None
-    return outputs, by_tile.transpose(3, 4).reshape(padded.shape)[..., :values, :keys]
+    outputs = run(q.float(), [(_recurrence, (layout, tiles, needs_gradient(q, *parts), *given))])
+    return outputs, None if state is None else from_tiles(tiles, state.shape)
 
 
 def _recurrence(
@@ -113,13 +106,13 @@ def _recurrence(
         raise ValueError("the parts of a recurrence differ in their shapes")  # it checks no bounds
     optional = (log_decay, q), (beta, k), (find, q), (erase, q)
     gates = k, *(like[:0] if x is None else x for x, like in optional)
-    kept = empty(tokens // CHUNK + layout.shape[0] if learns else 0, heads, rows, columns, TILE)
+    kept = room_for_checkpoints(layout, tokens, learns, (heads, rows, columns, TILE))
     found, outputs = empty(tokens, writes, heads, rows * LANES), empty(tokens, heads, values)
     work = writes * heads * keys * values
     launch(_forward, layout, tokens, work, q, v, *gates, kept, found, state, outputs)
 
     def backward(d_outputs: Floats) -> Sequence[Floats | None]:
-        d_q, *d_gates = (_zeros_in_lanes(x) for x in (q, *gates))
+        d_q, *d_gates = (zeros_in_lanes(x) for x in (q, *gates))
         d_v = empty(*v.shape)
         given = q, v, *gates, kept, found, d_outputs, d_q, d_v, *d_gates
         launch(_backward, layout, tokens, 3 * work, *given)
@@ -132,13 +125,6 @@ def _recurrence(
     return outputs, backward
 
 
-def _zeros_in_lanes(like: Floats) -> Floats:
-    width = like.shape[-1]
-    zeros = empty(*like.shape[:-1], width if width == 1 else width + -width % LANES)
-    zeros.fill(0)
-    return zeros
-
-
 @helper
 def _decay(log_decay: Floats, t: int, write: int, h: int, c: int) -> Any:
     """A token decays the state at its first write."""
@@ -147,11 +133,6 @@ def _decay(log_decay: Floats, t: int, write: int, h: int, c: int) -> Any:
     is_shared = log_decay.shape[2] == 1
     power = filled(log_decay[t, h, 0]) if is_shared else load_within(log_decay, (t, h, c))
     return exp2(if_less(power, MIN_EXPONENT, MIN_EXPONENT, power) * LOG2_E)
-
-
-@helper
-def _add(array: Floats, index: Any, vector: Any) -> None:
-    store_within(array, index, load_within(array, index) + vector)
 
 
 @helper
@@ -260,7 +241,7 @@ def _backward(
                         place += TILE
                         if j == writes - 1:
                             d_y = load_within(d_outputs, (t, h, row * LANES))
-                            _add(d_q, at, column_sums(now * down(d_y)))
+                            add_to(d_q, at, column_sums(now * down(d_y)))
 
             for t in range(stop - 1, first - 1, -1):
                 d_y = load_within(d_outputs, (t, h, row * LANES))
@@ -297,12 +278,12 @@ def _backward(
                             d_key, d_w = rate * d_key + w * d_probe, d_w + key * d_probe
                         elif len(find):
                             probe = load_within(find, at)
-                            _add(d_find, at, column_sums(before * down(d_found)))
-                            _add(d_erase, at, 0 - column_sums(d_now * down(found)))
-                        _add(d_k, by_write, d_key)
+                            add_to(d_find, at, column_sums(before * down(d_found)))
+                            add_to(d_erase, at, 0 - column_sums(d_now * down(found)))
+                        add_to(d_k, by_write, d_key)
                         store(d_s, (c * TILE,), d_now * across(w) + down(d_found) * across(probe))
                         if len(log_decay) and j == 0:
                             if log_decay.shape[2] == 1:
                                 d_log_decay[t, h, 0] += total(w * d_w)
                             else:
-                                _add(d_log_decay, at, w * d_w)
+                                add_to(d_log_decay, at, w * d_w)

@@ -1,6 +1,6 @@
 """Matrix products for CPUs on which torch's usual library leaves out AVX-512.
 
-`ops/products.py` says when they run. Small ones take a kernel that holds 8 × 48 results in
+Small ones take a kernel that holds 8 × 48 results in
 registers. Large ones take oneDNN, which is as fast but first prepares for each new shape.
 """
 
@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from outrange.models.ops.backends import has_own_products
 from outrange.models.ops.cpu.launching import Floats, empty, strided_kernel
 from outrange.models.ops.cpu.vectors import (
     FUSE,
@@ -41,7 +42,7 @@ def multiply(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
         start = None if bias is None else bias[None, None]
         return multiply_each(a[None], b[None], start).reshape(len(a), -1)
     given = torch.from_numpy(a), torch.from_numpy(b.T), None if bias is None else torch.tensor(bias)
-    if work < MIN_FOR_ONEDNN:
+    if work < MIN_FOR_ONEDNN or not has_own_products():
         with torch.autocast("cpu", enabled=False):
             return F.linear(*given).numpy()
     large: Floats = torch.ops.mkldnn._linear_pointwise(*given, "none", [], "").numpy()
@@ -50,7 +51,7 @@ def multiply(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
 
 def suits_kernel(multiplications: int) -> bool:
     """Whether the kernel is the quickest. It has one thread, and so gives way to torch's many."""
-    return multiplications * torch.get_num_threads() ** 2 < MIN_FOR_ONEDNN
+    return has_own_products() and multiplications * torch.get_num_threads() ** 2 < MIN_FOR_ONEDNN
 
 
 def multiply_each(

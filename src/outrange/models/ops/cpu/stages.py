@@ -87,13 +87,13 @@ def linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
 
     def backward(d_y: Floats) -> Sequence[Floats | None]:
         d_y = d_y.reshape(len(rows), -1)
-        d_bias = None if bias is None else _column_sums(d_y)
+        d_bias = None if bias is None else sum_rows(d_y)
         return multiply(d_y, weight).reshape(x.shape), multiply(d_y.T, rows), d_bias
 
     return multiply(rows, weight.T, bias).reshape(*x.shape[:-1], -1), backward
 
 
-def _column_sums(x: Floats) -> Floats:
+def sum_rows(x: Floats) -> Floats:
     return torch.from_numpy(x).sum(0).numpy()
 
 
@@ -261,7 +261,7 @@ def convolve(
             added = d_x if number else _NO_ROW
             launch(_convolution, *extent, d_out, filters[number], added, -1, d_x)
             launch(_lagged_products, *extent, x, d_out, by_example[number])
-        d_bias = None if bias is None else _column_sums(d_y.reshape(-1, len(bias)))
+        d_bias = None if bias is None else sum_rows(d_y.reshape(-1, len(bias)))
         return d_x, by_example.sum(1).reshape(weights.shape), d_bias
 
     return y.reshape(*weights.shape[:-2], *x.shape), backward
