@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from outrange.core.references import leaves
 from outrange.engine.code_paths import is_small
 from outrange.models.base import Model, count_parameters
 from outrange.models.frames.stack import StackOptions
@@ -13,11 +14,13 @@ from outrange.runs.setups import Setup
 
 # Building and timing a model with more parameters takes seconds.
 LARGE_MODEL = 5_000_000
+# torch's meta device loads its compiler, which takes longer than filling in so many weights.
+MAX_FILLED_IN = 1 << 20
 
 
 def outline(setup: Setup) -> Model[Any]:
     """Build the model to look at, and not to run: its weights may have no values."""
-    with torch.device("meta") if _is_built_in_stack(setup) else nullcontext():
+    with torch.device("meta") if _may_be_large_stack(setup) else nullcontext():
         return setup.new_model(0)
 
 
@@ -59,3 +62,12 @@ class Sizes:
 
 def _is_built_in_stack(setup: Setup) -> bool:
     return setup.model_part.is_built_in and isinstance(setup.model_part.options, StackOptions)
+
+
+def _may_be_large_stack(setup: Setup) -> bool:
+    """Tell it from the options alone, by taking the greatest of them for a matrix's side."""
+    if not _is_built_in_stack(setup):
+        return False
+    values = setup.model_part.options.model_dump()
+    side = max(len(setup.task.vocabulary), *(n for n in leaves(values) if isinstance(n, int)))
+    return bool(values["layers"] * values["width"] * side > MAX_FILLED_IN)

@@ -1,5 +1,6 @@
 """What a worker process runs: jobs come in on standard input; notes and outcomes go out."""
 
+import gc
 import io
 import os
 import pickle
@@ -31,6 +32,7 @@ def serve(slot: int, threads: int, workers: int) -> NoReturn:
         except OSError:  # the command has ended: EPIPE, or on Windows EINVAL
             os._exit(1)
 
+    gc.disable()  # imports make next to no garbage, and what they make lives as long as the worker
     # Only now, so that the listener is already there during these seconds.
     import torch
 
@@ -38,6 +40,8 @@ def serve(slot: int, threads: int, workers: int) -> NoReturn:
     from outrange.studies.patches import first_patch
     from outrange.studies.workers.jobs import do_job, take_device, unpack
 
+    gc.freeze()
+    gc.enable()
     torch.set_num_threads(threads)
     while True:
         try:
