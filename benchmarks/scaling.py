@@ -1,6 +1,5 @@
-"""Time and memory at ten times the length, batch, steps and runs; a paper-size step's memory.
+"""A paper-size step's memory, and the studies that the part `growth` of against.py times.
 
-python benchmarks/scaling.py time
 python benchmarks/scaling.py memory
 """
 
@@ -28,11 +27,11 @@ STUDY = {
     "eval": {"examples": 500, "curve_points": 2},
 }
 TENFOLD = {
-    "nothing": {},
-    "length": {"tasks.cycles": 17},  # 23 tokens on average become 230
-    "examples in a step": {"train.batch_size": 160},
-    "steps": {"train.steps": 2000},
-    "runs": {"seeds": list(range(10))},
+    "As it is": {},
+    "With ten times the length": {"tasks.cycles": 17},  # 23 tokens on average become 230
+    "With ten times the batch": {"train.batch_size": 160},
+    "With ten times the steps": {"train.steps": 2000},
+    "With ten times the runs": {"seeds": list(range(10))},
 }
 # A study, and the number of a group in it.
 PAPER_MODELS = [("coper-architectures", number) for number in range(6)] + [("mode", 0)]
@@ -51,7 +50,7 @@ def peak_gigabytes() -> float:
 
 def measure_study(name: str) -> None:
     study_seconds({"train.steps": 1, "eval.examples": 10})  # imports
-    print(f"ten times {name}: {study_seconds(TENFOLD[name]):.1f} s, {peak_gigabytes():.2f} GB")
+    print([study_seconds(TENFOLD[name]), peak_gigabytes()])
 
 
 def measure_step(study: str, number: str) -> None:
@@ -70,10 +69,7 @@ def measure_step(study: str, number: str) -> None:
 
 
 def main(what: str, *arguments: str) -> None:
-    if what == "time":
-        for name in TENFOLD:
-            subprocess.run([sys.executable, __file__, "study", name], check=True)
-    elif what == "study":
+    if what == "study":
         measure_study(*arguments)
     elif what == "memory":
         for study, number in PAPER_MODELS:

@@ -12,16 +12,23 @@ import torch
 from helpers import SMALL_TASK, SMALL_TRANSFORMER, shaken
 from outrange import TokenBatch
 from outrange.bench import compare, recurrence
-from outrange.bench.cases import CASES, their_work
+from outrange.bench.cases import CASES, our_work, path_of, their_work
 from outrange.bench.recurrence import RECURRENCE_CASES
 from outrange.models.base import count_parameters
+from outrange.studies.spec.groups import expand
+from outrange.studies.spec.study_file import load_study
 
-TRAINED = [name for name, case in CASES.items() if case.kind == "training"]
+TRAINED = [name for name, case in CASES.items() if case.kind == "training" and case.network]
+BRISK = {"batch_size": 4, "warmup_steps": 2, "learning_rate": 0.03, "weight_decay": 0.5}
+ATLAS_STEP = CASES["atlas-torch"]
 
 
 @pytest.fixture(autouse=True)
 def tiny(monkeypatch):
     for name, case in CASES.items():
+        if case.loop:
+            monkeypatch.setitem(CASES, name, replace(case, train=case.train | BRISK))
+            continue
         model, options = case.model
         sizes = SMALL_TRANSFORMER if model == "transformer" else {"width": 16, "layers": 1}
         task = {"train_lengths": [2, 4]} if case.task[0] == "copy" else SMALL_TASK
@@ -33,6 +40,7 @@ def tiny(monkeypatch):
         )
         monkeypatch.setitem(CASES, name, smaller)
     monkeypatch.setattr(compare, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(torch, "compile", lambda function, **options: function)  # it takes a minute
     monkeypatch.setattr(compare, "TURN_SECONDS", 1e-9)
     monkeypatch.setattr(recurrence, "EXAMPLES", 2)
     monkeypatch.setattr(recurrence, "LENGTH", 45)
@@ -42,11 +50,12 @@ def tiny(monkeypatch):
 
 def test_it_compares_every_case_and_skips_a_missing_baseline(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "mambapy.mamba", None)
+    monkeypatch.setitem(sys.modules, "jax", None)
     code, output, _ = cli("bench", "--json", "--repeats", 1, "--device", "cpu")
     result = json.loads(output)
     assert code == 0
     assert "pip install" in result["skipped"]["mamba"]
-    names = [name for name in CASES | RECURRENCE_CASES if name != "mamba"]
+    names = [name for name in CASES | RECURRENCE_CASES if name not in ("mamba", "atlas-jax")]
     assert [one["name"] for one in result["comparisons"]] == names
 
 
@@ -84,6 +93,28 @@ def test_a_baseline_has_the_size_of_ours(name):
     trained = sum(p.numel() for p in theirs.parameters() if p.requires_grad)
     unused = 2 * ours.options.width if name == "thesis" else 0  # OPT skips two positions
     assert trained - unused == count_parameters(ours)
+
+
+@pytest.mark.parametrize("name", ["atlas-torch", "atlas-compiled", "atlas-jax"])
+def test_a_rival_of_the_atlass_step_has_our_losses(name, monkeypatch):
+    if name == "atlas-jax":
+        pytest.importorskip("jax")
+    path = path_of(CASES[name], "cpu", print)
+    ours = our_work(CASES[name], path, print)
+    expected = [ours().item() for _ in range(5)]
+    monkeypatch.setattr(torch.compiler, "is_compiling", lambda: name == "atlas-compiled")
+    theirs = their_work(name, path)
+    assert [theirs() for _ in range(5)] == pytest.approx(expected, rel=2e-4)
+
+
+def test_the_atlass_step_has_the_atlass_model_examples_and_batch():
+    file = load_study("atlas", "small", {})
+    tasks = [task for task in file.study.tasks if task["name"] == "mqar"]
+    study = file.study.model_copy(update={"tasks": tasks, "models": file.study.models[:1]})
+    atlas, timed = expand(study, file.base)[0].trials[0].setup, ATLAS_STEP.setup()
+    assert timed.identity["model"] == atlas.identity["model"]
+    assert timed.task.sample("train", 3, 0) == atlas.task.sample("train", 3, 0)
+    assert (timed.train.batch_size, timed.train.optimizer) == (atlas.train.batch_size, "muon")
 
 
 def test_the_step_loop_computes_our_rwkv():

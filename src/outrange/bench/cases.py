@@ -3,14 +3,14 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, cast
 
 import torch
 
-from outrange.bench import baselines, recurrence
+from outrange.bench import baselines, recurrence, small_step
 from outrange.bench.baselines import Work
 from outrange.core.examples import Example
 from outrange.engine.code_paths import choose_path
@@ -34,10 +34,12 @@ class Case:
     task: tuple[str, Values]
     model: tuple[str, Values]
     train: Values
-    network: baselines.Network
+    network: baselines.Network | None = None
     kind: Literal["training", "decoding"] = "training"
     baseline_precision: str | None = None
     """By default, the one that `run` chooses for ours."""
+    loop: small_step.Loop | None = None
+    """A baseline that has a training loop of its own, in place of a network."""
 
     def setup(self) -> Setup:
         return Setup(
@@ -62,7 +64,23 @@ _PAPER = {
 _SMALL_OPT = {"style": "opt", "ffn_width": 128, "max_positions": 512}
 _THESIS = {**_SMALL_OPT, "layers": 6, "heads": 8, "width": 512, "ffn_width": 3072, "dropout": 0.1}
 
+_ATLAS_STEP = partial(
+    Case,
+    "the atlas's attention on mqar",
+    task=("mqar", {"length": 32, "pairs": 8, "symbols": 32, "train_examples": "fresh"}),
+    model=(
+        "transformer",
+        {"width": 48, "layers": 2, "heads": 3, "ffn_width": 189, "short_convolution": 4},
+    ),
+    train={"optimizer": "muon", "steps": 100_000, "learning_rate": 5e-3, "precision": "fp32"},
+)
+
 CASES = {
+    "atlas-torch": _ATLAS_STEP("plain torch", loop=small_step.in_torch),
+    "atlas-compiled": _ATLAS_STEP(
+        "torch.compile", loop=partial(small_step.in_torch, compiled=True)
+    ),
+    "atlas-jax": _ATLAS_STEP("JAX, jitted", loop=small_step.in_jax),
     "paper": Case(
         "the periodicity paper's Transformer",
         "nn.MultiheadAttention, fp32",
@@ -137,6 +155,9 @@ def their_work(name: str, path: CodePath) -> Work:
     case = CASES[name]
     setup = case.setup()
     assert setup.train is not None
+    if case.loop:
+        return case.loop(setup.new_model(0), training_examples(setup.task, 0), setup.train, path)
+    assert case.network is not None
     network = case.network(setup.new_model(0))
     path = path.model_copy(update={"precision": case.baseline_precision or path.precision})
     if case.kind == "decoding":

@@ -49,6 +49,7 @@ class Comparison:
     work: str
     baseline: str
     precision: str
+    threads: int
     ours: Spread
     """Examples a second, over the repeats."""
     theirs: Spread
@@ -126,17 +127,19 @@ def _compare(
 
         untimed = GPU_WARMUP_STEPS if path.compiled else 1
         slower = max(turn(untimed))
-        if slower < TURN_SECONDS or path.compiled:  # starting up may have been most of it
+        compiles = path.compiled or (isinstance(case, Case) and case.loop)
+        if slower < TURN_SECONDS or compiles:  # starting up may have been most of it
             slower, untimed = max(turn(1)), untimed + 1
         steps = math.ceil(TURN_SECONDS / slower)
         turns = [turn(steps) for _ in range(repeats)]
-    examples, operations = _work_of_a_step(case, untimed, steps * repeats)
+    examples, operations = work_of_a_step(case, untimed, steps * repeats)
     rate = matrix_rate(device, path.precision)
     return Comparison(
         name,
         case.work,
         case.baseline,
         path.precision,
+        path.threads,
         ours=Spread.of([steps * examples / mine for mine, _ in turns]),
         theirs=Spread.of([steps * examples / other for _, other in turns]),
         speedup=Spread.of([other / mine for mine, other in turns]),
@@ -145,7 +148,7 @@ def _compare(
     )
 
 
-def _work_of_a_step(case: Case | RecurrenceCase, first: int, steps: int) -> tuple[int, float]:
+def work_of_a_step(case: Case | RecurrenceCase, first: int, steps: int) -> tuple[int, float]:
     """Its examples and mean operations. A weight takes two a token forward, and four backward."""
     if isinstance(case, RecurrenceCase):
         return recurrence.EXAMPLES, recurrence.EXAMPLES * recurrence.OPERATIONS
@@ -181,8 +184,12 @@ def time_theirs(name: str, path: CodePath, times: int) -> float:
 
 
 def matrix_rate(device: torch.device, precision: str) -> float:
-    """Operations a second in the best of eight large matrix products."""
+    """Operations a second in the best of eight large matrix products, by torch's best library."""
     side = MATRIX_SIDES.get(device.type, CPU_MATRIX_SIDE)
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     matrix = torch.randn(side, side, device=device, dtype=dtype)
-    return 2.0 * side**3 / min(seconds_of(lambda: matrix @ matrix, 1, device) for _ in range(8))
+    products: list[Work] = [lambda: matrix @ matrix]
+    if device.type == "cpu" and precision == "fp32" and torch.backends.mkldnn.is_available():
+        onednn = torch.ops.mkldnn._linear_pointwise  # which `@` takes only for bf16
+        products.append(lambda: onednn(matrix, matrix, None, "none", [], ""))
+    return 2.0 * side**3 / min(seconds_of(work, 1, device) for work in products * 8)
