@@ -1,7 +1,10 @@
 """Evidence by length: scores on a ladder of round lengths, and the baselines of each length."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,8 +19,10 @@ from outrange.verdicts.tested import Ladder, RungScore
 from outrange.verdicts.thresholds import Thresholds
 
 FEWEST_IN_A_RUNG, MOST_IN_A_RUNG = 50, 400
-# A rung gets more examples until its skill is this many standard errors from any threshold.
-CLEAR = 3
+# A rung gets more examples until its score is this many standard errors from the threshold.
+CLEAR = 2.2
+# So many examples of `id` show where the threshold lies.
+INSIDE = 200
 MOST_IN_A_POOL = 200
 
 
@@ -43,54 +48,88 @@ class Lengths(EvidenceKind[ByLength]):
     record_type = ByLength
 
     def suits(self, task: Task[Any]) -> bool:
-        return has_ladder(task)
+        return has_ladder(task) and not task.families
 
     def collect(self, model: ModelUnderTest, test: SplitTest) -> ByLength:
         return ByLength(ladder=climb(model, test), baselines=list(_pool_baselines(test)))
 
 
 def climb(model: ModelUnderTest, test: SplitTest) -> Ladder:
-    """Score a split's rungs from the shortest up, and stop at one where most skill is lost."""
-    longest, scores, usual = longest_lengths(test.task), [], Thresholds()
-    for rung in rungs_of(test.task, test.split, longest, test.seed):
-        if scored := _score_rung(model, test, rung):
-            scores.append(scored)
-            skill = usual.skill(scored.score, scored.baseline)
-            if skill is not None and skill < usual.fit * usual.memorized:
-                break
+    """Score a split's rungs from the shortest up, and stop at one that clearly falls short."""
+    task, scores = test.task, []
+    longest = longest_lengths(task)
+    if rungs := list(rungs_of(task, test.split, longest, test.seed)):
+        bar = _Bar.of(model, task, task.sample("id", min(len(test.examples), INSIDE), test.seed))
+        for rung in rungs:
+            if scored := _score_rung(model, test, rung, bar):
+                scores.append(scored)
+                if bar.is_missed(scored):
+                    break
     return Ladder(trained=longest["id"], longest=longest[test.split], rungs=scores)
 
 
-def _score_rung(model: ModelUnderTest, test: SplitTest, rung: Rung) -> RungScore | None:
+@dataclass(frozen=True)
+class _Bar:
+    """The range in which lies the skill that `generalizes` usually asks of this model.
+
+    It only says where examples are worth spending. The verdict has the study's own thresholds.
+    """
+
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, model: ModelUnderTest, task: Task[Any], inside: Sequence[Example]) -> Self:
+        usual, found = Thresholds(), _scored(task, inside, _answers(model, task, inside), 0)
+        skills = (
+            usual.skill(found.score + sign * _noise(found.score, found.n), found.baseline)
+            for sign in (-1, 1)
+        )
+        return cls(*(usual.generalizes * min(max(s or 0, usual.fit), 1) for s in skills))
+
+    def is_missed(self, rung: RungScore) -> bool:
+        needed = rung.baseline + self.lowest * (1 - rung.baseline)
+        return rung.score < needed - _noise(needed, rung.n)
+
+    def is_in_doubt(self, rung: RungScore) -> bool:
+        """A rung with no wrong answer is let pass: if that was luck, the next one shows it."""
+        needed = rung.baseline + self.highest * (1 - rung.baseline)
+        return rung.score < min(needed + _noise(needed, rung.n), 1) and not self.is_missed(rung)
+
+
+def _noise(share: float, n: int) -> float:
+    return CLEAR * math.sqrt(max(share * (1 - share), 0) / n)
+
+
+def _score_rung(model: ModelUnderTest, test: SplitTest, rung: Rung, bar: _Bar) -> RungScore | None:
     """Double a rung's examples while its score is in doubt, up to as many as the split has."""
     task, most = test.task, min(len(test.examples), MOST_IN_A_RUNG)
-    generate = task.needs_generation or task.headline == "generated_accuracy"
     examples, predictions, found = list[Example](), list[Prediction](), None
     while (count := min(len(examples) or FEWEST_IN_A_RUNG, most - len(examples))) > 0:
         if not (more := rung.draw(len(examples), count)):
             break
         examples += more
-        predictions += model.predict(more, generate)
-        scored = score_all(task, examples, predictions)
-        if task.headline not in scored.each[0]:  # it is no mean over examples
-            return None
-        pairs = zip(scored.each, predictions, strict=True)
-        values = np.array([each[task.headline] * given.is_finite for each, given in pairs])
-        baseline = best_baseline(scored.baselines, task.headline)[1]
-        found = RungScore(length=rung.length, n=len(values), score=values.mean(), baseline=baseline)
-        if not _is_in_doubt(found, CLEAR * values.std() / len(values) ** 0.5):
+        predictions += _answers(model, task, more)
+        if not bar.is_in_doubt(found := _scored(task, examples, predictions, rung.length)):
             break
     return found
 
 
-def _is_in_doubt(rung: RungScore, margin: float) -> bool:
-    """Tell whether the score could lie at the usual threshold of some model that fit."""
-    usual = Thresholds()
-    lowest, highest = (
-        rung.baseline + inside * usual.generalizes * (1 - rung.baseline)
-        for inside in (usual.fit, 1)
-    )
-    return margin > 0 and lowest - margin < rung.score < highest + margin
+def _answers(
+    model: ModelUnderTest, task: Task[Any], examples: Sequence[Example]
+) -> list[Prediction]:
+    return model.predict(examples, task.needs_generation or task.headline == "generated_accuracy")
+
+
+def _scored(
+    task: Task[Any], examples: Sequence[Example], predictions: Sequence[Prediction], length: int
+) -> RungScore:
+    """Give the headline, in which an answer from output that is not finite counts as wrong."""
+    scored = score_all(task, examples, predictions)
+    pairs = zip(scored.each, predictions, strict=True)
+    score = fmean(each[task.headline] * given.is_finite for each, given in pairs)
+    baseline = best_baseline(scored.baselines, task.headline)[1]
+    return RungScore(length=length, n=len(examples), score=score, baseline=baseline)
 
 
 def _pool_baselines(test: SplitTest) -> Iterator[PoolBaselines]:
