@@ -15,6 +15,7 @@ from outrange.runs import progress
 from outrange.runs.progress import Reporter, StepNews
 from outrange.store.folders import StudyFolder
 from outrange.studies.atlas.profiling import protocol_for
+from outrange.studies.budgets import Course
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import Study
 from outrange.studies.workers import jobs, local
@@ -155,7 +156,7 @@ def pools(machine, monkeypatch, tmp_path):
         monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
         study, folder = Study.parse(study), StudyFolder(tmp_path)
         groups = expand(study, tmp_path)
-        runs = [run for group in groups for run in group.seed_runs(study.seeds, folder)]
+        runs = [Course(group, folder).seed_run(seed) for group in groups for seed in study.seeds]
         found = local.worker_pools(runs, jobs.Placement("cuda", is_named))
         return [(place.device, workers, len(shared)) for place, workers, shared in found]
 

@@ -117,15 +117,18 @@ def _print_task(groups: Sequence["GroupSummary"]) -> None:
 
     splits, shown = splits_of(groups), groups[:MAX_ROWS]
     _say(f"{groups[0].task}: {metric_name(groups[0].headline)} {_BRACKETS}", gap=True)
+    doubled = any(group.max_steps for group in groups)
     rows = [
         [
             *(printable(group.model), _verdict(group), *_scores(group, splits, group.headline)),
-            f"{count(group.parameters)}\n{count(group.examples_seen)}",
+            f"{count(group.parameters)}\n{count(group.examples_seen)}"
+            + (f"\n{count(group.examples_needed)}" if doubled else ""),
             duration(group.train_seconds),
         ]
         for group in shown
     ]
-    print_table(["model", "verdict", *splits, "parameters\nexamples", "time"], rows, left=2)
+    cost = "parameters\nexamples" + ("\nneeded to fit" if doubled else "")
+    print_table(["model", "verdict", *splits, cost, "time"], rows, left=2)
     _print_rest(len(groups), groups)
     for group in shown:
         if group.fails_at is not None:
@@ -160,7 +163,8 @@ def _print_every_task(groups: Sequence["GroupSummary"], splits: Sequence[str]) -
     rows = []
     for group in groups:
         agreeing = f" {group.verdict_count}/{len(group.seeds)}" if len(group.seeds) > 1 else ""
-        below = [group.main_cause, group.reach, group.apart_verdict]
+        needed = group.examples_needed and f"fit in {count(group.examples_needed)}"
+        below = [group.main_cause, group.reach, group.apart_verdict, needed or ""]
         verdict = "\n".join([group.verdict + agreeing, *filter(None, below)])
         scores = _scores(group, splits, group.headline)
         rows.append([f"{printable(group.task)}\n  {printable(group.model)}", verdict, *scores])

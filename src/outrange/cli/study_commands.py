@@ -1,5 +1,6 @@
 """The commands that train or follow models: `run`, `profile`, `status`, `report` and `bench`."""
 
+import shlex
 import sys
 from collections import Counter
 from contextlib import redirect_stdout, suppress
@@ -88,6 +89,14 @@ def run(
             trust_code=trust_code,
         )
     reporting.print_report(result, as_json, with_verdicts=False)
+    if not as_json and (more := max(group.more_steps or 0 for group in result.summary.groups)):
+        kept = [text for text in assignments or [] if not text.startswith("train.max_steps=")]
+        named = {"--size": size != "small" and size, "--device": device != "auto" and device}
+        named |= {"--workers": workers is not None and str(workers), "--scheduler": scheduler or ""}
+        words = ["outrange", "run", study, "--out", str(out), *["--trust-code"] * trust_code]
+        words += [word for flag, value in named.items() if value for word in (flag, str(value))]
+        words += [word for text in [*kept, f"train.max_steps={more}"] for word in ("--set", text)]
+        print(f"To train on where it did not fit: {printable(shlex.join(words))}")
     raise typer.Exit(1 if result.failures else 0)
 
 
@@ -103,8 +112,9 @@ def _print_plan(plan: "Plan") -> None:
     rows = [
         [
             *(group.task, group.model, ", ".join(group.splits)),
-            *map(count, (group.runs, group.to_train, group.parameters, group.examples)),
-            duration(group.seconds),
+            *map(count, (group.runs, group.to_train, group.parameters)),
+            _span(count(group.examples), count(group.most_examples)),
+            _span(duration(group.seconds), duration(group.most_seconds)),
         ]
         for group in plan.groups
     ]
@@ -112,8 +122,14 @@ def _print_plan(plan: "Plan") -> None:
     print_table(header, rows, left=3)
     if plan.checkpoints:
         print(f"Checkpoints needed, not checked here: {', '.join(plan.checkpoints)}")
-    total = duration(sum(group.seconds for group in plan.groups))
-    print(f"Training will take about {total} on this machine; testing comes on top.")
+    least = duration(sum(group.seconds for group in plan.groups))
+    most = duration(sum(group.most_seconds for group in plan.groups))
+    total = f"about {least}" if least == most else f"at least {least} and at most {most}"
+    print(f"Training will take {total} on this machine; testing comes on top.")
+
+
+def _span(least: str, most: str) -> str:
+    return least if least == most else f"{least}\nto {most}"
 
 
 def profile(

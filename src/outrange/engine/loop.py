@@ -21,9 +21,6 @@ from outrange.engine.steps import Notify, Stepper
 from outrange.store.curves import CurvePoint
 from outrange.tasks.position_ids import shifted
 
-# A checkpoint is three times the size of the weights, so one that saves less is not kept.
-MIN_SHARE_TO_KEEP = 0.25
-
 
 def train(run: "TrainingRun") -> History:
     """Take steps until the last one, or until `val` is solved, or until the loss diverges."""
@@ -155,9 +152,9 @@ class TrainingRun:
 
     def is_last_shared_step(self) -> bool:
         """Tell whether this is the last step that a longer run shares, and worth going on from."""
-        settings, step = self.objective.settings, self.history.step
-        is_far_enough = step >= MIN_SHARE_TO_KEEP * settings.steps
-        return bool(self.before_decay) and step == settings.steps_before_decay and is_far_enough
+        return (
+            bool(self.before_decay) and self.history.step == self.objective.settings.steps_to_keep
+        )
 
     def save(self, for_longer_runs: bool = False) -> None:
         """Keep a checkpoint, unless going on from it would give other weights."""

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -28,6 +28,8 @@ _USED_BY = {
 
 # Raise it when the same settings give other weights: old runs are then not reused.
 REVISION = 1
+# A checkpoint is three times the size of the weights, so one that saves less is not kept.
+MIN_SHARE_TO_KEEP = 0.25
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -57,7 +59,10 @@ class CurriculumSettings(Options):
 
 class TrainSettings(CurriculumSettings):
     steps: Count = 2000
-    """The number of optimizer steps."""
+    """The number of optimizer steps. With max_steps, it is the first budget."""
+    max_steps: Annotated[Natural, NotInRunName] = 0
+    """Double the steps until the run has learned its range on `val`, up to this many; 0 for
+    never. Raising it later goes on from where the run stopped."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """adamw, or muon: orthogonalized momentum for the hidden matrices, and AdamW for the rest."""
     batch_size: Count = Field(32, le=65_536)
@@ -104,6 +109,23 @@ class TrainSettings(CurriculumSettings):
     def _cosine_spans_the_run(cls, values: dict[str, Any]) -> dict[str, Any]:
         return {"decay_share": 1.0, **values} if values.get("schedule") == "cosine" else values
 
+    @model_validator(mode="after")
+    def _ceiling_is_above_start(self) -> Self:
+        if 0 < self.max_steps < self.steps:
+            raise ValueError(
+                f"max_steps = {self.max_steps} is below steps = {self.steps}. Raise max_steps, "
+                "lower steps, or set max_steps = 0 to train for steps alone."
+            )
+        return self
+
+    @property
+    def budgets(self) -> list[int]:
+        """The steps at which a run may stop: `steps`, doubled again and again, and `max_steps`."""
+        budgets = [self.steps]
+        while budgets[-1] < self.max_steps:
+            budgets.append(min(2 * budgets[-1], self.max_steps))
+        return budgets
+
     def naming_values(self) -> dict[str, Any]:
         """Starting weights are known by their content, not by where they lie."""
         if self.init_from is None:
@@ -123,6 +145,12 @@ class TrainSettings(CurriculumSettings):
     def steps_before_decay(self) -> int:
         """So many first steps have the same rate in any longer run."""
         return math.floor(self.steps - self._decay_steps) + 1
+
+    @property
+    def steps_to_keep(self) -> int:
+        """After so many steps it keeps a checkpoint for longer runs to go on from; 0 for none."""
+        shared = self.steps_before_decay
+        return shared if shared >= MIN_SHARE_TO_KEEP * self.steps else 0
 
     def rate_at(self, step: int) -> float:
         warmup = (step + 1) / max(self.warmup_steps, 1)

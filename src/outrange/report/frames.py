@@ -18,14 +18,13 @@ from outrange.verdicts.summary import GroupSummary
 COLUMNS = (
     *("task", "model", "seed", "split", "metric", "value", "baseline"),
     *("verdict", "parameters", "examples_seen", "train_seconds", "run", "holds_to"),
-    *("state_size", "state_length"),
+    *("state_size", "state_length", "examples_needed"),
 )
 # A column keeps its type where seeds have no scores yet.
 _TYPES = {
     **dict.fromkeys(["value", "baseline", "train_seconds"], "float64"),
-    **dict.fromkeys(
-        ["parameters", "examples_seen", "holds_to", "state_size", "state_length"], "Int64"
-    ),
+    **dict.fromkeys(["parameters", "examples_seen", "examples_needed", "holds_to"], "Int64"),
+    **dict.fromkeys(["state_size", "state_length"], "Int64"),
 }
 
 
@@ -118,8 +117,8 @@ def _rows(group: GroupSummary) -> Iterator[tuple[object, ...]]:
         for score in scores or [(None,) * 4]:
             cost = (run.parameters, run.examples_seen, run.train_seconds)
             whose = (group.task, group.model, run.seed)
-            state = (run.state_size, run.state_length)
-            yield (*whose, *score, run.verdict.value, *cost, run.run, run.holds_to, *state)
+            later = (run.state_size, run.state_length, run.examples_needed)
+            yield (*whose, *score, run.verdict.value, *cost, run.run, run.holds_to, *later)
 
 
 def _whose(group: StoredGroup, run: StoredRun) -> dict[str, str | int]:

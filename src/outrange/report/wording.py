@@ -63,6 +63,10 @@ def explain(group: GroupSummary) -> str:
             sentences.append(f"Trivial baselines reach {series(trivial)}.")
     if group.holds_to is not None:
         sentences.append(f"It {explain_reach(group)}.")
+    if group.examples_needed:
+        each = [count(run.examples_needed) for run in group.runs if run.examples_needed]
+        by_seed = f" (by seed: {'; '.join(each)})" if len(set(each)) > 1 else ""
+        sentences.append(f"It fit within {count(group.examples_needed)} examples{by_seed}.")
     if group.families:
         sentences += _explain_families(group)
     if group.main_cause:
@@ -111,8 +115,10 @@ def explain_cost(groups: Sequence[GroupSummary]) -> str:
         known = sorted(value for value in values if value is not None)
         return " to ".join(dict.fromkeys(map(spell, known[:1] + known[-1:]))) or "–"
 
+    needed = [group.examples_needed for group in groups if group.examples_needed]
     return (
         f"Parameters: {span([g.parameters for g in groups], count)}. "
         f"Examples seen: {span([g.examples_seen for g in groups], count)}. "
-        f"Time for one seed: {span([g.train_seconds for g in groups], duration)}."
+        + (f"Examples needed to fit: {span(needed, count)}. " if needed else "")
+        + f"Time for one seed: {span([g.train_seconds for g in groups], duration)}."
     )

@@ -16,7 +16,7 @@ from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.runs.stored import store_config
 from outrange.runs.testing import TorchModelUnderTest, draw_tests, test_run
-from outrange.runs.training import train_run
+from outrange.runs.training import train_run, validate_run
 from outrange.store.records import CodePath, FitRecord
 
 
@@ -32,6 +32,8 @@ def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter)
         # Tests are drawn first, so that their overlap with training is counted as it goes.
         counter = OverlapCounter(run.setup.task, draw_tests(run))
         fit = _load_stored(run, model) or train_run(run, model, path, reporter, counter)
+        if run.lacks_validation():
+            validate_run(run, model, path, fit)
         if fit.diverged or not counter.tests:
             return
         reporter.note(f"{run.label}: testing on {', '.join(counter.tests)}")

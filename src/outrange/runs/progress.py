@@ -69,9 +69,12 @@ class Countdown:
         are_trials: bool,
         write: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
+        may_double: bool = False,
     ) -> None:
         self.total, self.left, self.write, self.clock = total, left, write, clock
         self._noun, self._next = ("trials", ", and then the seeds") if are_trials else ("runs", "")
+        if may_double:
+            self._noun, self._next = "runs", " in this round, after which some may double"
         self._ended = 0
         self._start = self._logged = clock()
 

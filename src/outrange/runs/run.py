@@ -81,7 +81,7 @@ class Run:
     folder: RunFolder
     eval: EvalSettings
     tested: bool = True
-    """False for a trial of [tune]: it is judged on `val` alone."""
+    """False for a trial of [tune], or one budget of a doubling: those are judged on `val` alone."""
 
     def test_names(self) -> dict[str, str]:
         return self.eval.test_names(self.setup) if self.tested else {}
@@ -99,12 +99,19 @@ class Run:
         weights = self.folder.weights
         return self.setup.train is None or (weights.exists() and not lost_state(weights))
 
+    def lacks_validation(self) -> bool:
+        """Whether it is trained, and its doubling still waits for its skill on `val`."""
+        fit = self.folder.fit() if self.setup.doubles else None
+        return bool(fit and not fit.diverged and fit.val_skill is None)
+
     def is_done(self) -> bool:
         """Whether nothing is left to do. Only missing scores are worth training a run again."""
         if (fit := self.folder.fit()) is None:
             return False
         if fit.diverged:
             return True
+        if self.lacks_validation():
+            return False
         return not (self.missing_tests() or (self.missing_evidence() and self.can_be_loaded()))
 
     def save_config(self) -> None:

@@ -1,7 +1,7 @@
 """A setup is a task, a model and their training, fully resolved. It names and builds its runs."""
 
 from contextlib import AbstractContextManager, chdir, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,18 @@ class Setup:
     def __getstate__(self) -> dict[str, Any]:
         """Leave the task out, for a worker to build anew: it may hold what cannot be pickled."""
         return {key: value for key, value in vars(self).items() if key != "task"}
+
+    def trained_with(self, **changes: object) -> "Setup":
+        """Give it with other keys of [train]. The two share a task, which may be slow to build."""
+        assert self.train is not None
+        other = replace(self, train=self.train.model_copy(update=changes))
+        vars(other)["task"] = self.task
+        return other
+
+    @property
+    def doubles(self) -> bool:
+        """Whether its budget is found by doubling, up to `train.max_steps`."""
+        return bool(self.train and self.train.max_steps)
 
     def beside_its_data(self) -> AbstractContextManager[None]:
         """Make the relative paths in a stored run's code lead to its own data, for a while."""

@@ -7,7 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from outrange.core.examples import Example
+from outrange.core.randomness import derive_seed
 from outrange.engine.checkpoints import History, load_weights, save_weights
 from outrange.engine.curriculum import curriculum_notes
 from outrange.engine.data import validation_examples
@@ -27,6 +30,9 @@ from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder
 from outrange.store.records import CodePath, FitRecord, Progress
 from outrange.tasks.base import Task
+from outrange.verdicts.budgets import skill_passed
+from outrange.verdicts.splits import score_all
+from outrange.verdicts.tested import evidence_from_rows
 
 SECONDS_BETWEEN_WRITES = 2.0
 AUXILIARY_NOTE = (
@@ -54,6 +60,20 @@ def train_run(
             training.on_examples = partial(counter.watch, size or math.inf)
         train(training)
     return _store_fit(run, training, reporter)
+
+
+def validate_run(run: Run, model: Model[Any], path: CodePath, fit: FitRecord) -> None:
+    """Add the skill on `val` to a trained run's record, for its study to decide on more steps."""
+    task = run.setup.task
+    examples = validation_examples(task, run.seed)
+    # Not by [eval], since the way that a run is tested must not change how long it trains.
+    generate = task.needs_generation or task.headline == "generated_accuracy"
+    torch.manual_seed(derive_seed(run.seed, "test/val"))
+    with state_kept(model):
+        predictions = TorchModelUnderTest(run.setup, model, path).predict(examples, generate)
+    scored = score_all(task, examples, predictions)
+    skill = skill_passed(evidence_from_rows(task, "val", examples, predictions, scored))
+    run.folder.save(fit.model_copy(update={"val_skill": skill}))
 
 
 def _store_untrained(run: Run, model: Model[Any], path: CodePath) -> FitRecord:

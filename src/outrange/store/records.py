@@ -125,11 +125,17 @@ class FitRecord(Record):
     """Those that its starting weights were trained on, with `init_from`."""
     seconds: float = 0.0
     val_loss: float | None = None
+    val_skill: float | None = None
+    """The greatest `verdict.fit` that `val` would pass. It is measured where budgets double."""
     built_in: Annotated[str, AfterValidator(shareable)] = ""
     """What the model's design gives it for free."""
     curriculum: list[Stage] = []
     notes: dict[str, Annotated[str, AfterValidator(shareable)]] = {}
     """What about its training qualifies its verdict, by subject."""
+
+    def fits(self, threshold: float) -> bool:
+        """Tell whether `val` was measured, and has this much skill."""
+        return self.val_skill is not None and self.val_skill >= threshold
 
 
 class Failure(Record):

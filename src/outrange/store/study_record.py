@@ -26,17 +26,34 @@ Text = Annotated[str, AfterValidator(shareable_values)]
 Values = Annotated[dict[str, Any], AfterValidator(shareable_values)]
 
 
+class Budget(Part):
+    """How a run stood on `val` after one of the budgets that `train.max_steps` gave it."""
+
+    run: str = Field(pattern=_FILE_NAME)
+    steps: int
+    examples: int
+    val_loss: float
+    val_skill: float | None
+    """None if it diverged."""
+    fits: bool
+    is_enough: bool
+    """The rule for stopping was met here, so a higher ceiling would add nothing."""
+
+
 class RunEntry(Part):
     seed: int
     run: str = Field(pattern=_FILE_NAME)
     tests: dict[str, Annotated[str, Field(pattern=_FILE_NAME)]]
     """For each split, the name of its files in the run's tests/ folder."""
+    budgets: list[Budget] = []
+    """Those that it has finished, if it doubles."""
 
 
 class TrialEntry(Part):
     values: Values
     run: str = Field(pattern=_FILE_NAME)
     chosen: bool
+    budgets: list[Budget] = []
 
 
 class Published(Part):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -20,6 +19,7 @@ from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.store.folders import RunFolder, StudyFolder, fingerprint
 from outrange.store.repairs import repair_run, repair_study
+from outrange.studies.budgets import Course, possible_runs
 from outrange.studies.loggers import Logbook, Logger, tensorboard_logger
 from outrange.studies.plan import CheckedStudy, check_study
 from outrange.studies.pretrained import read_checkpoints, record_versions
@@ -116,29 +116,46 @@ def _open_folder(out: Path, reporter: Reporter) -> StudyFolder:
 
 def _repair_runs(checked: CheckedStudy, folder: StudyFolder, reporter: Reporter) -> None:
     """Take the damaged files out of each run that the study can come to, whichever trials win."""
-    runs = [run for group in checked.groups for run in group.trial_runs(folder)]
-    for group in checked.groups:
-        for trial in group.trials:
-            runs += replace(group, trials=(trial,)).seed_runs(checked.study.seeds, folder)
     labels: dict[RunFolder, str] = {}
-    for run in runs:
-        labels.setdefault(run.folder, run.label)
+    for group in checked.groups:
+        for setup, seed in possible_runs(group, checked.study.seeds):
+            if os.path.lexists((stored := folder.run(setup.run_name(seed))).path):
+                labels.setdefault(stored, f"{group.label}, seed {seed}")
     for stored, label in labels.items():
         for notice in repair_run(stored):
             reporter.note(f"{label}: {notice}")
 
 
 def _rounds(checked: CheckedStudy, folder: StudyFolder, share: Shard) -> Iterator[list[Run]]:
-    """Give this command's trials, and once they are done, its seeds of the trials that won."""
-    groups, seeds = checked.groups, checked.study.seeds
-    if trials := [run for group in groups for run in group.trial_runs(folder)]:
-        yield (own := share.of(trials))
-        # Its seeds need their groups' winners, and the other shards may not have started.
-        mine = share.of([group for group in groups for _ in seeds])
-        needed = {folder.run(trial.run_name) for group in mine for trial in group.competing}
-        if needed := needed - {run.folder for run in own}:
-            yield [run for run in trials if run.folder in needed]
-    yield share.of([run for group in groups for run in group.seed_runs(seeds, folder)])
+    """Give this command's runs in rounds, each of which rests on the results of the one before.
+
+    Its share of the first trials comes first. Its seeds then need all the trials of their groups,
+    since the other shards may not have started, and each of their own budgets in turn.
+    """
+    given: set[object] = set()
+
+    def key(run: Run) -> object:
+        """Tell apart the jobs on one folder. Groups may test it in their own ways."""
+        return run.folder, run.label if run.tested else run.setup.doubles
+
+    def next_of(course: Course, seed: int) -> list[Run]:
+        new = ([run for run in stage if key(run) not in given] for stage in course.stages(seed))
+        return next(filter(None, new), [])
+
+    mine = share.of([(n, seed) for n in range(len(checked.groups)) for seed in checked.study.seeds])
+    courses = [Course(group, folder) for group in checked.groups]
+    firsts = [
+        one.runs[0] for course in courses for one in course.tried[: len(course.group.competing)]
+    ]
+    runs = share.of(firsts)
+    while True:
+        if runs:
+            given.update(map(key, runs))
+            yield runs
+            courses = [Course(group, folder) for group in checked.groups]
+        due = {key(run): run for n, seed in mine for run in next_of(courses[n], seed)}
+        if not (runs := list(due.values())):
+            return
 
 
 def _take_up_stored(

@@ -8,7 +8,8 @@ from typing import Any
 
 from outrange.core.errors import first_line, import_extra
 from outrange.runs.progress import CurveNews, Reporter
-from outrange.studies.spec.groups import TUNING_SEED, Group
+from outrange.studies.budgets import possible_runs
+from outrange.studies.spec.groups import Group
 
 Logger = Callable[[dict[str, Any]], object]
 """It gets task, model, seed, run, step and steps, and values such as `val/loss`."""
@@ -26,10 +27,9 @@ class Logbook:
     ) -> None:
         self.loggers, self.reporter, self._turn = list(loggers), reporter, threading.Lock()
         self._runs = {
-            trial.setup.run_name(seed): (group, seed, trial.setup.task.headline)
+            setup.run_name(seed): (group, seed, setup.task.headline)
             for group in reversed(groups)
-            for trial in group.trials
-            for seed in (TUNING_SEED, *seeds)
+            for setup, seed in possible_runs(group, seeds)
         }
 
     def __call__(self, news: CurveNews) -> None:

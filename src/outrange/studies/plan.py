@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import filterfalse
-from os import PathLike
+from os import PathLike, devnull
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from outrange.runs.setups import Setup
 from outrange.runs.sizes import outline
 from outrange.store.folders import StudyFolder, fingerprint
 from outrange.store.study_record import Published
+from outrange.studies.budgets import Course, settings_of, steps_left
 from outrange.studies.costs import Costs
 from outrange.studies.patches import deciding_patches
 from outrange.studies.spec.groups import Group, Trial, expand
@@ -123,7 +124,8 @@ class _Checker:
             check_task(setup.task, group.eval.splits or group.eval.examples_by_split)
             self._tasks.add(group.task_label)
         train = setup.train
-        if train and (group.competing or train.stop_check_steps or train.curriculum == "accuracy"):
+        waits = train and (train.stop_check_steps or train.curriculum == "accuracy")
+        if waits or group.competing or group.doubles:
             setup.task.example_source.check_val_in_range()
 
     def check_model(self, setup: Setup, group: Group, passed_before: bool) -> Model[Any]:
@@ -168,7 +170,12 @@ class PlannedGroup:
     steps: int
     examples: int
     seconds: float
-    """The time to train what is left, from a few real steps on this machine."""
+    """The time to train what is left, from a few real steps on this machine. With
+    `train.max_steps` it is the least, as are `runs`, `to_train`, `steps` and `examples`."""
+    most_examples: int
+    """What one seed sees if it doubles up to `train.max_steps`."""
+    most_seconds: float
+    """The time if every run doubles up to `train.max_steps`, and the grid grows all that it can."""
 
 
 @dataclass(frozen=True)
@@ -218,17 +225,18 @@ def _plan_group(
     folder: StudyFolder | None,
     costs_on: Callable[[str], Costs],
 ) -> PlannedGroup:
-    winner = group.setup(folder)
+    course, seeds = Course(group, folder or StudyFolder(Path(devnull))), checked.study.seeds
+    winner = course.chosen.setup
     costs = costs_on(winner.device(checked.device, checked.device_is_named))
-    runs = {trial.run_name: trial.setup for trial in group.competing}
-    runs |= {winner.run_name(seed): winner for seed in checked.study.seeds}
-    left = [s for name, s in runs.items() if s.train and not (folder and folder.run(name).fit())]
+    latest = [*(one.runs[-1] for one in course.tried), *map(course.seed_run, seeds)]
+    runs = {run.folder: run for run in latest}
+    left = [run for run in runs.values() if run.setup.train and not run.folder.fit()]
+    seconds, most_seconds = 0.0, 0.0
     with located(group.label), faults_as_input_errors():
-        seconds = sum(
-            left.count(trial.setup) * costs.training_seconds(trial.setup)
-            for trial in group.trials
-            if trial.setup in left
-        )
+        for setup, least, most in steps_left(course, seeds):
+            pace = costs.training_seconds(setup) / settings_of(setup).steps
+            seconds, most_seconds = seconds + least * pace, most_seconds + most * pace
+    ceiling = winner.train.budgets[-1] if winner.train else 0
     steps, batch_size = (winner.train.steps, winner.train.batch_size) if winner.train else (0, 0)
     return PlannedGroup(
         task=group.task_label,
@@ -240,4 +248,6 @@ def _plan_group(
         steps=steps,
         examples=steps * batch_size,
         seconds=seconds,
+        most_examples=ceiling * batch_size,
+        most_seconds=most_seconds,
     )

@@ -23,6 +23,7 @@ from outrange.runs.setups import Setup
 from outrange.store.checksums import is_intact
 from outrange.store.folders import RunFolder, StudyFolder
 from outrange.store.records import DamagedError, HubOption, HubVersion
+from outrange.studies.budgets import Course
 from outrange.studies.plan import CheckedStudy
 from outrange.studies.spec.groups import Group, Trial
 from outrange.usercode import faults_as_input_errors
@@ -41,9 +42,9 @@ def read_checkpoints(
     look_up = cache(_look_up)
 
     def is_trained(group: Group) -> bool:
-        names = [trial.run_name for trial in group.competing]
-        names += map(group.setup(folder).run_name, checked.study.seeds)
-        return all(folder.run(name).fit() for name in names)
+        course = Course(group, folder)
+        runs = [*course.trial_runs(), *map(course.seed_run, checked.study.seeds)]
+        return all(run.folder.fit() for run in runs)
 
     def pinned(group: Group, trial: Trial) -> Trial:
         if not (needed := checked.checkpoints[trial.run_name]):
@@ -107,18 +108,16 @@ def _set_aside_outdated(
 
 
 def _stored_runs(setup: Setup, study: StudyFolder) -> list[tuple[RunFolder, int]]:
-    """Give its runs with their seeds, and those of other steps, from which a run may go on."""
-    found, setups = [], {None: setup}
+    """Give its runs with their seeds, and those of the other steps and rates that it may reach."""
+    found, setups = [], {}
     for folder in study.runs():
         with suppress(DamagedError):
             if (config := folder.config()) is None:
                 continue
-            steps = config.train.get("steps") if config.train else None
-            if setup.train and steps not in setups:
-                setups[steps] = replace(
-                    setup, train=setup.train.model_copy(update={"steps": steps})
-                )
-            if setups.get(steps, setup).run_name(config.seed) == folder.path.name:
+            steps, rate = key = tuple(map((config.train or {}).get, ("steps", "learning_rate")))
+            if setup.train and config.train and key not in setups:
+                setups[key] = setup.trained_with(steps=steps, learning_rate=rate)
+            if setups.get(key, setup).run_name(config.seed) == folder.path.name:
                 found.append((folder, config.seed))
     return found
 

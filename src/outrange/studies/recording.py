@@ -2,8 +2,17 @@
 
 from collections.abc import Sequence
 
+from outrange.runs.run import Run
 from outrange.store.folders import StudyFolder
-from outrange.store.study_record import GroupEntry, RunEntry, StudyRecord, TaskEntry, TrialEntry
+from outrange.store.study_record import (
+    Budget,
+    GroupEntry,
+    RunEntry,
+    StudyRecord,
+    TaskEntry,
+    TrialEntry,
+)
+from outrange.studies.budgets import Course, has_enough
 from outrange.studies.plan import CheckedStudy
 from outrange.studies.spec.groups import Group
 
@@ -51,8 +60,8 @@ def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
 
 
 def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> GroupEntry:
-    runs, best = group.seed_runs(seeds, folder), group.best_trial(folder)
-    config, tests = runs[0].setup.config(seeds[0]), group.eval.test_names(runs[0].setup)
+    course = Course(group, folder)
+    config, tests = course.chosen.setup.config(seeds[0]), group.eval.test_names(course.chosen.setup)
     return GroupEntry(
         task=group.task_label,
         model=group.model_label,
@@ -62,9 +71,38 @@ def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> Gro
         facts=group.facts,
         model_options=config.model.options,
         train=config.train,
-        runs=[RunEntry(seed=run.seed, run=run.folder.path.name, tests=tests) for run in runs],
+        runs=[
+            RunEntry(
+                seed=seed,
+                run=course.seed_run(seed).folder.path.name,
+                tests=tests,
+                budgets=_budgets(group, course.doublings(seed)),
+            )
+            for seed in seeds
+        ],
         trials=[
-            TrialEntry(values=trial.values, run=trial.run_name, chosen=trial is best)
-            for trial in group.competing
+            TrialEntry(
+                values=one.trial.values,
+                run=one.runs[-1].folder.path.name,
+                chosen=one.trial is course.winner,
+                budgets=_budgets(group, one.runs),
+            )
+            for one in course.tried
         ],
     )
+
+
+def _budgets(group: Group, runs: Sequence[Run]) -> list[Budget]:
+    return [
+        Budget(
+            run=run.folder.path.name,
+            steps=fit.steps,
+            examples=fit.examples_seen,
+            val_loss=fit.val_loss,
+            val_skill=fit.val_skill,
+            fits=fit.fits(group.fit),
+            is_enough=has_enough(runs[:number], group.fit),
+        )
+        for number, run in enumerate(runs if group.doubles else (), 1)
+        if run.is_done() and (fit := run.folder.fit()) and fit.val_loss is not None
+    ]

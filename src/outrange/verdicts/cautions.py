@@ -17,8 +17,8 @@ from outrange.verdicts.summary import (
 
 MAX_SIZE_RATIO = 2
 MAX_RECIPES = 6
-# These keys of [train] say how a run is computed. `steps` has the warning on budgets.
-_NOT_OF_RECIPE = ("steps", "tuned", "runs_at_once", "threads", "checkpoint_seconds")
+# These keys of [train] say how a run is computed. The steps have the warning on budgets.
+_NOT_OF_RECIPE = ("steps", "max_steps", "tuned", "runs_at_once", "threads", "checkpoint_seconds")
 # Release 0.1.0 did not store these, since it had no other way to train.
 _FIRST_RECIPE = {
     "schedule": "linear",
@@ -142,7 +142,11 @@ def _sizes(groups: Sequence[GroupSummary]) -> str:
 
 
 def _is_uneven(groups: Sequence[GroupSummary]) -> bool:
-    return len({group.examples_seen for group in groups} - {0, None}) > 1
+    """Tell whether budgets differ, other than by doubling under one ceiling."""
+    trained = [group for group in groups if group.examples_seen]
+    if len(ceilings := {group.max_steps for group in trained}) == 1 and None not in ceilings:
+        return False
+    return len({group.examples_seen for group in trained}) > 1
 
 
 def _budgets(groups: Sequence[GroupSummary]) -> str:

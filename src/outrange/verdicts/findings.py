@@ -238,6 +238,43 @@ class WinnerAtEdge(Finding):
 
 
 @dataclass(frozen=True)
+class RatesThatFit(Finding):
+    """The band of learning rates at which a trial fit the validation split."""
+
+    rates: tuple[float, ...]
+    others: Mapping[float, int]
+    """The rates that did not, each with the most examples that it was given."""
+
+
+class Trend(StrEnum):
+    """What the validation loss did over the last half of training, the most hopeful first."""
+
+    FALLING = "falling"
+    FLAT = "flat"
+    UNKNOWN = "unknown"
+    RISING = "rising"
+
+
+@dataclass(frozen=True)
+class DidNotFit(Finding):
+    """Seeds did not fit their range in this many examples."""
+
+    examples: int
+    trend: Trend
+    seeds: tuple[int, ...]
+    """Empty if it is all of them."""
+    more_steps: int | None
+    """The `train.max_steps` to try next, where more training could help."""
+
+
+@dataclass(frozen=True)
+class SeedsDisagree(Finding):
+    """No verdict holds for most seeds."""
+
+    counts: Mapping[Verdict, int]
+
+
+@dataclass(frozen=True)
 class UnseenTokens(Finding):
     """Tokens that training never showed could alone take these splits under the threshold."""
 

@@ -1,5 +1,6 @@
 """From a group's stored runs to its means, intervals and verdicts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -10,9 +11,17 @@ import numpy as np
 from outrange.core.metrics import is_share
 from outrange.core.privacy import shareable
 from outrange.store.records import SplitRecord
+from outrange.verdicts.budgets import band_of, examples_needed, needed_by_most, not_fitting
 from outrange.verdicts.evidence import stored_findings
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
-from outrange.verdicts.findings import ByOlderRules, FromEarlierReport, Remark, Verdict, majority
+from outrange.verdicts.findings import (
+    ByOlderRules,
+    FromEarlierReport,
+    Remark,
+    SeedsDisagree,
+    Verdict,
+    majority,
+)
 from outrange.verdicts.intervals import ERROR_SIZE, SHARE, Interval, Moments, mean_interval
 from outrange.verdicts.judging import Judgment, judge
 from outrange.verdicts.lengths import Reach, reach_of_most
@@ -65,7 +74,10 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
     }
     causes = {split: shares for split, shares in causes.items() if shares}
     outside = outside_means(causes, apart)
-    paper = paper_score_of(group)
+    paper, short = paper_score_of(group), not_fitting(group, seeds)
+    band, counts = band_of(group.entry.trials), Counter(seed.verdict for seed in seeds)
+    split_vote = SeedsDisagree(counts) if verdict == Verdict.UNSTABLE else None
+    noted = [split_vote, short, *group_findings(group, judgments), *paper_findings(paper)]
     return GroupSummary(
         task=group.task.label,
         model=group.model,
@@ -76,7 +88,7 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
         apart=apart,
         holds_to=reach.holds_to,
         fails_at=reach.fails_at,
-        notes=list(map(Note.of, [*group_findings(group, judgments), *paper_findings(paper)])),
+        notes=[Note.of(finding) for finding in noted if finding],
         seeds=[seed.seed for seed in seeds],
         headline=group.task.headline,
         splits=splits,
@@ -96,6 +108,10 @@ def summarize_group(group: StoredGroup) -> GroupSummary:
         state_size=next((fit.state_size for fit in fits if fit.state_size), None),
         state_length=next((fit.state_length for fit in fits if fit.state_length), None),
         examples_seen=max(seed.examples_seen or 0 for seed in seeds) if fits else None,
+        examples_needed=needed_by_most(seeds),
+        max_steps=(group.entry.train or {}).get("max_steps") or None,
+        more_steps=short.more_steps if short else None,
+        rates_that_fit=list(band.rates) if band else [],
         train_seconds=fmean(fit.seconds for fit in fits) if fits else None,
         built_in=shareable(fits[0].built_in) if fits else "",
         thresholds=group.thresholds.model_dump(),
@@ -169,6 +185,7 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
         state_size=fit.state_size if fit else None,
         state_length=fit.state_length if fit else None,
         examples_seen=fit.examples_seen + fit.examples_before if fit else None,
+        examples_needed=examples_needed(run, verdict),
         train_seconds=fit.seconds if fit else None,
         test_seconds=sum(test.seconds for test in run.tests.values()),
         causes={split: run.causes(split) for split, test in run.tests.items() if test.causes},

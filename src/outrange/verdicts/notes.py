@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from outrange.core.formatting import some_of
 from outrange.store.study_record import TrialEntry
 from outrange.verdicts import findings
+from outrange.verdicts.budgets import band_of
 from outrange.verdicts.findings import Finding, Verdict
 from outrange.verdicts.judging import Judgment
 from outrange.verdicts.results import StoredGroup
@@ -56,6 +57,8 @@ def tuning_findings(trials: Sequence[TrialEntry]) -> Iterator[Finding]:
     if (winner := next((trial for trial in trials if trial.chosen), None)) is None:
         return
     yield findings.Tuned(len(trials), winner.values)
+    if band := band_of(trials):
+        yield band
     for key, value in winner.values.items():
         tried = [trial.values[key] for trial in trials]
         numbers = {number for number in tried if type(number) in (int, float)}
@@ -65,7 +68,7 @@ def tuning_findings(trials: Sequence[TrialEntry]) -> Iterator[Finding]:
 
 
 def is_of_tuning(note: str) -> bool:
-    return is_about(note, findings.Tuned, findings.WinnerAtEdge)
+    return is_about(note, findings.Tuned, findings.WinnerAtEdge, findings.RatesThatFit)
 
 
 def qualified(groups: Sequence[GroupSummary]) -> list[GroupSummary]:
@@ -76,7 +79,9 @@ def qualified(groups: Sequence[GroupSummary]) -> list[GroupSummary]:
     )
 
     def is_routine(note: str) -> bool:
-        return is_of_tuning(note) if all_at_edge else is_about(note, findings.Tuned)
+        # The verdict itself shows that a group did not fit, or is unstable.
+        kinds = findings.Tuned, findings.RatesThatFit, findings.DidNotFit, findings.SeedsDisagree
+        return is_about(note, *kinds) or (all_at_edge and is_of_tuning(note))
 
     return [group for group in groups if not all(map(is_routine, group.notes))]
 

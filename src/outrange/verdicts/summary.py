@@ -111,6 +111,8 @@ class SeedSummary(Part):
     state_size: int | None = None
     state_length: int | None = None
     examples_seen: int | None
+    examples_needed: int | None = None
+    """With `train.max_steps`, the first budget at which it fit."""
     train_seconds: float | None
     test_seconds: float
     causes: dict[str, Scores] = {}
@@ -151,6 +153,14 @@ class GroupSummary(Part):
     state_length: int | None = None
     """After how many tokens they were counted, if they grow."""
     examples_seen: int | None
+    examples_needed: int | None = None
+    """With `train.max_steps`, the least budget at which more than half of its seeds had fit."""
+    max_steps: int | None = None
+    """The ceiling of its doubling, if it doubled."""
+    more_steps: int | None = None
+    """The `train.max_steps` to try next, if a seed did not fit and more training could help."""
+    rates_that_fit: list[float] = []
+    """With `train.max_steps`, the learning rates of [tune] at which a trial fit `val`."""
     train_seconds: float | None
     """The mean of one seed."""
     built_in: str

@@ -6,7 +6,7 @@ from typing import Self
 
 from outrange.core.formatting import metric_name, percent, plural, seed_count, series
 from outrange.verdicts import findings
-from outrange.verdicts.findings import Finding
+from outrange.verdicts.findings import Finding, Trend
 
 
 @singledispatch
@@ -187,6 +187,42 @@ def _(found: findings.WinnerAtEdge) -> str:
         f"{_setting(found.option, found.value)} is at the edge of its grid, so a "
         f"{'smaller' if found.is_smallest else 'larger'} value may do better."
     )
+
+
+@sentence.register
+def _(found: findings.RatesThatFit) -> str:
+    by_budget: dict[int, list[str]] = {}
+    for rate, examples in found.others.items():
+        by_budget.setdefault(examples, []).append(f"{rate:g}")
+    others = [f"{series(rates)} in {plural(n, 'example')}" for n, rates in by_budget.items()]
+    rates = series([f"{rate:g}" for rate in found.rates])
+    said = f"It fit val at the learning rate{'s' if len(found.rates) > 1 else ''} {rates}"
+    return f"{said}, and not at {', nor at '.join(others)}." if others else f"{said}."
+
+
+_TRENDS = {
+    Trend.FALLING: "the validation loss was still falling",
+    Trend.FLAT: "the validation loss was flat, though such a loss can still drop late",
+    Trend.UNKNOWN: "the curves cannot show whether the loss was still falling",
+    Trend.RISING: "the validation loss was rising, so more data or a lower rate is likelier to "
+    "help than more steps",
+}
+
+
+@sentence.register
+def _(found: findings.DidNotFit) -> str:
+    seeds = [str(seed) for seed in found.seeds]
+    who = f"Seed{'s' if len(seeds) > 1 else ''} {series(seeds)}" if seeds else "It"
+    said = f"{who} did not fit in {plural(found.examples, 'example')}, and {_TRENDS[found.trend]}."
+    if found.more_steps is None:
+        return said
+    return f"{said} To go on, run it again with --set train.max_steps={found.more_steps}."
+
+
+@sentence.register
+def _(found: findings.SeedsDisagree) -> str:
+    parts = [f"{verdict} in {count}" for verdict, count in found.counts.items()]
+    return f"No verdict holds for most of its {sum(found.counts.values())} seeds: {series(parts)}."
 
 
 @sentence.register

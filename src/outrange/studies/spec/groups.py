@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +13,9 @@ from outrange.core.errors import InputError, located, unknown
 from outrange.engine.curriculum import fitted_to
 from outrange.engine.settings import TrainSettings
 from outrange.runs.components import Component, model_class
-from outrange.runs.run import EvalSettings, Run
+from outrange.runs.run import EvalSettings
 from outrange.runs.setups import Setup
 from outrange.runs.start_marks import with_start_mark
-from outrange.store.folders import StudyFolder
 from outrange.studies.spec.labels import (
     MEMBER,
     Label,
@@ -30,6 +30,7 @@ from outrange.studies.spec.study_file import NOT_OPTIONS, Study, Table, assign, 
 from outrange.usercode import faults_as_input_errors, shown
 from outrange.usercode.loading import reading_once
 from outrange.usercode.registry import name_of
+from outrange.verdicts.thresholds import Thresholds
 
 MAX_RUNS = 100_000
 # Fixed, so that adding or reordering seeds repeats no trial.
@@ -50,6 +51,16 @@ class Trial:
     def run_name(self) -> str:
         return self.setup.run_name(TUNING_SEED)
 
+    def changed(self, **settings: float) -> "Trial":
+        """Give it with other keys of [train]. Each is made once, since naming a run takes time."""
+        if (key := tuple(settings.items())) not in self._changed:
+            self._changed[key] = Trial(self.values, self.setup.trained_with(**settings))
+        return self._changed[key]
+
+    @cached_property
+    def _changed(self) -> dict[object, "Trial"]:
+        return {}
+
 
 @dataclass(frozen=True)
 class Group:
@@ -62,6 +73,8 @@ class Group:
     """More than one where the study tunes."""
     grid: Mapping[str, Any]
     """The grid's values that reach this model, by the last part of their keys."""
+    fit: float
+    """The skill from which it has fit: the study's threshold, which `val` is held to as well."""
 
     @property
     def task_label(self) -> str:
@@ -84,37 +97,9 @@ class Group:
     def competing(self) -> tuple[Trial, ...]:
         return self.trials if len(self.trials) > 1 else ()
 
-    def best_trial(self, folder: StudyFolder | None) -> Trial | None:
-        """The finished trial with the lowest in-range validation loss."""
-        fits = [folder and folder.run(trial.run_name).fit() for trial in self.competing]
-        losses = [
-            (fit.val_loss, number)
-            for number, fit in enumerate(fits)
-            if fit and not fit.diverged and fit.val_loss is not None
-        ]
-        return self.trials[min(losses)[1]] if losses else None
-
-    def setup(self, folder: StudyFolder | None) -> Setup:
-        """What runs on every seed: the best trial so far, or else the first."""
-        return (self.best_trial(folder) or self.trials[0]).setup
-
-    def trial_runs(self, folder: StudyFolder) -> list[Run]:
-        return [
-            Run(
-                f"{self.label}, trial {number}",
-                trial.setup,
-                TUNING_SEED,
-                folder.run(trial.run_name),
-                self.eval,
-                tested=False,
-            )
-            for number, trial in enumerate(self.competing, 1)
-        ]
-
-    def seed_runs(self, seeds: Sequence[int], folder: StudyFolder) -> list[Run]:
-        setup = self.setup(folder)
-        folders = {seed: folder.run(setup.run_name(seed)) for seed in seeds}
-        return [Run(f"{self.label}, seed {s}", setup, s, folders[s], self.eval) for s in seeds]
+    @property
+    def doubles(self) -> bool:
+        return self.trials[0].setup.doubles
 
 
 @reading_once()
@@ -123,6 +108,8 @@ def expand(study: Study, base: Path) -> list[Group]:
     grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
     _check_axes(study, grid, tune, base)
     _check_run_count(study, grid, tune)
+    with located("[verdict]"):
+        fit = Thresholds.parse(study.verdict).fit
 
     # A key that reaches only some models makes the others come up again and again.
     found: dict[str, _Found] = {}
@@ -144,7 +131,7 @@ def expand(study: Study, base: Path) -> list[Group]:
     tasks = label_variants([row.task for row in rows], spell)
     models = label_variants([row.model for row in rows], spell)
     groups = [
-        Group(task, model, row.eval, _settled(row.trials, spell), spell(row.grid))
+        Group(task, model, row.eval, _settled(row.trials, spell), spell(row.grid), fit)
         for row, task, model in zip(rows, tasks, models, strict=True)
     ]
     _check_equal_trials(groups)
@@ -283,6 +270,9 @@ def _trials(
         trial = trials.setdefault(setup.run_name(0), Trial({k: values[k] for k in own}, setup))
         if trial.setup != setup:
             raise InputError("[tune] varies an option that does not change training. Use [grid].")
+    budgets = {(it.steps, it.max_steps) for trial in trials.values() if (it := trial.setup.train)}
+    if len(budgets) > 1 and any(ceiling for _, ceiling in budgets):
+        raise InputError("[tune] varies the steps, which max_steps chooses. Remove one of the two.")
     return tuple(trials.values()) if setup.train else (Trial({}, setup),)
 
 

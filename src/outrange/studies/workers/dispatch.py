@@ -55,8 +55,13 @@ def do_runs(runs: Sequence[Run], executor: Executor, reporter: Reporter) -> None
     left = pending = [run for run in runs if not run.is_done()]
     if len(pending) < len(runs):
         reporter.note(f"{len(runs) - len(pending)} of {len(runs)} runs are done already")
+    untested = [run for run in runs if not run.tested]
     countdown = Countdown(
-        len(runs), len(pending), not any(run.tested for run in runs), reporter.note
+        len(runs),
+        len(pending),
+        len(untested) == len(runs),
+        reporter.note,
+        may_double=any(run.setup.doubles for run in untested),
     )
     held: list[Run] = []
     while left or held:
