@@ -4,6 +4,7 @@ import gc
 import json
 import multiprocessing
 import os
+import signal
 import sys
 import time
 import warnings
@@ -82,6 +83,22 @@ def hanging(switch):
 
 def hanging_process(switch):
     return psutil.Process(int(wait_for(switch.read_text)))
+
+
+def die_at(moment):
+    """Each write has two moments: just before its file is renamed, and just after."""
+    moments, replace = count(1), os.replace
+
+    def pass_moment():
+        if next(moments) == moment:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def replace_or_die(source, target):
+        pass_moment()
+        replace(source, target)
+        pass_moment()
+
+    os.replace = replace_or_die
 
 
 def wait_for(condition):

@@ -31,7 +31,7 @@ from commands import (
     write_model,
     write_study,
 )
-from own_code import cell, layer, train, with_mixer
+from own_code import QUICK, cell, layer, train, with_mixer
 
 import outrange
 from helpers import weights_of
@@ -230,11 +230,12 @@ def test_dask_gets_the_users_files_and_outlives_a_worker(tmp_path):
 
 def run_a_cell(address, folder):
     study = with_mixer(cell(layer("SCALE = 3", factor="SCALE"))["Layer"])
+    study["train"] = {"max_steps": 2 * QUICK["train.steps"]}
     train(study, folder / "out", scheduler=address)
     train(study, folder / "plain")
 
 
-def test_a_class_from_a_notebook_goes_to_dask(tmp_path):
+def test_a_class_from_a_notebook_goes_to_dask_and_doubles_there(tmp_path):
     with (
         dask_cluster(tmp_path, 1) as (address, _),
         started(tmp_path, partial(run_a_cell, address, tmp_path)) as notebook,

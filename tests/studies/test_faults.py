@@ -7,12 +7,12 @@ import resource
 import shutil
 import signal
 from functools import partial
-from itertools import count
 
 import pytest
 from commands import (
     TRANSFORMER,
     cheapen,
+    die_at,
     ending,
     hanging,
     hanging_process,
@@ -38,22 +38,6 @@ def cheap(monkeypatch):
 
 def run(study, out, **overrides):
     return outrange.run_study(study, out, overrides=overrides, device="cpu")
-
-
-def die_at(moment):
-    """Each write has two moments: just before its file is renamed, and just after."""
-    moments, replace = count(1), os.replace
-
-    def pass_moment():
-        if next(moments) == moment:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    def replace_or_die(source, target):
-        pass_moment()
-        replace(source, target)
-        pass_moment()
-
-    os.replace = replace_or_die
 
 
 def test_twenty_kills_change_nothing(tmp_path):

@@ -70,21 +70,22 @@ def not_fitting(group: StoredGroup, seeds: Sequence[SeedSummary]) -> findings.Di
 
 def _trend(run: StoredRun) -> Trend:
     """Compare the last validation loss with that after half the steps."""
+    curves, losses = run.folder.curves(), dict[int, float]()
     if len(budgets := run.entry.budgets) > 1:
-        earlier = min(budgets[:-1], key=lambda one: abs(2 * one.steps - budgets[-1].steps))
-        before, now = earlier.val_loss, budgets[-1].val_loss
-    else:
-        if (curves := run.folder.curves()) is None:
-            return Trend.UNKNOWN
-        of_val = curves[curves.split.str.partition(":")[0] == "val"]
-        losses = of_val.groupby("step").loss.mean()
-        if len(losses) < 2:
-            return Trend.UNKNOWN
-        half = min(losses.index[:-1], key=lambda step: abs(2 * step - losses.index[-1]))
-        before, now = losses[half], losses.iloc[-1]
-    if abs(now - before) <= FLAT * abs(before):
-        return Trend.FLAT
-    return Trend.FALLING if now < before else Trend.RISING if now > before else Trend.UNKNOWN
+        losses = {budget.steps: budget.val_loss for budget in budgets}
+    elif curves is not None:
+        of_val = curves[curves.split.str.match("val(:|$)")].groupby("step").loss.mean()
+        losses = dict(zip(of_val.index, of_val, strict=True))
+    if len(losses) < 2:
+        return Trend.UNKNOWN
+    *earlier, last = losses
+    before, now = losses[min(earlier, key=lambda step: abs(2 * step - last))], losses[last]
+    if now < before - FLAT * abs(before):
+        return Trend.FALLING
+    # A loss also rises by chance. It is overfitting only if the training loss has left it behind.
+    trained = [] if curves is None else curves.loss[curves.split == "train"].tolist()
+    is_overfit = now > before + FLAT * abs(before) and trained and trained[-1] < now / 2
+    return Trend.RISING if is_overfit else Trend.FLAT
 
 
 def band_of(trials: Sequence[TrialEntry]) -> findings.RatesThatFit | None:

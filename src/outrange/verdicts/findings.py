@@ -253,6 +253,7 @@ class Trend(StrEnum):
     FLAT = "flat"
     UNKNOWN = "unknown"
     RISING = "rising"
+    """It rose, far above the training loss."""
 
 
 @dataclass(frozen=True)

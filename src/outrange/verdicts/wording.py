@@ -202,10 +202,10 @@ def _(found: findings.RatesThatFit) -> str:
 
 _TRENDS = {
     Trend.FALLING: "the validation loss was still falling",
-    Trend.FLAT: "the validation loss was flat, though such a loss can still drop late",
+    Trend.FLAT: "the validation loss was not falling, though it can still drop late",
     Trend.UNKNOWN: "the curves cannot show whether the loss was still falling",
-    Trend.RISING: "the validation loss was rising, so more data or a lower rate is likelier to "
-    "help than more steps",
+    Trend.RISING: "the validation loss was rising, far above the training loss. A larger training "
+    "set is likelier to help than more steps",
 }
 
 
