@@ -62,7 +62,9 @@ def test_notes_on_tuning_alone_earn_no_star(report):
     groups = report.summary.groups
     assert all(len(group.notes) >= 2 for group in groups)  # the winner, and that it is at an edge
     stars = report.page.read_text().count("*</b>")
-    assert stars == sum(len(group.notes) > 2 for group in groups) < len(groups)
+    # The note on a model that did not fit only explains its verdict.
+    others = [[note for note in group.notes if "did not fit" not in note] for group in groups]
+    assert stars == sum(len(notes) > 2 for notes in others) < len(groups)
 
 
 def test_an_edge_earns_a_star_where_another_winner_is_inside_its_grid(report):
