@@ -1,4 +1,4 @@
-"""The README and the tutorials run as they are written.
+"""The README, the tutorials and the how-to pages run as they are written.
 
 Only sizes are shrunk: each study's steps and examples. Figures are not drawn, and the lines that
 install (`make`, `source`) are passed over.
@@ -66,8 +66,11 @@ def follow(cli, capsys, monkeypatch, tmp_path, no_figures):
         assert language == "sh", f"Name this block's file in its first line:\n{text}"
         return "".join(map(command, filter(None, text.splitlines())))
 
-    def page(name):
-        blocks = BLOCK.findall((ROOT / name).read_text(encoding="utf-8"))
+    def page(name, section=None):
+        text = (ROOT / name).read_text(encoding="utf-8")
+        if section:
+            text = text.split(f"\n## {section}\n")[1].partition("\n## ")[0]
+        blocks = BLOCK.findall(text)
         with few_examples(16):
             return "".join(block(*found) for found in blocks)
 
@@ -94,3 +97,15 @@ def test_the_tour_runs(follow):
     printed = follow("docs/tutorial/tour.md")
     assert len(models_in("out/positions")) == 2
     assert "should be 14314" in printed
+
+
+@pytest.mark.parametrize(
+    ("page", "section", "expected"),
+    [
+        ("extending", "Look inside the trained model", "should be 5 4 <end>"),
+        ("own-task", "Add a baseline", "'last bit'"),
+        ("own-model", "A model that needs no training", "generalizes"),
+    ],
+)
+def test_a_how_to_runs(follow, page, section, expected):
+    assert expected in follow(f"docs/how-to/{page}.md", section)

@@ -6,6 +6,7 @@ from .core.examples import Prediction as Prediction
 from .core.examples import Vocabulary as Vocabulary
 from .core.options import Options as Options
 from .exports.api import export as export
+from .exports.loader import loader as loader
 from .forecast.api import forecast_file as forecast_file
 from .forecast.api import forecast_numbers as forecast_numbers
 from .forecast.plot import plot_forecasts as plot_forecasts

@@ -183,8 +183,12 @@ class Predictor(Model[OptionsT]):
         """Raise InputError if it cannot answer a task with this objective."""
 
     @abstractmethod
-    def predict(self, examples: Sequence[Example]) -> list[Prediction]:
-        """Give one prediction per example. Targets are there for teacher forcing alone."""
+    def predict(self, examples: Sequence[Example]) -> Sequence[Prediction | str]:
+        """Give one answer per example, as text or as a `Prediction`.
+
+        A text is the model's own whole answer, and needs no end mark. The examples' targets are
+        there for teacher forcing alone.
+        """
 
 
 def count_parameters(model: nn.Module) -> int:

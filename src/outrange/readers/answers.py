@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
 from statistics import median_low
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from outrange.core.examples import Example, split_tokens
+from outrange.core.errors import InputError, shorten
+from outrange.core.examples import Example, Prediction, Vocabulary, split_tokens
 
 _STOP = (
     r"</s>|<eos>|<eot>|<end_of_turn>|\[(?:eos|sep)\]|<\W(?:end\w*|im_end|eo[st]\w*|return)\W>"
@@ -303,3 +304,24 @@ def _without_special_tokens(text: str, spelling: Spelling) -> str:
     stops = (p for p in range(content[0] | 1, len(parts), 2) if _STOPS.fullmatch(parts[p]))
     stop = next((place for place in stops if place not in content), len(parts))
     return "".join(parts[content[0] : max(p for p in content if p < stop) + 1])
+
+
+def as_predictions(given: Any, examples: Sequence[Example], known: Vocabulary) -> list[Prediction]:
+    """Check what a user's function has answered. Each plain text is spelled as the task does."""
+    answers = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else []
+    if len(answers) != len(examples) or not all(isinstance(a, str | Prediction) for a in answers):
+        found = shorten(repr(answers or given), 60)
+        raise InputError(
+            f"the model gave {found} for {len(examples):,} inputs. "
+            f"Return a list with one text for each, such as {shorten(examples[0].target)!r}."
+        )
+    spelling = Spelling(frozenset(known.symbols), known.separator, known.end_mark, False)
+
+    def read(text: str) -> Prediction:
+        text = text if spelling.spells(text) else spelling.respell(text.strip())
+        steps, text = known.split_scratchpad(text) or (None, text)
+        if not text.endswith(known.end_mark):  # the end of the text is the end of the answer
+            text = known.separator.join(filter(None, [text, known.end_mark]))
+        return Prediction(text, text, scratchpad=steps)
+
+    return [read(answer) if isinstance(answer, str) else answer for answer in answers]

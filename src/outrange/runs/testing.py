@@ -16,6 +16,7 @@ from outrange.engine.objectives.base import make_objective
 from outrange.models.base import Model, Predictor, TokenModel
 from outrange.models.batch import TokenBatch
 from outrange.models.precision import guard_precision
+from outrange.readers.answers import as_predictions
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
 from outrange.store.records import CodePath
@@ -36,7 +37,7 @@ class TorchModelUnderTest:
     def predict(self, examples: Sequence[Example], generate: bool) -> list[Prediction]:
         model, task, settings = self.model.eval(), self.setup.task, self.setup.train
         if isinstance(model, Predictor):
-            return model.predict(examples)
+            return as_predictions(model.predict(examples), examples, task.vocabulary)
         assert settings is not None
         return make_objective(model, task, settings, self.path).predict(examples, generate)
 

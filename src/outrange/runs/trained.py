@@ -1,17 +1,19 @@
 """Loads a finished run, so that its model can be asked about new inputs."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from outrange.core.errors import InputError, located
+from outrange.core.errors import InputError, located, shorten
+from outrange.core.examples import Example, Prediction
 from outrange.engine.checkpoints import load_weights
 from outrange.engine.code_paths import choose_path
 from outrange.engine.hardware import choose_device, without_tf32
@@ -63,24 +65,41 @@ class TrainedRun:
     _setup: Setup = field(repr=False)
     _path: CodePath = field(repr=False)
 
-    def predict(self, text: str) -> Answer:
-        """Ask the model about `text`, an input of the task, and score its answer."""
+    @overload
+    def predict(self, text: str) -> Answer: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, text: Iterable[str]) -> list[Answer]: ...
+
+    def predict(self, text: str | Iterable[str]) -> Answer | list[Answer]:
+        """Ask the model about `text`, an input of the task, and score its answer.
+
+        A list of inputs is asked in batches, and gives a list of answers in the same order.
+        """
+        texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
+        if odd := [one for one in texts if not isinstance(one, str)]:
+            raise InputError(f"{shorten(repr(odd[0]))} is no text. Give a text, or a list of them.")
+        if not texts:
+            return []
         with self._setup.beside_its_data(), without_tf32(self._path):
-            (example,) = with_position_ids(self.task, [self.task.solve(text)])
+            examples = with_position_ids(self.task, list(map(self.task.solve, texts)))
             with located(TOO_LONG):
-                check_fits(self.model, self.task, [example])
-            asked = TorchModelUnderTest(self._setup, self.model, self._path)
-            (prediction,) = asked.predict([example], generate=True)
-            answer = prediction.forced if prediction.generated is None else prediction.generated
-            return Answer(
-                input=example.input,
-                target=example.target,
-                answer=answer,
-                correct=answer == example.target if example.target else None,
-                split=self.task.split_of(example),
-                scores=self.task.score(example.without_scratchpad(), prediction),
-                scratchpad=prediction.scratchpad,
-            )
+                check_fits(self.model, self.task, examples)
+            predictions = under_test(self).predict(examples, generate=True)
+            answers = list(map(self._scored, examples, predictions))
+        return answers[0] if isinstance(text, str) else answers
+
+    def _scored(self, example: Example, prediction: Prediction) -> Answer:
+        answer = prediction.forced if prediction.generated is None else prediction.generated
+        return Answer(
+            input=example.input,
+            target=example.target,
+            answer=answer,
+            correct=answer == example.target if example.target else None,
+            split=self.task.split_of(example),
+            scores=self.task.score(example.without_scratchpad(), prediction),
+            scratchpad=prediction.scratchpad,
+        )
 
     def logits(self, text: str) -> Tensor:
         """Compute the model's logits, as time × vocabulary.
@@ -117,6 +136,11 @@ class TrainedRun:
         return None
 
 
+def under_test(run: TrainedRun) -> TorchModelUnderTest:
+    """Give a loaded run's model in the form that evidence is collected from."""
+    return TorchModelUnderTest(run._setup, run.model, run._path)
+
+
 def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = False) -> TrainedRun:
     """Load a finished run, in the precision of its training.
 
@@ -146,11 +170,28 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
     return TrainedRun(model.eval(), setup.task, setup, path)
 
 
-def predict(
-    run: str | PathLike[str], text: str, *, device: str = "auto", trust_code: bool = False
-) -> Answer:
-    """Ask a finished run's model about one input, and return its answer beside the right one.
+@overload
+def predict(  # type: ignore[overload-overlap]
+    run: str | PathLike[str], text: str, *, device: str = ..., trust_code: bool = ...
+) -> Answer: ...
 
-    `text` is an input of the run's task. `run`, `device` and `trust_code` are as for `load`.
+
+@overload
+def predict(
+    run: str | PathLike[str], text: Iterable[str], *, device: str = ..., trust_code: bool = ...
+) -> list[Answer]: ...
+
+
+def predict(
+    run: str | PathLike[str],
+    text: str | Iterable[str],
+    *,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> Answer | list[Answer]:
+    """Ask a finished run's model about an input, and return its answer beside the right one.
+
+    `text` is an input of the run's task, or a list of them, which gives a list of answers. `run`,
+    `device` and `trust_code` are as for `load`.
     """
     return load(run, device=device, trust_code=trust_code).predict(text)
