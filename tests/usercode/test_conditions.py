@@ -234,3 +234,34 @@ def test_blank_lines_above_annotated_classes_change_no_name():
     source = layer(ANNOTATED, factor="MineOptions().gain * Settings().size")
     source = source.replace("(nn.Linear):", "(nn.Linear):\n    offset: float = 0.0")
     assert len({name_of(with_mixer(cell(top + source)["Layer"])) for top in ("", "\n\n")}) == 1
+
+
+@pytest.mark.parametrize(
+    "test", ["os.environb.get(b'KIND')", "Template('$KIND').safe_substitute(environ)"]
+)
+def test_other_ways_to_read_a_variable_name_the_run(monkeypatch, test):
+    write({"layer.py": switched(test, "from string import Template")})
+    before = name_of(MINE)
+    switch_on(monkeypatch)
+    assert name_of(MINE) != before
+
+
+CHANGES = {
+    "if unset": "if 'KIND' not in environ: environ['KIND'] = 'a'\nassert getenv('KIND') == 'a'",
+    "written back": "environ['KIND'] = getenv('KIND', 'a')\nassert getenv('KIND') == 'a'",
+    "a default": "getenv('KIND'); environ.setdefault('KIND', 'a'); assert getenv('KIND') == 'a'",
+    "by a library": "getenv('KIND') or own_setter.load()\nassert getenv('KIND') == 'a'",
+    "taken out": "environ.setdefault('KIND', 'a'); environ.pop('KIND'); assert not getenv('KIND')",
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_code_sees_its_own_change_to_a_variable_and_keeps_its_name(monkeypatch, change):
+    monkeypatch.setenv("KIND", "")  # so that it is put back
+    monkeypatch.delenv("KIND")
+    write({"site-packages/own_setter.py": "import os\ndef load(): os.environ['KIND'] = 'a'"})
+    monkeypatch.syspath_prepend("site-packages")
+    write({"layer.py": layer(TOP + "import own_setter\n" + change)})
+    before = name_of(MINE)
+    assert name_of(MINE) == before
+    assert pickle.loads(pickle.dumps(os.stat)) is os.stat

@@ -252,3 +252,71 @@ def test_a_credential_among_the_options_does_not_name_the_run_or_keep_it_from_lo
     assert name_of(with_mixer("layer.py:Layer", mixer_options={"api_key": "other"})) == run.name
     forget(monkeypatch)
     assert (leaks("PLANTED"), outrange.predict(run, TEXT, trust_code=True).input) == ([], TEXT)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("logger.json", '{"rate": 1e-3, "login": "PLANTED"}'),
+        ("mine.txt", "PLANTED0123"),
+        ("notify.yaml", "rate: 2\nto: https://example.org/PLANTED"),
+    ],
+)
+def test_a_settings_file_is_not_copied_and_its_owner_still_loads_the_run(
+    monkeypatch, name, content
+):
+    write({"layer.py": layer(f"from pathlib import Path\nLOGGER = Path({name!r}).read_text()")})
+    write({name: content})
+    run = train(MINE)
+    write({name: "edited"})
+    assert (leaks("PLANTED"), outrange.predict(run, TEXT).input) == ([], TEXT)
+    assert name_of(MINE) != run.name
+    forget(monkeypatch)
+    with pytest.raises(InputError, match=f"it needs the file {name}"):
+        outrange.load(run, trust_code=True)
+
+
+def test_numbers_tables_and_files_that_the_study_names_travel_with_the_run(monkeypatch):
+    files = {"words.txt": "one two", "gain.json": '{"gain": 1e-3}', "rows.csv": "word\none"}
+    top = "Path('gain.json').read_text(), Path('rows.csv').read_text()"
+    write(files | {"task.py": task("len(Path(self.options.file).read_text())", top)})
+    run = train(with_task("task.py:Mine", file="words.txt"))
+    for name in files:
+        Path(name).unlink()
+    forget(monkeypatch)
+    assert outrange.predict(run, "000000", trust_code=True).target == "7"
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("hub_tokens", ("16", "2048")), ("access_key", ("first", "second"))]
+)
+def test_a_word_or_a_number_under_a_credentials_name_names_the_run(monkeypatch, name, values):
+    def names(value):
+        monkeypatch.setenv(name.upper(), value)
+        write({"mine.yaml": f"{name}: {value}"})
+        read = "from pathlib import Path; Path('mine.yaml').read_text()"
+        for top in f"{name} = {value!r}", f"import os; os.environ[{name.upper()!r}]", read:
+            write({"layer.py": layer(top)})
+            yield name_of(MINE)
+        write({"layer.py": layer().replace("self, width", f"self, width, {name}=''")})
+        yield name_of(with_mixer("layer.py:Layer", mixer_options={name: value}))
+
+    assert set(names(values[0])).isdisjoint(names(values[1]))
+    assert list(names("1a" * 16)) == list(names("2b" * 16))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("hub_tokens.json", "[1, {}]"),
+        ("rows.csv", "the password: apple{},yes"),
+        ("run.env", "FLAGS=gain={} HF_TOKEN=abcdefgh"),
+    ],
+)
+def test_data_beside_what_looks_like_a_credential_names_the_run(name, content):
+    def name_with(number):
+        write({name: content.format(number)})
+        return name_of(MINE)
+
+    write({"layer.py": layer(f"from pathlib import Path\nPath({name!r}).read_text()")})
+    assert name_with(1) != name_with(2)

@@ -16,14 +16,18 @@ from typing import Any, NoReturn
 
 from outrange.core.errors import InputError
 
+_PLAIN_WORDS = "access|auth|client|refresh|license|hub"
 _SERVICES = (
-    "api|access|auth|bearer|client|refresh|license|wandb|hf|hub|huggingface|openai"
+    f"{_PLAIN_WORDS}|api|bearer|wandb|hf|huggingface|openai"
     "|anthropic|github|gh|gitlab|aws|azure|comet|neptune|mlflow|kaggle|slack"
 )
 _SURE_NAME = re.compile(
     rf"(^|_)(({_SERVICES})_?(key|token|secret)s?(_id)?|authorization|credentials?|passphrase)$"
     r"|passw(or)?d$"
 )
+# A layer may have `hub_tokens = "1024"`, and no service gives out a key that is a word or a number.
+_ALSO_A_SETTING = re.compile(rf"(^|_)({_PLAIN_WORDS})_?(key|token)s?$|^(use|with|has|is|num|n)_")
+_WORDS_OR_NUMBERS = re.compile(r"[A-Za-z_, -]{,19}|[\d.,\[\] -]{,19}")
 _DOUBTFUL_NAME = re.compile(
     r"(^|_)(key|token|secrets?|auth|pass(words)?|pwd|cookie|webhook(_url)?)$"
 )
@@ -49,6 +53,12 @@ _QUOTED = re.compile(
 _BARE = re.compile(_NAME + r""" *[:=] *(?P<value>[^\s"'<(\[{][^\s"',;&()]*+)(?!\()""")
 _MARK = re.compile(r"<left out: (\w+)(?: ([0-9a-f]{16}))?>")
 _PRIVATE_FILE = re.compile(r"\.?(netrc|pgpass|pypirc|npmrc)|id_(rsa|ecdsa|ed25519)|.*\.(pem|p12)")
+_ONLY_A_MARK = re.compile(rf"""(export )?\w+ *= *["']?{_MARK.pattern}["']?( +#.*)?""")
+_TABLES = (".csv", ".tsv", ".jsonl")
+_KEY_OR_CONSTANT = re.compile(
+    r"""(?im)(^|[{,])\s*["']?[a-z_][\w.-]*["']? *[:=]|^\[[\w.]+\]$"""
+    r"|\b(true|false|null|none|nan|inf)\b|(?<=[\d.])e[+-]?\d+\b"
+)
 _LONG_ENOUGH = 20
 
 _met: dict[tuple[str, str], None] = {}
@@ -68,7 +78,8 @@ def suspicion(name: str, value: str) -> Suspicion | None:
     if value.lower() == words or name == "PWD" or _is_a_place(value):
         return None
     if _SURE_NAME.search(words):
-        return Suspicion.SURE
+        may_be_setting = _ALSO_A_SETTING.search(words) and _WORDS_OR_NUMBERS.fullmatch(value)
+        return Suspicion.DOUBTFUL if may_be_setting else Suspicion.SURE
     if not (_DOUBTFUL_NAME.search(words) and re.search("[A-Za-z]", value)):
         return None
     if re.search("secret|pass|pwd", words):
@@ -155,9 +166,14 @@ def private_content(name: str, text: str) -> str | None:
     """What of a file may be digested, if it looks as if it held a credential. Otherwise None."""
     path = PurePath(name.lower())
     stem = _variable(path.stem).lower()
-    is_sure = _PRIVATE_FILE.fullmatch(path.name) or _SURE_NAME.search(stem)
-    is_doubtful = _DOUBTFUL_NAME.search(stem) or path.suffix == ".key"
-    if (is_sure or is_doubtful) and len(text.split()) == 1:
+    is_one_word = len(text.split()) == 1
+    is_sure = (
+        _PRIVATE_FILE.fullmatch(path.name)
+        or re.search("credentials?$", stem)
+        or (is_one_word and suspicion(stem, text.strip()) is Suspicion.SURE)
+    )
+    is_doubtful = _SURE_NAME.search(stem) or _DOUBTFUL_NAME.search(stem) or path.suffix == ".key"
+    if (is_sure or is_doubtful) and is_one_word:
         _mark(stem, text.strip(), Suspicion.SURE)
     rest = _without_forms(text)
     for pattern in _QUOTED, _BARE:
@@ -166,10 +182,16 @@ def private_content(name: str, text: str) -> str | None:
         return ""
     if ".env" in (path.name[:4], path.suffix):
         lines = (line.strip() for line in rest.splitlines())
-        rest = "\n".join(s for s in lines if s and s[0] != "#" and not _MARK.search(s))
+        rest = "\n".join(s for s in lines if s and s[0] != "#" and not _ONLY_A_MARK.fullmatch(s))
     elif not (is_doubtful or rest != text or _assigns_one(rest)):
         return None
-    return rest
+    return text if path.suffix in _TABLES else rest  # a row about a password is still data
+
+
+def has_free_text(name: str, text: str) -> bool:
+    """Whether a file that is no table has words besides its keys. Any of them could be a secret."""
+    is_table = PurePath(name.lower()).suffix in _TABLES
+    return not is_table and bool(re.search(r"[A-Za-z]", _KEY_OR_CONSTANT.sub(" ", text)))
 
 
 def _assigns_one(text: str) -> bool:

@@ -83,6 +83,8 @@ class Component:
                 _try_out(role, kind, options)
             for value in leaves(options.model_dump(mode="json")):
                 namespaces[0].data.note_named(value, Path.cwd())
+                for namespace in namespaces:
+                    namespace.data.note_given(value, base)
         code = {reference: NamedCode.of(code) for reference, code in found.items()}
         return cls(role, name, kind, options, code, (values, base))
 

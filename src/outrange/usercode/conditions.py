@@ -7,6 +7,7 @@ there is code of a user's. The wrappers change nothing for any other caller.
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from pathlib import Path
@@ -27,14 +28,19 @@ UNSET, PRESENT, ABSENT = "unset", "present", "absent"
 _OF_THE_MACHINE = frozenset(
     {"_", "HOME", "USER", "LOGNAME", "USERNAME", "USERPROFILE", "HOSTNAME", "PATH", "PWD", "TMPDIR"}
     | {"PYTHONPATH", "CUDA_VISIBLE_DEVICES", "SLURM_JOB_ID", "SLURM_JOBID"}
+    | {"SLURM_ARRAY_JOB_ID", "SLURM_CPUS_PER_TASK", "SLURM_TMPDIR", "SLURM_JOB_NODELIST"}
+    | {"SLURMD_NODENAME", "PBS_JOBID", "LSB_JOBID", "TERM", "COLUMNS", "XDG_CACHE_HOME"}
     | {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"}
 )
 # They ask on their caller's behalf. What other libraries ask is their own affair.
 _GO_BETWEENS = frozenset(
     {"os", "collections", "_collections_abc", "genericpath", "posixpath", "ntpath", "pathlib"}
-    | {"decouple", "environs", "omegaconf", "pydantic_settings"}
+    | {"string", "decouple", "environs", "omegaconf", "pydantic_settings"}
 )
 _TESTS = ("exists", "isfile", "is_file")
+
+_left_behind: dict[str, str] = {}
+"""The variables that a user's code found unset and then set, each with the file that did so."""
 
 
 @dataclass
@@ -57,7 +63,7 @@ class Conditions:
     def __getstate__(self) -> dict[str, Any]:
         """A worker on another machine also gets the variables that the code may read later."""
         named = {name: os.environ[name] for name in self.spelled if name in os.environ}
-        sent = {name: value for name, value in named.items() if _counts(name)}
+        sent = {name: value for name, value in named.items() if _counts(name, value)}
         return {**vars(self), "_sent": sent, "_written": set(), "_listed": {}}
 
     def note_text(self, text: object) -> None:
@@ -69,20 +75,30 @@ class Conditions:
         if not self.is_stored and key not in self.found and (version := package_version(package)):
             self.found[key] = version
 
-    def variable(self, name: str) -> str | None:
+    def variable(self, name: str, asking_file: str = "") -> str | None:
         """Its value for this code, which stays what it first was."""
         key, value = f"{VARIABLE} {name}", self._sent.get(name, os.environ.get(name))
         if name in self._written:
             return os.environ.get(name)
+        if _left_behind.get(name) == asking_file:  # as in a new process, or its runs are renamed
+            value = None
         if name not in self.values:
             if self.is_stored and key in self.found:
                 value = _as_trained(name, value, self.found[key])
-            elif self.is_stored or not _counts(name):
+            elif self.is_stored or not _counts(name, value):
                 return value
             else:
                 self.found[key] = _sealed(name, value)
             self.values[name] = value
         return self.values[name]
+
+    def was_unset(self, name: str) -> bool:
+        return self.values.get(name, "") is None
+
+    def read_anew(self, name: str) -> None:
+        """An unset variable has been given a value on the code's behalf, as from a file."""
+        if self.was_unset(name) and not self.is_stored:
+            del self.values[name]
 
     def listing(self, names: list[str]) -> list[str]:
         """Of the whole environment, those variables count that the code spells, or begins to."""
@@ -98,7 +114,9 @@ class Conditions:
         names = {*self.values, *filter(str.isupper, self.spelled)} - self.defaults - self._written
         given = {name: os.environ[name] for name in sorted(names) if name in os.environ}
         return {
-            name: text for name, text in given.items() if _counts(name) and not is_local_path(text)
+            name: text
+            for name, text in given.items()
+            if _counts(name, text) and not is_local_path(text)
         }
 
     def keep_values(self) -> None:
@@ -110,9 +128,12 @@ class Conditions:
                 )
 
 
-def _counts(name: str) -> bool:
+def _counts(name: str, value: str | None) -> bool:
     """A credential does not, set or unset: a new key trains nothing again."""
-    return name not in _OF_THE_MACHINE and suspicion(name, "any value") is not Suspicion.SURE
+    if name in _OF_THE_MACHINE or suspicion(name, "a word") is Suspicion.SURE:
+        return False
+    # Under a name such as HUB_TOKENS, only the value tells a setting from a credential.
+    return suspicion(name, "1a" * 16 if value is None else value) is not Suspicion.SURE
 
 
 def _sealed(name: str, value: str | None) -> str:
@@ -145,24 +166,54 @@ def _asker() -> tuple[Any, list[str]]:
     return frame and frame.f_builtins[MARK], between
 
 
+def _users_frame() -> FrameType | None:
+    """The innermost frame of a user's code, whatever lies between."""
+    frame = sys._getframe().f_back
+    while frame and MARK not in frame.f_builtins:
+        frame = frame.f_back
+    return frame
+
+
+def _asking_file() -> str:
+    return frame.f_code.co_filename if (frame := _users_frame()) else ""
+
+
 @cache
 def watch_conditions() -> None:
     """Wraps the class of `os.environ`, so that every name for that object is seen, and `stat`."""
     kind: Any = type(os.environ)
     get, put, listed, stat = kind.__getitem__, kind.__setitem__, kind.__iter__, os.stat
+    delete = kind.__delitem__
 
     def getitem(environ: Any, name: Any) -> Any:
         files, _ = _asker()
-        if not files or type(name) is not str or files.conditions._listed.get(name) is name:
+        is_name = type(name) is (str if environ is os.environ else bytes)
+        if not files or not is_name or files.conditions._listed.get(name) is name:
             return get(environ, name)
-        if (value := files.conditions.variable(name)) is None:
+        if (value := files.conditions.variable(os.fsdecode(name), _asking_file())) is None:
             raise KeyError(name)
-        return value
+        return value if type(name) is str else os.fsencode(value)
 
     def setitem(environ: Any, name: Any, value: Any) -> None:
         put(environ, name, value)
+        setter = _left_behind.pop(name, None)
         if files := _asker()[0]:
+            if setter or files.conditions.was_unset(name):
+                _left_behind[name] = setter or _asking_file()
             files.conditions._written.add(name)
+        elif frame := _users_frame():
+            frame.f_builtins[MARK].conditions.read_anew(name)
+
+    def delitem(environ: Any, name: Any) -> None:
+        _left_behind.pop(name, None)
+        if not (files := _asker()[0]):
+            delete(environ, name)
+        elif name in environ or files.conditions.variable(name) is not None:
+            with suppress(KeyError):  # a worker may have it from the study alone
+                delete(environ, name)
+            files.conditions._written.add(name)
+        else:
+            raise KeyError(name)
 
     def setdefault(environ: Any, name: Any, value: Any) -> Any:
         """The outcome counts, which is the same when this process runs the code once more."""
@@ -170,6 +221,7 @@ def watch_conditions() -> None:
             put(environ, name, value)
         if not (files := _asker()[0]) or type(name) is not str:
             return get(environ, name)
+        files.conditions.read_anew(name)
         if (outcome := files.conditions.variable(name)) in (None, value):
             files.conditions.defaults.add(name)
         return value if outcome is None else outcome
@@ -186,10 +238,11 @@ def watch_conditions() -> None:
             files.note_tested(Path(os.fsdecode(path)))
         return stat(path, *rest, **options)
 
-    kind.__getitem__, kind.__setitem__ = getitem, setitem
+    kind.__getitem__, kind.__setitem__, kind.__delitem__ = getitem, setitem, delitem
     kind.setdefault, kind.__iter__ = setdefault, iterate
     abilities: set[Callable[..., Any]]
     for abilities in os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks:
         if stat in abilities:
             abilities.add(watched_stat)
+    watched_stat.__module__ = "os"  # where a pickle finds it
     os.stat = watched_stat

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from types import FrameType
 from typing import Any
 
-from outrange.core.credentials import private_content, seal
+from outrange.core.credentials import has_free_text, private_content, seal
 from outrange.core.errors import InputError
 from outrange.core.references import hidden
 from outrange.usercode.conditions import ABSENT, FILE, MARK, PRESENT, Conditions
@@ -23,6 +23,7 @@ MAX_COPIED_BYTES = 16 * 2**20
 NOTHING_BUT_CREDENTIALS = "0" * 16
 """The digest of a file that has nothing else in it."""
 MAX_LEVELS_UP = 2
+MAX_SETTINGS_BYTES = 64 * 2**10
 _SEARCHED_BYTES = 2**20  # credentials lie in settings, and searching a whole data set is slow
 # Compiled libraries open these by themselves, unseen. Such a file counts wherever it is named.
 _UNSEEN = (
@@ -70,6 +71,13 @@ def is_private(path: Path) -> bool:
     return bool(_private_digest(path, *_version(path))) or (is_closed and b"\0" not in _start(path))
 
 
+def _may_be_settings(path: Path) -> bool:
+    if not path.is_file() or path.stat().st_size > MAX_SETTINGS_BYTES:
+        return False
+    content = path.read_bytes()
+    return b"\0" not in content and has_free_text(path.name, content.decode("latin-1"))
+
+
 def _start(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_SEARCHED_BYTES)
@@ -110,6 +118,8 @@ class DataFiles:
     """Files that went into the environment. They count by the variables that the code reads."""
     missing: dict[str, str] = field(default_factory=dict)
     """For the names of files that a stored run may lack, what to say when one is opened."""
+    given: set[Path] = field(default_factory=set)
+    """The files and folders that the study's options name."""
     _written: set[Path] = field(default_factory=set)
     _far_folders: list[Path] = field(default_factory=list)
 
@@ -188,6 +198,20 @@ class DataFiles:
         if isinstance(text, str | Path) and str(text).endswith(_UNSEEN):
             with suppress(OSError, ValueError):  # not every text can be a path
                 self.note_read(folder / text if (folder / text).is_file() else Path(text))
+
+    def note_given(self, option: object, base: Path) -> None:
+        if isinstance(option, str) and option:
+            self.given |= {_absolute(Path(option)), _absolute(base / option)}
+
+    def settings_files(self) -> dict[str, Path]:
+        """The small text files that the study does not name, by key. A logger's login is one."""
+        # A folder such as "." is where everything lies, and says nothing of one file.
+        given = self.given - {*self.roots, *self.roots[0].parents}
+        return {
+            key: path
+            for key, path in self.paths.items()
+            if given.isdisjoint([path, path.parent]) and _may_be_settings(path)
+        }
 
     def places(self) -> dict[str, str]:
         """The keys of the files and of their folders, by their hidden paths."""

@@ -168,7 +168,7 @@ def _lay_out(run: Path, digest: str, config: CodeConfig) -> Namespace:
             if not _take_from_here(config, key, home / key):
                 missing[Path(key).name] = (
                     f"it needs the file {key} as it was in training. A run holds no copy of a file "
-                    f"that looks private or is read late. Put it, or a link to it, at {source}."
+                    f"that may be private or is read late. Put it, or a link to it, at {source}."
                 )
             continue
         if not source.is_file():
@@ -193,17 +193,19 @@ def _lay_out(run: Path, digest: str, config: CodeConfig) -> Namespace:
 
 
 def _take_from_here(config: CodeConfig, key: str, target: Path) -> bool:
-    """Lays out a file that the run left out, from where it was or from the working directory."""
+    """Lays out a file that the run left out, from wherever this user has it."""
     digest = config.files[key]
     places = [reveal(spelling) for spelling, own in config.places.items() if own == key]
     for path in filter(None, [*places, Path(key).absolute()]):
         if has_digest(path, digest):
             _place(path, target, digest)
             return True
-    if is_empty := digest == NOTHING_BUT_CREDENTIALS and ".env" in target.name:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.touch()
-    return is_empty
+    is_empty = digest == NOTHING_BUT_CREDENTIALS and ".env" in target.name
+    if (content := b"" if is_empty else note_on("settings", digest.encode())) is None:
+        return False
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(content)
+    return True
 
 
 def _meet_credentials(copy: ModuleFile) -> None:

@@ -38,7 +38,7 @@ class CodeConfig(BaseModel):
     late: list[Key] = []
     """Files and conditions first met in training or testing, too late to enter the run's name."""
     left_out: list[Key] = []
-    """The files that are private, or that loading does not need. The run has no copies of them."""
+    """The files that may be private, or that loading does not need. The run has no copies."""
     places: dict[str, str] = {}
     """For the absolute paths that it uses, in their hidden spelling, the key of each."""
     python: str | None = None
@@ -112,6 +112,10 @@ class NamedCode:
         for path in namespace.data.paths.values():
             hide(path)
         namespace.data.conditions.keep_values()
+        for key, path in namespace.data.settings_files().items():
+            # So that this user's own runs still load after the file is edited.
+            if _holds(path, files[key]) and not is_private(path):
+                keep_note("settings", files[key].encode(), path.read_bytes())
         for module in namespace.modules.values():
             if module.shared != module.source:
                 keep_note("originals", module.digest.encode(), os.fsencode(module.path))
@@ -130,7 +134,7 @@ class NamedCode:
         """Loading does what was done to name the runs, so it needs no file that was read later."""
         assert self.code.namespace is not None
         data = self.code.namespace.data
-        unneeded = data.unneeded | (data.paths.keys() - self.keys)
+        unneeded = data.unneeded | (data.paths.keys() - self.keys) | data.settings_files().keys()
         private = {key for key, path in data.paths.items() if path.is_file() and is_private(path)}
         return sorted((unneeded | private) & data.paths.keys())
 
