@@ -74,7 +74,7 @@ def test_a_figure_outlives_the_curves_that_it_was_drawn_from(original, folder):
     report = outrange.build_report(folder)
     assert (folder / LOSS).read_bytes() == (original / LOSS).read_bytes()
     assert "1-copy-loss.pdf" in report.page.read_text()
-    assert "damaged, so they are set aside" in report.summary.groups[0].notes[0]
+    assert "damaged, so they are set aside" in report.summary.groups[0].notes[-1]
 
 
 def test_scores_of_other_tests_are_not_taken_for_lost_ones(folder):
