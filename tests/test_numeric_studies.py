@@ -9,7 +9,7 @@ import pytest
 from shortcuts import cheapen, skip_page, unrendered
 
 import outrange
-from outrange.cli.reporting import print_report
+from outrange.cli.terminal import print_report
 from outrange.forecast.hybrid import load_hybrid
 
 SMALL = {"name": "hybrid", "width": 8, "layers": 1, "heads": 1, "ffn_width": 8, "dropout": 0.0}

@@ -63,7 +63,8 @@ def test_it_resumes_and_trains_nothing_again(stored, capsys):
     weights, tests = weights_of(stored), files_of(stored, "runs/*/tests/*")
     report = outrange.run_study(stored.parent / "study.toml", stored, device="cpu")
     log = capsys.readouterr().err
-    assert "6 of 7 runs are done already" in log
+    assert log.count("trained in") == 1
+    assert all(group.runs[0].challenge for group in report.summary.groups[:2])
     assert "resuming at step 280" in log
     assert weights_of(stored).items() > weights.items()
     assert files_of(stored, "runs/*/tests/*").items() > tests.items()

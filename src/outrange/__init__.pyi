@@ -39,10 +39,13 @@ from .report.frames import curves_frame as curves_frame
 from .report.frames import examples_frame as examples_frame
 from .report.frames import results_frame as results_frame
 from .report.latex import latex_table as latex_table
+from .runs.challenging import challenge as challenge
 from .runs.trained import Answer as Answer
 from .runs.trained import TrainedRun as TrainedRun
 from .runs.trained import load as load
 from .runs.trained import predict as predict
+from .studies.any_model import JudgedModel as JudgedModel
+from .studies.any_model import judge as judge
 from .studies.atlas.card import Card as Card
 from .studies.atlas.profiling import profile as profile
 from .studies.catalog import Listed as Listed
@@ -62,6 +65,8 @@ from .tasks.length import LengthOptions as LengthOptions
 from .tasks.length import LengthTask as LengthTask
 from .tasks.numeric.file import write_sequences as write_sequences
 from .tasks.tokens import TokenTask as TokenTask
+from .verdicts.evidence.challenge import Challenge as Challenge
+from .verdicts.evidence.challenge import Counterexample as Counterexample
 from .verdicts.external import ScoredFile as ScoredFile
 from .verdicts.external import score as score
 from .verdicts.thresholds import Thresholds as Thresholds

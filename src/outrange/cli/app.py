@@ -9,7 +9,8 @@ import typer
 import outrange
 from outrange.cli import forecast, rasp, study_commands, task_commands
 from outrange.cli.arguments import Json
-from outrange.cli.terminal import print_json, print_table, results_alone
+from outrange.cli.terminal import print_json, results_alone
+from outrange.report.printing import print_table
 
 if TYPE_CHECKING:
     from outrange import Listed
@@ -87,6 +88,7 @@ def show(
 app.command()(task_commands.sample)
 app.command()(task_commands.score)
 app.command()(task_commands.predict)
+app.command()(task_commands.challenge)
 app.command()(task_commands.export)
 # The first number may begin with a minus.
 app.command(context_settings={"ignore_unknown_options": True})(forecast.forecast)

@@ -8,8 +8,9 @@ import typer
 
 import outrange
 from outrange.cli.arguments import Json
-from outrange.cli.terminal import print_json, print_table
+from outrange.cli.terminal import print_json
 from outrange.core.formatting import count
+from outrange.report.printing import print_table
 
 if TYPE_CHECKING:
     from outrange import CatalogEntry, Enumeration

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 import outrange
-from outrange.cli import reporting
 from outrange.cli.arguments import Device, Json, Workers
-from outrange.cli.reporting import MAX_ROWS
-from outrange.cli.terminal import print_json, print_table, results_alone
+from outrange.cli.terminal import print_json, print_report, results_alone
 from outrange.core.errors import InputError
 from outrange.core.escaping import printable
 from outrange.core.formatting import count, duration, percent
 from outrange.readers.toml import parse_assignments
+from outrange.report.printing import MAX_ROWS, print_table, print_verdicts
 from outrange.studies.workers.shards import Shard
 
 if TYPE_CHECKING:
@@ -88,7 +87,7 @@ def run(
             tensorboard=tensorboard,
             trust_code=trust_code,
         )
-    reporting.print_report(result, as_json, with_verdicts=False)
+    print_report(result, as_json, with_verdicts=False)
     if not as_json and (more := max(group.more_steps or 0 for group in result.summary.groups)):
         kept = [text for text in assignments or [] if not text.startswith("train.max_steps=")]
         named = {"--size": size != "small" and size, "--device": device != "auto" and device}
@@ -103,7 +102,7 @@ def run(
 def _print_verdicts_now(output: TextIO, summary: "Summary") -> None:
     # A reader that leaves early, as `head` does, must not cost the report. On that, rich exits.
     with redirect_stdout(output), suppress(BrokenPipeError, SystemExit):
-        reporting.print_verdicts(summary)
+        print_verdicts(summary)
         output.flush()
 
 
@@ -228,7 +227,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Build the report again, or compare several folders."""
-    reporting.print_report(outrange.build_report(*folders, out=out, detail=detail or ()), as_json)
+    print_report(outrange.build_report(*folders, out=out, detail=detail or ()), as_json)
 
 
 def bench(

@@ -1,4 +1,4 @@
-"""The commands for a task's examples and answers: `sample`, `score`, `predict` and `export`."""
+"""The commands for a task's examples and answers: `sample`, `score`, `predict` and others."""
 
 import json
 import sys
@@ -10,11 +10,16 @@ import typer
 
 import outrange
 from outrange.cli.arguments import Device, Json, TaskName, TaskOptions
-from outrange.cli.terminal import print_json, print_table, results_alone
+from outrange.cli.terminal import print_json, results_alone
 from outrange.core import formatting
 from outrange.core.escaping import printable
 from outrange.core.formatting import count, percent
 from outrange.readers.toml import parse_assignments
+from outrange.report.printing import print_table
+
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run code of the run's that you did not train.")
+]
 
 
 def sample(
@@ -82,9 +87,7 @@ def predict(
     run_dir: Annotated[Path, typer.Argument(help="A folder in a study's runs/.")],
     text: Annotated[str, typer.Argument(metavar="INPUT", help="As in 123+12=")],
     device: Device = "auto",
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Run code of the run's that you did not train.")
-    ] = False,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Print a trained model's answer beside the right one."""
@@ -113,6 +116,35 @@ def _print_answer(answer: "Answer") -> None:
         return
     marks = "".join(" " if a == b else "^" for a, b in zip_longest(answer.answer, answer.target))
     print("        right" if answer.correct else f"wrong   {marks.rstrip()}")
+
+
+def challenge(
+    run_dir: Annotated[Path, typer.Argument(help="A folder in a study's runs/.")],
+    seconds: Annotated[float, typer.Option(help="Search for at least so long.")] = 60.0,
+    device: Device = "auto",
+    trust_code: TrustCode = False,
+    as_json: Json = False,
+) -> None:
+    """Search a trained model for its smallest wrong input, for longer than its study did."""
+    with results_alone():
+        found = outrange.challenge(run_dir, seconds, device=device, trust_code=trust_code)
+    return print(found.model_dump_json(indent=1)) if as_json else _print_challenge(found)
+
+
+def _print_challenge(found: "outrange.Challenge") -> None:
+    rows = [
+        [name, count(family.n), f"{percent(family.score)} [{percent(family.baseline)}]"]
+        for name, family in found.families.items()
+    ]
+    print_table(["family", "inputs", "% [best baseline]"], rows)
+    if (wrong := found.counterexample) is None:
+        print(f"\nIt gave no wrong answer in {count(found.tries)} tries.")
+        return
+    print(
+        f"\nThe smallest wrong input in {count(found.tries)} tries, from {printable(wrong.split)}:"
+    )
+    for name in "input", "target", "answer":
+        print(f"{name:8}{printable(getattr(wrong, name))}")
 
 
 def export(

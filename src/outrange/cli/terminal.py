@@ -1,26 +1,21 @@
-"""Writes to the terminal: results alone on standard output, as any text, a table or JSON."""
+"""Writes to the terminal: results alone on standard output, as any text, a report or JSON."""
 
 import dataclasses
 import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, TextIO
 
-from outrange.core.escaping import without_controls
-from outrange.verdicts.findings import Verdict
+from outrange.core.escaping import printable
+from outrange.report.printing import print_verdicts
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-_TONES: dict[str, str] = {
-    Verdict.GENERALIZES: "green",
-    Verdict.PARTIAL: "yellow",
-    Verdict.UNSTABLE: "yellow",
-    Verdict.MEMORIZED: "red",
-}
+    from outrange import Report
 
 
 def print_any_text() -> None:
@@ -49,29 +44,18 @@ def results_alone() -> Iterator[TextIO]:
         yield output
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """Print a table whose first `left` columns are text, and the rest numbers."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for number, name in enumerate(header):
-        table.add_column(
-            Text(without_controls(name)),
-            justify="left" if number < left else "right",
-            overflow="fold",
-        )
-    for row in rows:
-        table.add_row(
-            *(
-                Text(without_controls(cell), _TONES.get(cell.split("\n")[0].partition(" ")[0], ""))
-                for cell in row
-            )
-        )
-    # In a file or a pipe there is no width to wrap to.
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+def print_report(report: "Report", as_json: bool, with_verdicts: bool = True) -> None:
+    """Print failures and notices, and then the summary as JSON, or the verdicts and the page."""
+    for failure in report.failures:
+        print(f"failed: {printable(failure)}", file=sys.stderr)
+    for notice in report.notices:
+        print(notice, file=sys.stderr)
+    if as_json:
+        print(report.summary.model_dump_json(indent=1))
+        return
+    if with_verdicts:
+        print_verdicts(report.summary)
+    print(f"Report: {report.page}")
 
 
 def print_json(result: "DataclassInstance | Sequence[DataclassInstance]") -> None:

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from outrange.core.errors import shorten
 from outrange.core.formatting import count, duration, metric_name, percent, seed_count, series
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
+
+MAX_QUOTED = 120
 
 
 class Mark(NamedTuple):
@@ -20,6 +23,7 @@ class Mark(NamedTuple):
 
 MARKS = {
     Verdict.GENERALIZES: Mark("●", "#0A7146", "#BFE6CF"),
+    Verdict.BRITTLE: Mark("◉", "#8A4200", "#FCDDB9"),
     Verdict.PARTIAL: Mark("◐", "#7A5000", "#FBE9B7"),
     Verdict.MEMORIZED: Mark("○", "#A32E18", "#F8D0C7"),
     Verdict.UNSTABLE: Mark("≈", "#6B5B3E", "#EEE6D6"),
@@ -32,6 +36,8 @@ MARKS = {
 }
 MEANINGS = {
     Verdict.GENERALIZES: "learned the rule: it keeps its skill outside the training range",
+    Verdict.BRITTLE: "is brittle: it keeps its skill outside the training range, but not on some "
+    "family of unusual inputs",
     Verdict.PARTIAL: "learned part of the rule: it loses some of its skill outside the "
     "training range",
     Verdict.MEMORIZED: "learned the range, not the rule: its skill collapses outside the "
@@ -67,6 +73,8 @@ def explain(group: GroupSummary) -> str:
         each = [count(run.examples_needed) for run in group.runs if run.examples_needed]
         by_seed = f" (by seed: {'; '.join(each)})" if len(set(each)) > 1 else ""
         sentences.append(f"It fit within {count(group.examples_needed)} examples{by_seed}.")
+    if found := explain_challenge(group):
+        sentences.append(f"It {found}.")
     if group.families:
         sentences += _explain_families(group)
     if group.main_cause:
@@ -83,6 +91,21 @@ def explain(group: GroupSummary) -> str:
 def explain_reach(group: GroupSummary) -> str:
     fails = "" if group.fails_at is None else f", and not at {group.fails_at:,}"
     return f"holds to length {count(group.holds_to)}{fails}"
+
+
+def explain_challenge(group: GroupSummary) -> str:
+    """Say what the search found in any seed, after the model's name. Nothing if there was none."""
+    challenges = {run.seed: run.challenge for run in group.runs if run.challenge}
+    if (found := group.counterexample) is None:
+        tries = sum(challenge.tries for challenge in challenges.values())
+        return f"gave no wrong answer in {count(tries)} tries" if challenges else ""
+    seed = next(seed for seed, own in challenges.items() if own.counterexample == found)
+    given, answer, target = (
+        f"`{text}`" if len(text) <= MAX_QUOTED else f"`{shorten(text)}` ({len(text):,} characters)"
+        for text in (found.input, found.answer, found.target)
+    )
+    whose = f" in seed {seed}" if len(group.runs) > 1 else ""
+    return f"fails on {given}{whose}: it gives {answer} for {target}"
 
 
 def _explain_families(group: GroupSummary) -> Iterator[str]:

@@ -10,6 +10,7 @@ from outrange.engine.checks import check_trained
 from outrange.engine.code_paths import choose_path
 from outrange.engine.hardware import available_devices, running_on
 from outrange.models.base import Model
+from outrange.runs.challenging import challenge_run
 from outrange.runs.init_from import ancestors
 from outrange.runs.overlap import OverlapCounter, seen_in_training
 from outrange.runs.progress import Reporter
@@ -21,7 +22,7 @@ from outrange.store.records import CodePath, FitRecord
 
 
 def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter) -> None:
-    """Train, check and test a run, and skip each phase whose record is stored.
+    """Train, check, test and challenge a run, and skip each phase whose record is stored.
 
     Its study has checked the untrained model already, and the caller holds the folder's lock.
     """
@@ -34,11 +35,15 @@ def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter)
         fit = _load_stored(run, model) or train_run(run, model, path, reporter, counter)
         if run.lacks_validation():
             validate_run(run, model, path, fit)
-        if fit.diverged or not counter.tests:
+        if fit.diverged:
             return
-        reporter.note(f"{run.label}: testing on {', '.join(counter.tests)}")
-        _check(run, model, path, counter.tests)
-        _test(run, model, path, fit, counter)
+        if counter.tests:
+            reporter.note(f"{run.label}: testing on {', '.join(counter.tests)}")
+            _check(run, model, path, counter.tests)
+            _test(run, model, path, fit, counter)
+        if run.lacks_challenge():
+            reporter.note(f"{run.label}: searching for a wrong answer")
+            challenge_run(run, TorchModelUnderTest(run.setup, model, path))
 
 
 def _clear_up(run: Run, reporter: Reporter) -> None:

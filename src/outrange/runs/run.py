@@ -1,7 +1,7 @@
 """One run, the [eval] table that says how it is tested, and what its folder says is left of it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from filelock import Timeout
@@ -14,8 +14,13 @@ from outrange.runs.setups import Setup
 from outrange.runs.stored import config_is_stored, store_config
 from outrange.store.folders import RunFolder, fingerprint
 from outrange.tasks.base import Task, default_tests
+from outrange.tasks.fair_inputs import can_be_challenged
 from outrange.verdicts.evidence import missing_evidence
 from outrange.verdicts.evidence.base import EvidenceKind
+from outrange.verdicts.evidence.challenge import StoredChallenge
+from outrange.verdicts.findings import Verdict
+from outrange.verdicts.groups import verdict_of_tests
+from outrange.verdicts.thresholds import Thresholds
 
 # Raise it when the same weights get other scores: old tests are then not reused.
 REVISION = 1
@@ -82,6 +87,8 @@ class Run:
     eval: EvalSettings
     tested: bool = True
     """False for a trial of [tune], or one budget of a doubling: those are judged on `val` alone."""
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    """Those of its study. They decide whether it is challenged."""
 
     def test_names(self) -> dict[str, str]:
         return self.eval.test_names(self.setup) if self.tested else {}
@@ -93,6 +100,22 @@ class Run:
     def missing_evidence(self) -> dict[str, list[EvidenceKind[Any]]]:
         """List, by split, the kinds of evidence that are still to be collected."""
         return missing_evidence(self.folder, self.setup.task, self.test_names())
+
+    def verdict_of_tests(self) -> Verdict:
+        return verdict_of_tests(self.folder, self.test_names(), self.setup.task, self.thresholds)
+
+    def lacks_challenge(self) -> bool:
+        """Whether its tests call for a challenge that its folder does not hold."""
+        if not (self.tested and can_be_challenged(self.setup.task)):
+            return False
+        stored = StoredChallenge(self.folder, self.test_names()).read()
+        if stored and stored.families:
+            return False
+        try:
+            verdict = self.verdict_of_tests()
+        except InputError:  # a damaged test, which the report names
+            return False
+        return verdict == Verdict.GENERALIZES or (verdict.is_of_outside and stored is None)
 
     def can_be_loaded(self) -> bool:
         """Whether the finished model can be had again without training."""
@@ -112,7 +135,9 @@ class Run:
             return True
         if self.lacks_validation():
             return False
-        return not (self.missing_tests() or (self.missing_evidence() and self.can_be_loaded()))
+        if self.missing_tests():
+            return False
+        return not ((self.missing_evidence() or self.lacks_challenge()) and self.can_be_loaded())
 
     def save_config(self) -> None:
         """Store its settings, even if it is finished: options outside its name may have changed."""

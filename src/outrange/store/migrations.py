@@ -15,6 +15,10 @@ _OUTSIDE_SPLITS = {
 
 
 def fill_in_task(stored: Any) -> Any:
+    if isinstance(stored, dict) and "can_be_challenged" not in stored:
+        # Releases up to 0.2.0 had no challenge. Tasks of numbers and of stored rows get none.
+        has_rule = stored.get("headline") != "mean_skill" and not stored.get("fixed_splits")
+        stored = stored | {"can_be_challenged": has_rule}
     if not isinstance(stored, dict) or "draws_curve" not in stored:
         return stored
     name, options = stored["config"]["name"], stored["config"]["options"]

@@ -95,6 +95,7 @@ class TaskEntry(Part):
     paper_score: PaperScore | None = None
     fixed_splits: list[str] = []
     """Those on which every seed is tested with the same examples."""
+    can_be_challenged: bool
     figures: list[str]
     published: list[Published]
 

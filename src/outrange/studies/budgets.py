@@ -81,7 +81,7 @@ class Course:
         for setup in ladder(self.chosen) if self.group.doubles else ():
             label = f"{self.group.label}, seed {seed}"
             runs.append(_untested(self.group, label, setup, seed, self.folder))
-            if not runs[-1].is_done() or has_enough(runs, self.group.fit):
+            if not runs[-1].is_done() or has_enough(runs, self.group.thresholds.fit):
                 break
         return runs
 
@@ -89,7 +89,8 @@ class Course:
         """Give the run that is tested, or would be if its training went no further."""
         setup = runs[-1].setup if (runs := self.doublings(seed)) else self.chosen.setup
         folder = self.folder.run(setup.run_name(seed))
-        return Run(f"{self.group.label}, seed {seed}", setup, seed, folder, self.group.eval)
+        label = f"{self.group.label}, seed {seed}"
+        return Run(label, setup, seed, folder, self.group.eval, thresholds=self.group.thresholds)
 
     def stages(self, seed: int) -> Iterator[list[Run]]:
         """Give the runs that a seed needs. Each list rests on the results of those before it."""
@@ -192,8 +193,8 @@ class _Tuning:
                 return
             best, most = ranked[0], max(FEW_TRIALS, math.ceil(len(ranked) / 2))
             racing = [one for one in ranked[:most] if not self._plainly_loses(one, best)]
-            is_alone = len(racing) == 1 and _last(best).fits(self.group.fit)
-            if is_alone or has_enough(best.runs, self.group.fit):
+            is_alone = len(racing) == 1 and _last(best).fits(self.group.thresholds.fit)
+            if is_alone or has_enough(best.runs, self.group.thresholds.fit):
                 return
 
     def _race(self, racing: Sequence[Tried], steps: int) -> list[Tried]:
@@ -210,7 +211,7 @@ class _Tuning:
             if not (run.is_done() and (fit := run.folder.fit())):
                 self.is_settled &= run.folder.failure() is not None
             elif not fit.diverged and fit.val_loss is not None:
-                misses = self.group.doubles and not fit.fits(self.group.fit)
+                misses = self.group.doubles and not fit.fits(self.group.thresholds.fit)
                 results.append((misses, fit.val_loss, number))
         ranked = [self.tried[number - 1] for *_, number in sorted(results)]
         self.winner = ranked[0].trial if ranked else self.winner
@@ -230,7 +231,7 @@ class _Tuning:
 
     def _plainly_loses(self, one: Tried, best: Tried) -> bool:
         ours, theirs = _last(one), _last(best)
-        if theirs.fits(self.group.fit) and not ours.fits(self.group.fit):
+        if theirs.fits(self.group.thresholds.fit) and not ours.fits(self.group.fit):
             return True
         return _skill(ours) < _skill(theirs) - SKILL_BEHIND and _is_lower(theirs, ours, LOSS_BEHIND)
 

@@ -1,12 +1,15 @@
 """What study.json says of a study: all that its report needs besides the runs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from outrange.runs.run import Run
 from outrange.store.folders import StudyFolder
+from outrange.store.records import ComponentConfig
 from outrange.store.study_record import (
     Budget,
     GroupEntry,
+    Published,
     RunEntry,
     StudyRecord,
     TaskEntry,
@@ -15,6 +18,8 @@ from outrange.store.study_record import (
 from outrange.studies.budgets import Course, has_enough
 from outrange.studies.plan import CheckedStudy
 from outrange.studies.spec.groups import Group
+from outrange.tasks.base import Task
+from outrange.tasks.fair_inputs import can_be_challenged
 
 
 def study_record(checked: CheckedStudy, folder: StudyFolder) -> StudyRecord:
@@ -30,15 +35,32 @@ def study_record(checked: CheckedStudy, folder: StudyFolder) -> StudyRecord:
 
 def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
     setup = group.trials[0].setup
-    task = setup.task
+    label, config, splits = (
+        group.task_label,
+        setup.task_part.stored(),
+        group.eval.counts(setup.task),
+    )
+    published = checked.published[label]
+    return task_entry(setup.task, label, list(group.task.names), config, list(splits), published)
+
+
+def task_entry(
+    task: Task[Any],
+    label: str,
+    names: list[str],
+    config: ComponentConfig,
+    splits: Sequence[str],
+    published: list[Published],
+) -> TaskEntry:
+    """Write down what a task declares, so that a report needs none of its code."""
     return TaskEntry(
-        label=group.task_label,
-        names=list(group.task.names),
-        config=setup.task_part.stored(),
+        label=label,
+        names=names,
+        config=config,
         headline=task.headline,
         separator=task.vocabulary.separator if len(task.vocabulary) else " ",
         axes=task.axes,
-        cells={split: list(task.cells(split)) for split in group.eval.counts(task)},
+        cells={split: list(task.cells(split)) for split in splits},
         outside_splits=list(task.outside_splits),
         apart_splits=list(task.apart_splits),
         length_axis=task.length_axis,
@@ -47,15 +69,12 @@ def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
         needs_generation=task.needs_generation,
         is_fed_back=task.is_fed_back,
         told=task.told,
-        fixed_splits=[
-            split
-            for split in group.eval.counts(task)
-            if task.example_source.size(split) is not None
-        ],
+        fixed_splits=[split for split in splits if task.example_source.size(split) is not None],
+        can_be_challenged=can_be_challenged(task),
         remark=task.remark,
         paper_score=task.paper_score,
         figures=list(task.figures),
-        published=checked.published[group.task_label],
+        published=published,
     )
 
 
@@ -100,8 +119,8 @@ def _budgets(group: Group, runs: Sequence[Run]) -> list[Budget]:
             examples=fit.examples_seen,
             val_loss=fit.val_loss,
             val_skill=fit.val_skill,
-            fits=fit.fits(group.fit),
-            is_enough=has_enough(runs[:number], group.fit),
+            fits=fit.fits(group.thresholds.fit),
+            is_enough=has_enough(runs[:number], group.thresholds.fit),
         )
         for number, run in enumerate(runs if group.doubles else (), 1)
         if run.is_done() and (fit := run.folder.fit()) and fit.val_loss is not None

@@ -10,6 +10,8 @@ class Verdict(StrEnum):
     """What the evidence says of a model. Each is equal to its name as a string."""
 
     GENERALIZES = "generalizes"
+    BRITTLE = "brittle"
+    """It keeps its skill on every outside split, but not on some family of the challenge."""
     PARTIAL = "partial"
     MEMORIZED = "memorized"
     UNSTABLE = "unstable"
@@ -28,7 +30,7 @@ class Verdict(StrEnum):
     @property
     def is_of_outside(self) -> bool:
         """Whether the model fit its range, and was then judged outside it."""
-        return self in (Verdict.GENERALIZES, Verdict.PARTIAL, Verdict.MEMORIZED)
+        return self in (Verdict.GENERALIZES, Verdict.BRITTLE, Verdict.PARTIAL, Verdict.MEMORIZED)
 
     @property
     def is_of_stopped_run(self) -> bool:
@@ -204,6 +206,33 @@ class Remark(Finding):
     @property
     def key(self) -> object:
         return Remark, self.topic
+
+
+# The challenge
+
+
+@dataclass(frozen=True)
+class FailsOnFamily(Finding):
+    """On a family of the challenge, the score is clearly under what `generalizes` allows."""
+
+    family: str
+    split: str | None
+    """Where it fails in one split's range alone, that split."""
+    examples: int
+    score: float
+    needed: float
+
+    @property
+    def key(self) -> object:
+        return FailsOnFamily, self.family
+
+
+@dataclass(frozen=True)
+class NotChallenged(Finding):
+    """The model would generalize, but has met no families."""
+
+    failure: str | None = None
+    """What stopped its challenge, if one was begun."""
 
 
 # A group of seeds

@@ -10,13 +10,17 @@ import numpy as np
 
 from outrange.core.metrics import is_share
 from outrange.core.privacy import shareable
+from outrange.store.folders import RunFolder
 from outrange.store.records import SplitRecord
+from outrange.tasks.base import Task
 from outrange.verdicts.budgets import band_of, examples_needed, needed_by_most, not_fitting
 from outrange.verdicts.evidence import stored_findings
+from outrange.verdicts.evidence.challenge import StoredChallenge
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
 from outrange.verdicts.findings import (
     ByOlderRules,
     FromEarlierReport,
+    NotChallenged,
     Remark,
     SeedsDisagree,
     Verdict,
@@ -35,7 +39,8 @@ from outrange.verdicts.summary import (
     average_shares,
     outside_means,
 )
-from outrange.verdicts.tested import SplitEvidence, Values
+from outrange.verdicts.tested import Criteria, SplitEvidence, Values
+from outrange.verdicts.thresholds import Thresholds
 from outrange.verdicts.wording import Note, sentence
 
 
@@ -149,13 +154,18 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
     fit, evidence, moments = run.fit, {}, {}
     for split, test in run.tests.items():
         columns = run.columns(split)
-        evidence[split] = _evidence(group, test, columns)
+        evidence[split] = _evidence(group.criteria, test, columns)
         moments[split] = {
             metric: moments_of(run, split, metric, columns) for metric in test.metrics
         }
     remarks = [Remark(*pair) for pair in fit.notes.items()] if fit else []
     others = [*remarks, *stored_findings(run.folder, run.entry.tests)]
-    found = judge(evidence, group.criteria, group.thresholds, others)
+    challenge = StoredChallenge(run.folder, run.entry.tests).read()
+    found = judge(evidence, group.criteria, group.thresholds, others, challenge=challenge)
+    has_families = challenge is not None and bool(challenge.families)
+    if found.verdict == Verdict.GENERALIZES and group.task.can_be_challenged and not has_families:
+        stopped = run.folder.failure()
+        found.findings.append(NotChallenged(stopped.cause if stopped else None))
     judgment, failure = None, None
     if fit and fit.diverged:
         verdict = Verdict.DIVERGED
@@ -189,12 +199,25 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
         train_seconds=fit.seconds if fit else None,
         test_seconds=sum(test.seconds for test in run.tests.values()),
         causes={split: run.causes(split) for split, test in run.tests.items() if test.causes},
+        challenge=challenge,
     )
     return _Seed(summary, judgment, moments)
 
 
+def verdict_of_tests(
+    folder: RunFolder, tests: Mapping[str, str], task: Task[Any], thresholds: Thresholds
+) -> Verdict:
+    """Judge a run by its stored tests alone, which decide whether it is challenged."""
+    criteria, evidence = Criteria.of(task), {}
+    for split, name in tests.items():
+        if (test := folder.test(name)) is None:
+            return Verdict.UNFINISHED
+        evidence[split] = _evidence(criteria, test, folder.columns(name))
+    return judge(evidence, criteria, thresholds).verdict
+
+
 def _evidence(
-    group: StoredGroup, test: SplitRecord, columns: Mapping[str, Values]
+    criteria: Criteria, test: SplitRecord, columns: Mapping[str, Values]
 ) -> SplitEvidence:
     not_finite = None
     if "not_finite" in columns:
@@ -202,7 +225,7 @@ def _evidence(
     elif not test.is_finite:
         not_finite = ~np.isfinite(columns.get("loss", np.full(test.n, np.nan)))
     return replace(
-        SplitEvidence.of(group.criteria, test.n, test.metrics, test.baselines, columns),
+        SplitEvidence.of(criteria, test.n, test.metrics, test.baselines, columns),
         not_finite=not_finite,
         overlap=pooled_overlap(test),
         in_earlier_training=test.in_earlier_training,

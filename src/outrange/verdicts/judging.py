@@ -7,6 +7,7 @@ import numpy as np
 
 from outrange.core.formatting import percent
 from outrange.verdicts import findings
+from outrange.verdicts.evidence.challenge import Challenge
 from outrange.verdicts.findings import Finding, Verdict
 from outrange.verdicts.intervals import SHARE, Moments, mean_interval
 from outrange.verdicts.lengths import Reach, failing_end, last_kept
@@ -37,13 +38,17 @@ def judge(
     criteria: Criteria,
     thresholds: Thresholds,
     others: Iterable[Finding] = (),
+    challenge: Challenge | None = None,
 ) -> Judgment:
     """Reach a verdict from the `splits` that were tested, wherever their answers came from.
 
-    `others` are the findings of other evidence about the same model.
+    `others` are the findings of other evidence about the same model. A `challenge` can turn
+    `generalizes` into `brittle`.
     """
     case = _Case(splits, criteria, thresholds)
     verdict = case.verdict(criteria.outside)
+    if verdict == Verdict.GENERALIZES and challenge and case.is_brittle(challenge):
+        verdict = Verdict.BRITTLE
     apart = [name for name in criteria.apart if name in splits]
     far_verdict = case.verdict(apart) if apart else None
     reach = Reach() if verdict in (Verdict.DID_NOT_FIT, Verdict.FIT) else case.reach()
@@ -123,6 +128,18 @@ class _Case:
         if not counted or any(map(self._may_hide_failure, outside)):
             return Verdict.UNINFORMATIVE
         return Verdict.PARTIAL if short else Verdict.GENERALIZES
+
+    def is_brittle(self, challenge: Challenge) -> bool:
+        """Tell whether some family's score is clearly under the least that any split needs.
+
+        A family's own baseline does not raise that bar: a constant may be right on most of it.
+        """
+        counted = [name for name in ("id", *self.criteria.outside) if name in self.counted]
+        needed = min(_needed(self.counted[name], self._levels()[1]) for name in counted)
+        weak = list(challenge.weak_families(counted, needed))
+        for finding in weak:
+            self._note(finding)
+        return bool(weak)
 
     def _levels(self) -> tuple[float, float]:
         """Give the skill under which an outside split is memorized, and from which it passes."""

@@ -12,6 +12,7 @@ from pydantic import WrapValidator
 from outrange.core.errors import InputError
 from outrange.core.formatting import metric_name
 from outrange.store.records import Part, Record
+from outrange.verdicts.evidence.challenge import Challenge, Counterexample
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.intervals import Interval
 from outrange.verdicts.splits import Scores
@@ -117,6 +118,8 @@ class SeedSummary(Part):
     test_seconds: float
     causes: dict[str, Scores] = {}
     """By split and cause: the share of all answers that are wrong by it."""
+    challenge: Challenge | None = None
+    """None if it did not fit, has no range outside, or has not been challenged."""
 
 
 class GroupSummary(Part):
@@ -186,6 +189,12 @@ class GroupSummary(Part):
     @property
     def reach(self) -> str:
         return reach_phrase(self.holds_to)
+
+    @property
+    def counterexample(self) -> Counterexample | None:
+        """The shortest input that any seed was found to get wrong."""
+        found = (run.challenge.counterexample for run in self.runs if run.challenge)
+        return min(filter(None, found), key=lambda one: len(one.input), default=None)
 
     @property
     def planned_splits(self) -> set[str]:

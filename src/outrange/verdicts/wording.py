@@ -160,6 +160,27 @@ def _(found: findings.Remark) -> str:
     return found.text
 
 
+# The challenge
+
+
+@sentence.register
+def _(found: findings.FailsOnFamily) -> str:
+    where = f" of {found.split}" if found.split else ""
+    return (
+        f'On the family "{found.family}" it scores {percent(found.score)}% over '
+        f"{plural(found.examples, 'input')}{where}, where generalizes needs "
+        f"{percent(found.needed)}%."
+    )
+
+
+@sentence.register
+def _(found: findings.NotChallenged) -> str:
+    then = "Running its study again challenges it, from its stored weights."
+    if found.failure:
+        then = f"Its challenge failed: {found.failure}"
+    return f"It was not challenged, so the verdict rests on random inputs alone. {then}"
+
+
 # A group of seeds
 
 

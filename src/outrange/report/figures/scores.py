@@ -24,6 +24,7 @@ MAX_BARS = 80
 MAX_TICKS = 30  # in all panels together
 _MARKERS = {
     Verdict.GENERALIZES: "o",
+    Verdict.BRITTLE: "p",
     Verdict.PARTIAL: "s",
     Verdict.MEMORIZED: "v",
     Verdict.UNSTABLE: "D",

@@ -8,9 +8,9 @@ from typing import Any
 from outrange.core.errors import shorten
 from outrange.core.examples import split_tokens
 from outrange.store.study_record import TaskEntry
+from outrange.verdicts.evidence.challenge import StoredChallenge
 from outrange.verdicts.results import StoredGroup
 
-PER_SPLIT = 2
 MAX_TOKENS, MAX_SCRATCHPAD = 72, 400
 # Where the first wrong token is known, a shorter stretch around it is shown.
 WINDOW, LEAD = 32, 12
@@ -34,14 +34,25 @@ class SampleAnswer:
 
 
 def samples_of(group: StoredGroup) -> list[SampleAnswer]:
-    """Take the first examples of the first seed that has any, never picked by their score."""
+    """Take the first seed's counterexample, and each split's first wrong and first right answer."""
     if (run := group.first_tested) is None:
         return []
-    return [
-        sample_of(split, row, group.task)
-        for split in run.tests
-        for row in run.examples(split).head(PER_SPLIT).to_dict("records")
-    ]
+    task, wrong, right = group.task, [], []
+    challenge = StoredChallenge(run.folder, run.entry.tests).read()
+    if challenge and (found := challenge.counterexample):
+        smallest: dict[Hashable, Any] = {"input": found.input, "target": found.target}
+        smallest |= (
+            {"pred": None, "generated": found.answer}
+            if task.is_fed_back
+            else {"pred": found.answer}
+        )
+        wrong.append(sample_of("smallest wrong", smallest, task))
+    for split in run.tests:
+        table = run.examples(split)
+        is_wrong = table[task.headline] < 1 if task.headline in table else table.index < 1
+        for samples, rows in (wrong, table[is_wrong]), (right, table[~is_wrong]):
+            samples += [sample_of(split, row, task) for row in rows.head(1).to_dict("records")]
+    return wrong + right
 
 
 def sample_of(split: str, row: Mapping[Hashable, Any], task: TaskEntry) -> SampleAnswer:

@@ -25,7 +25,9 @@ from outrange.usercode import faults_as_input_errors, is_reference, shown
 from outrange.usercode.code import is_code
 from outrange.usercode.loading import reading_once
 from outrange.usercode.registry import name_of
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.notes import groups_by_note, is_of_tuning, merged_notes
+from outrange.verdicts.summary import GroupSummary
 
 MAX_NAME = 200
 PAGE = "card.html"
@@ -187,6 +189,7 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas) -> Card:
         f"The known layers were not trained again. Their figures are stored in the atlas, from "
         f"{plural(stored_seeds, 'seed')} on {atlas.origin.hardware}."
     ]
+    notes += _of_challenges(groups)
     if quick := len(seeds) < stored_seeds:
         notes.append("This quick profile has one seed, and another seed can have other verdicts.")
     of_verdicts = [note for note in groups_by_note(groups) if not is_of_tuning(note)]
@@ -205,6 +208,17 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas) -> Card:
         atlas=atlas.origin,
         page=report.folder / PAGE,
     )
+
+
+def _of_challenges(groups: Sequence[GroupSummary]) -> Iterator[str]:
+    """Say that the card leaves the challenge out, and where that makes a difference."""
+    if any(run.challenge and run.challenge.families for group in groups for run in group.runs):
+        yield (
+            "The known layers were not challenged, so this card compares verdicts from before the "
+            "challenge. The report has those after it."
+        )
+    if tasks := [g.task for g in groups if any(run.verdict == Verdict.BRITTLE for run in g.runs)]:
+        yield f"On {series(tasks)}, the challenge finds a seed brittle."
 
 
 def _departures(tasks: Sequence[TaskCard], atlas: Atlas) -> Iterator[str]:

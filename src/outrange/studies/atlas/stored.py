@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 from outrange.store.records import Part, Record
 from outrange.verdicts.cohorts import counted_outside
-from outrange.verdicts.findings import Verdict
+from outrange.verdicts.findings import Verdict, majority
 from outrange.verdicts.summary import GroupSummary, SeedSummary
 
 STUDY = "atlas"
@@ -55,17 +55,19 @@ class Result(Part):
         outside = counted_outside(group)
         scores = {split: metrics[group.headline] for split, metrics in group.splits.items()}
         trivial = {split: best[group.headline] for split, best in group.baselines.items()}
+        seeds = [_seed_result(run, outside) for run in group.runs]
+        verdict, agreeing = majority([seed.verdict for seed in seeds])
         return cls(
             task=group.task,
             model=group.model,
-            verdict=group.verdict,
-            verdict_count=group.verdict_count,
+            verdict=verdict,
+            verdict_count=agreeing,
             holds_to=group.holds_to,
             inside=_mean([scores.get("id")]),
             outside=_mean([scores[split] for split in outside]),
             baselines=(_mean([trivial.get("id")]), _mean([trivial[split] for split in outside])),
             parameters=group.parameters,
-            seeds=[_seed_result(run, outside) for run in group.runs],
+            seeds=seeds,
         )
 
 
@@ -98,7 +100,8 @@ def _seed_result(run: SeedSummary, outside: list[str]) -> SeedResult:
         seed=run.seed,
         run=run.run,
         tests=run.tests or {},
-        verdict=run.verdict,
+        # The atlas's verdicts are those of the tests alone, from before the challenge.
+        verdict=Verdict.GENERALIZES if run.verdict == Verdict.BRITTLE else run.verdict,
         holds_to=run.holds_to,
         outside_skill=_mean([run.skill.get(split) for split in outside]),
     )

@@ -73,8 +73,8 @@ class Group:
     """More than one where the study tunes."""
     grid: Mapping[str, Any]
     """The grid's values that reach this model, by the last part of their keys."""
-    fit: float
-    """The skill from which it has fit: the study's threshold, which `val` is held to as well."""
+    thresholds: Thresholds
+    """Those of its study. `val` is held to the one for fitting as well."""
 
     @property
     def task_label(self) -> str:
@@ -109,7 +109,7 @@ def expand(study: Study, base: Path) -> list[Group]:
     _check_axes(study, grid, tune, base)
     _check_run_count(study, grid, tune)
     with located("[verdict]"):
-        fit = Thresholds.parse(study.verdict).fit
+        thresholds = Thresholds.parse(study.verdict)
 
     # A key that reaches only some models makes the others come up again and again.
     found: dict[str, _Found] = {}
@@ -131,7 +131,7 @@ def expand(study: Study, base: Path) -> list[Group]:
     tasks = label_variants([row.task for row in rows], spell)
     models = label_variants([row.model for row in rows], spell)
     groups = [
-        Group(task, model, row.eval, _settled(row.trials, spell), spell(row.grid), fit)
+        Group(task, model, row.eval, _settled(row.trials, spell), spell(row.grid), thresholds)
         for row, task, model in zip(rows, tasks, models, strict=True)
     ]
     _check_equal_trials(groups)

@@ -1,34 +1,50 @@
-"""Prints a study's verdicts, and what became of its report, in a terminal."""
+"""Prints a study's verdicts, and other tables, in a terminal."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from outrange.cli.terminal import print_table
-from outrange.core.escaping import printable
+from outrange.core.escaping import printable, without_controls
 from outrange.core.formatting import count, duration, metric_name, percent, score, seed_count
 from outrange.verdicts.findings import Verdict
 
 if TYPE_CHECKING:
-    from outrange import Report
     from outrange.verdicts.summary import FamilySplit, GroupSummary, Pooled, Summary
 
 MAX_ROWS = 40
 _BRACKETS = "in %, with the best trivial baseline in brackets"
+_TONES: dict[str, str] = {
+    Verdict.GENERALIZES: "green",
+    Verdict.BRITTLE: "yellow",
+    Verdict.PARTIAL: "yellow",
+    Verdict.UNSTABLE: "yellow",
+    Verdict.MEMORIZED: "red",
+}
 
 
-def print_report(report: "Report", as_json: bool, with_verdicts: bool = True) -> None:
-    """Print failures and notices, and then the summary as JSON, or the verdicts and the page."""
-    for failure in report.failures:
-        print(f"failed: {printable(failure)}", file=sys.stderr)
-    for notice in report.notices:
-        print(notice, file=sys.stderr)
-    if as_json:
-        print(report.summary.model_dump_json(indent=1))
-        return
-    if with_verdicts:
-        print_verdicts(report.summary)
-    print(f"Report: {report.page}")
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """Print a table whose first `left` columns are text, and the rest numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for number, name in enumerate(header):
+        table.add_column(
+            Text(without_controls(name)),
+            justify="left" if number < left else "right",
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(
+            *(
+                Text(without_controls(cell), _TONES.get(cell.split("\n")[0].partition(" ")[0], ""))
+                for cell in row
+            )
+        )
+    # In a file or a pipe there is no width to wrap to.
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
 
 
 def print_verdicts(summary: "Summary") -> None:
@@ -112,7 +128,7 @@ def _print_rest(models: int, groups: Sequence["GroupSummary"]) -> None:
 
 
 def _print_task(groups: Sequence["GroupSummary"]) -> None:
-    from outrange.report.wording import explain_causes, explain_reach
+    from outrange.report.wording import explain_causes, explain_challenge, explain_reach
     from outrange.verdicts.summary import splits_of
 
     splits, shown = splits_of(groups), groups[:MAX_ROWS]
@@ -133,6 +149,8 @@ def _print_task(groups: Sequence["GroupSummary"]) -> None:
     for group in shown:
         if group.fails_at is not None:
             _say(f"{group.model} {explain_reach(group)}.")
+        if found := explain_challenge(group):
+            _say(f"{group.model} {found}.")
     _print_notes(groups)
     if groups[0].families:
         _print_families(groups[0])

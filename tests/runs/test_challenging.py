@@ -1,0 +1,97 @@
+"""The challenge as a run's fourth phase: stored, repeated exactly, and added to older runs."""
+
+import json
+import shutil
+
+import pytest
+from commands import cheapen
+
+import outrange
+from helpers import weights_of
+from outrange.studies.atlas.stored import Result
+
+MODEL = """
+import torch
+
+import outrange
+
+
+class Parity(outrange.TokenModel):
+    '''Exact from the start, unless its input begins with nine ones.'''
+
+    def __init__(self, options, vocabulary):
+        super().__init__(options, vocabulary)
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, batch):
+        is_one = batch.tokens == 1
+        slips = is_one.cumprod(1).cumsum(1) >= 9
+        answers = (is_one.cumsum(1) + slips) % 2
+        return self.scale * torch.nn.functional.one_hot(answers, 3)
+"""
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    cheapen(monkeypatch)
+    (tmp_path / "parity.py").write_text(MODEL)
+    return {
+        "name": "slips",
+        "seeds": [0],
+        "tasks": [{"name": "parity-check", "train_lengths": [1, 20], "test_lengths": [[21, 30]]}],
+        "models": [{"name": f"{tmp_path / 'parity.py'}:Parity", "label": "slips"}],
+        "train": {"steps": 2, "batch_size": 4},
+        "eval": {"examples": 100, "curve_points": 1},
+    }
+
+
+def run(study, folder):
+    (group,) = outrange.run_study(study, folder, workers=0, progress=False).summary.groups
+    return group
+
+
+def test_an_older_run_is_challenged_without_training_and_alike(study, tmp_path):
+    first, weights = run(study, out := tmp_path / "out"), weights_of(out)
+    assert (first.verdict, first.counterexample.input) == ("brittle", "1" * 9)
+    assert Result.of(first).verdict == "generalizes"  # as the atlas, which was not challenged
+    stored = json.loads((out / "summary.json").read_text())["groups"][0]["runs"][0]["challenge"]
+    assert set(stored) == {"families", "tries", "counterexample"}
+
+    (file,) = out.glob("runs/*/tests/*.challenge.json")
+    written = file.read_bytes()
+    file.unlink()
+    (older,) = outrange.build_report(out).summary.groups
+    assert older.verdict == "generalizes"
+    assert any("not challenged" in note for note in older.notes)
+
+    assert run(study, out).verdict == "brittle"
+    assert (file.read_bytes(), weights_of(out)) == (written, weights)
+
+    # Without its weights, it stays unchallenged, and is not trained again.
+    file.unlink()
+    next(out.glob("runs/*/weights.safetensors")).unlink()
+    assert (run(study, out).verdict, weights_of(out)) == ("generalizes", {})
+
+
+def test_the_command_searches_longer_and_changes_no_family(study, tmp_path, cli):
+    before = run(study, out := tmp_path / "out").runs[0]
+    folder = out / "runs" / before.run
+    assert outrange.challenge(folder, 0) == before.challenge
+    code, output, _ = cli("challenge", folder, "--seconds", "1")
+    assert (code, f"input   {'1' * 9}\n" in output) == (0, True)
+    after = outrange.build_report(out).summary.groups[0].runs[0].challenge
+    assert after.families == before.challenge.families
+
+    shutil.copytree(folder, alone := tmp_path / "alone")
+    assert outrange.challenge(alone, 0).families == after.families
+    code, _, errors = cli("challenge", folder, "--seconds", "-1")
+    assert (code, "from 0 up" in errors) == (2, True)
+
+
+def test_the_studys_thresholds_decide_whether_a_run_meets_the_families(study, tmp_path):
+    study["tasks"][0] |= {"name": "parity", "end_token": False}  # its inputs often begin with ones
+    strict = run(study | {"verdict": {"generalizes": 1.0, "memorized": 1.0}}, tmp_path / "out")
+    assert (strict.verdict, strict.runs[0].challenge.families) == ("memorized", {})
+    assert strict.counterexample.input == "1 " * 9 + "="
+    lenient = run(study | {"verdict": {"generalizes": 0.5}}, tmp_path / "out")
+    assert "long runs" in lenient.runs[0].challenge.families
