@@ -1,8 +1,8 @@
 """`judge` finds the faults that are planted in exact functions, and no others."""
 
+import hashlib
 import json
 import re
-import zlib
 from collections import Counter
 from itertools import groupby
 
@@ -132,7 +132,7 @@ def test_an_exact_function_generalizes_with_no_counterexample(name, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_a_model_that_is_wrong_on_2_percent_of_any_inputs_is_not_brittle(seed):
     def is_fault(text):
-        return zlib.crc32(f"{seed}{text}".encode()) % 50 == 0
+        return int.from_bytes(hashlib.sha256(f"{seed}{text}".encode()).digest()[:4]) % 50 == 0
 
     found = judged("parity-check", LONGER, is_fault, examples=600, seed=seed)
     assert found.verdict == "generalizes"
