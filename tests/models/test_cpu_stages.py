@@ -11,13 +11,19 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import outrange
+from helpers import shaken
+from outrange.models.batch import TokenBatch
 from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.layout import Layout
+from outrange.models.mixers import MIXERS
 from outrange.models.mixers.recurrent import recur
+from outrange.models.ops.backends import cpu_kernels
 from outrange.models.ops.cpu import products, stages
 from outrange.models.ops.products import product
-from outrange.models.ops.stages import UnitLength, elu_plus_one, through
+from outrange.models.ops.stages import elu_plus_one, through, to_length
+from outrange.models.transformer import Transformer, TransformerOptions
 
 FUSED = "_StagesBackward"
 
@@ -43,7 +49,7 @@ def assert_agree(found, expected, ours, theirs, tolerance=2e-5):
 CHAINS = {
     "feed-forward": lambda: [nn.LayerNorm(37), nn.Linear(37, 205), nn.GELU(), nn.Linear(205, 3)],
     "gate": lambda: [nn.Linear(37, 64, bias=False), F.silu, nn.RMSNorm(64, 1e-5)],
-    "keys": lambda: [elu_plus_one, UnitLength(0.25), F.softplus],
+    "keys": lambda: [elu_plus_one, to_length(0.25), F.softplus],
     "unknown layers between": lambda: [nn.Linear(37, 40), nn.ReLU(True), nn.GELU("tanh"), F.silu],
 }
 
@@ -84,16 +90,19 @@ def test_an_activation_is_right_over_its_whole_range(layer):
     torch.testing.assert_close(*slopes, rtol=1e-6, atol=1e-6)
 
 
-def test_a_convolution_with_a_bias_and_its_input_agrees_with_the_plain_one():
+@pytest.mark.parametrize("adds_input", [False, True])
+def test_a_convolution_with_a_bias_or_its_input_agrees_with_the_plain_one(adds_input):
     layout = Layout.packed(np.array([1, 40, 2, 17, 3]), torch.device("cpu"))
     ours = [torch.randn(shape, requires_grad=True) for shape in ((63, 41), (4, 41), (41,))]
     theirs = [part.detach().double().requires_grad_() for part in ours]
     found, expected = (
-        convolve(nn.Identity(), x, weights, Context(layout), bias, adds_input=True)
+        convolve(
+            nn.Identity(), x, weights, Context(layout), None if adds_input else bias, adds_input
+        )
         for x, weights, bias in (ours, theirs)
     )
     assert found.grad_fn.name() == FUSED != expected.grad_fn.name()
-    assert_agree(found, expected, ours, theirs)
+    assert_agree(found, expected, ours[: 3 - adds_input], theirs[: 3 - adds_input])
 
 
 @pytest.mark.parametrize("width", [7, 48, 64])
@@ -170,3 +179,41 @@ def test_wrong_sizes_and_changed_weights_are_refused():
     layer.weight.detach().zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
+
+
+def ragged_loss_and_gradients(model, task, fused):
+    examples = task.sample("train", 12, 0)
+    batch, targets = TokenBatch.collate(examples, torch.device("cpu"), pack=True)
+    places = batch.layout.flatten(batch.weights).nonzero()[:, 0]
+    with cpu_kernels(fused):
+        loss = F.cross_entropy(
+            model.logits_at(batch, places), batch.layout.flatten(targets)[places]
+        )
+    return loss, *torch.autograd.grad(loss, list(model.parameters()))
+
+
+def framed(mixer):
+    task = outrange.make_task("copy", {"train_lengths": [1, 24], "test_lengths": [[25, 26]]})
+    options = {"mixer": mixer, "width": 48, "layers": 2, "heads": 3, "short_convolution": 4}
+    options["mixer_options"] = {"state_size": 20, "head_width": 16} if mixer == "mamba2" else {}
+    model = Transformer(TransformerOptions.parse(options | {"ffn_width": 41}), task.vocabulary)
+    return shaken(model), task
+
+
+@pytest.mark.parametrize("mixer", MIXERS.entries)
+def test_a_whole_model_has_the_plain_paths_loss_and_gradients(mixer):
+    model, task = framed(mixer)
+    found, expected = (ragged_loss_and_gradients(model, task, fused) for fused in (True, False))
+    assert not all(map(torch.equal, found, expected))
+    for one, other in zip(found, expected, strict=True):
+        torch.testing.assert_close(one, other, rtol=0, atol=1e-7 + 1e-4 * other.abs().max().item())
+
+
+def test_a_hook_on_any_part_of_a_model_is_called():
+    (model, task), called = framed(["gated-deltanet", "attention"]), set()
+    expected = ragged_loss_and_gradients(model, task, True)
+    parts = {p for p in model.blocks.modules() if not isinstance(p, nn.ModuleList | nn.Sequential)}
+    for part in parts:
+        with part.register_forward_hook(lambda part, given, output: called.add(part)):
+            torch.testing.assert_close(ragged_loss_and_gradients(model, task, True), expected)
+    assert called == parts

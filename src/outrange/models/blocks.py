@@ -11,7 +11,15 @@ from torch import Tensor, nn
 from outrange.models.context import Context
 from outrange.models.ops.backends import fits_cpu_kernels
 from outrange.models.ops.elementwise import Dropout
-from outrange.models.ops.stages import MIN_VALUES, through
+from outrange.models.ops.stages import (
+    MIN_VALUES,
+    Fusable,
+    Layer,
+    Stage,
+    is_watched,
+    name_of_forward,
+    through,
+)
 
 
 def run_blocks(blocks: Iterable[nn.Module], x: Tensor, context: Context) -> Tensor:
@@ -55,17 +63,32 @@ class Block(FlatBlock):
         self.drop = Dropout(dropout)
 
     def transform(self, x: Tensor, context: Context) -> Tensor:
-        x = x + self.drop(self.mixer(self.mixer_norm(x), context))
-        if type(self.ffn) is FeedForward:  # any other may read the tokens before
-            x = context.only_wanted(x)
-            change = self.ffn(self.ffn_norm(x), context)
-        elif type(self.ffn) is Convolved and type(self.ffn.layer) is FeedForward:
-            change = self.ffn(self.ffn_norm(x), context, wanted_only=True)
-            x = context.only_wanted(x)
-        else:
-            return context.only_wanted(x + self.drop(self.ffn(self.ffn_norm(x), context)))
-        output: Tensor = x + self.drop(change)
+        before, mixer = _taken_apart(self.mixer, context)
+        normed = through(x, self.mixer_norm, *before) if before else self.mixer_norm(x)
+        x = x + self.drop(mixer(normed, context))
+        before, ffn = _taken_apart(self.ffn, context)
+        if type(ffn) is not FeedForward:  # any other may read the tokens before
+            change = ffn(through(x, self.ffn_norm, *before), context)
+            return context.only_wanted(x + self.drop(change))
+        wanted = context.only_wanted(x)
+        if before and context.wanted is not None:  # a convolution reads the other tokens too
+            before.append(context.only_wanted)
+        layers = ffn.active_layers() if _runs(ffn, "FeedForward") else [lambda h: ffn(h, context)]
+        change = through(x if before else wanted, self.ffn_norm, *before, *layers)
+        output: Tensor = wanted + self.drop(change)
         return output
+
+
+def _taken_apart(layer: nn.Module, context: Context) -> tuple[list[Layer], nn.Module]:
+    """Part a layer from its short convolution, so that this can be fused with the norm."""
+    if isinstance(layer, Convolved) and _runs(layer, "Convolved"):
+        return [layer.convolution.within(context, adds_input=True)], layer.layer
+    return [], layer
+
+
+def _runs(layer: nn.Module, kind: str) -> bool:
+    """Whether a call of the layer does just what this class here says, so that it can be fused."""
+    return name_of_forward(layer) == f"{__name__}.{kind}.forward"
 
 
 class FeedForward(nn.Module):
@@ -75,11 +98,14 @@ class FeedForward(nn.Module):
             nn.Linear(width, hidden), activation, Dropout(dropout), nn.Linear(hidden, width)
         )
 
+    def active_layers(self) -> list[Layer]:
+        """Give its layers without a dropout that does nothing, so that the others can be fused."""
+        if is_watched(self.layers) or any(map(is_watched, self.layers)):
+            return [self.layers]
+        return [one for one in self.layers if type(one) is not Dropout or (one.training and one.p)]
+
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        up, activation, dropout, down = self.layers
-        if self.training and dropout.p:
-            return through(x, up, activation, dropout, down)
-        return through(x, up, activation, down)
+        return through(x, *self.active_layers())
 
 
 class CausalConvolution(nn.Module):
@@ -94,6 +120,15 @@ class CausalConvolution(nn.Module):
     ) -> Tensor:
         return convolve(self, x, self.weight, context, bias, adds_input)
 
+    def within(
+        self, context: Context, bias: Tensor | None = None, adds_input: bool = False
+    ) -> Layer:
+        """Give it as a layer of x alone, for `through`."""
+        stage = Stage("convolve", (self.weight, bias, adds_input, context.layout))
+        is_plain = context.backend == "reference" or context.cache
+        is_fused = not is_plain and _runs(self, "CausalConvolution")
+        return Fusable(lambda x: self(x, context, bias, adds_input), stage if is_fused else None)
+
 
 class Convolved(nn.Module):
     """A layer whose input first has a short causal convolution of itself added: a canon layer."""
@@ -103,9 +138,8 @@ class Convolved(nn.Module):
         self.convolution = CausalConvolution(width, size)
         self.layer = layer
 
-    def forward(self, x: Tensor, context: Context, wanted_only: bool = False) -> Tensor:
-        x = self.convolution(x, context, adds_input=True)
-        output: Tensor = self.layer(context.only_wanted(x) if wanted_only else x, context)
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        output: Tensor = self.layer(self.convolution(x, context, adds_input=True), context)
         return output
 
 
@@ -155,7 +189,7 @@ def convolve(
     bias: Tensor | None = None,
     adds_input: bool = False,
 ) -> Tensor:
-    """Convolve each channel causally by itself, and add a bias or x itself if asked to.
+    """Convolve each channel causally by itself, and add either a bias or x itself if asked to.
 
     y[t] = Σ weights[lag] ⊙ x[t − lag], with zeros before an example starts. x is tokens × channels,
     and the weights are lags × channels. A stack of such weights gives a stack of outputs.

@@ -40,7 +40,8 @@ class GatedDeltaNet(LinearMixer):
         self.output = projection(values, width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        q, k, v = self.convolution(through(x, self.project), context).split(self.sizes, dim=-1)
+        qkv = through(x, self.project, *self.convolution.layers(context))
+        q, k, v = qkv.split(self.sizes, dim=-1)
         beta = self.greatest_beta * widened(through(x, self.beta)).sigmoid()
         steps = Steps(
             q=unit_length(self.by_head(q), self.key_width**-0.5),  # tokens × heads × key width

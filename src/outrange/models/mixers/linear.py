@@ -13,7 +13,7 @@ from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.chunked import CHUNKED, Steps, kernel_obstacle, widened
-from outrange.models.ops.stages import UnitLength, through
+from outrange.models.ops.stages import Layer, name_of_forward, through, to_length
 
 DEVIATION = 0.02  # of every projection at the start, as in flash-linear-attention
 NORM_EPSILON = 1e-5
@@ -65,7 +65,7 @@ def projection(inputs: int, outputs: int) -> nn.Linear:
 
 
 def unit_length(x: Tensor, times: float = 1.0) -> Tensor:
-    return through(widened(x), UnitLength(times))
+    return through(widened(x), to_length(times))
 
 
 class ShortConvolution(nn.Module):
@@ -76,7 +76,15 @@ class ShortConvolution(nn.Module):
         self.convolution = CausalConvolution(channels, size) if size else None
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        return through(self.convolution(x, context) if self.convolution else x, F.silu)
+        return through(x, *self._steps(context))
+
+    def layers(self, context: Context) -> list[Layer]:
+        """Give it as layers of x alone, for `through`."""
+        is_own = name_of_forward(self) == f"{__name__}.ShortConvolution.forward"
+        return self._steps(context) if is_own else [lambda x: self(x, context)]
+
+    def _steps(self, context: Context) -> list[Layer]:
+        return [self.convolution.within(context), F.silu] if self.convolution else [F.silu]
 
 
 class Decay(nn.Module):

@@ -58,7 +58,7 @@ class MambaMixer(Mixer):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         u, gate = through(x, self.project).chunk(2, dim=-1)  # tokens × channels
-        u = through(self.convolution(u, context, self.convolution_bias), F.silu)
+        u = through(u, self.convolution.within(context, self.convolution_bias), F.silu)
         low_rank, write, read = through(u, self.select).split(self.sizes, dim=-1)  # B and C
         steps = through(through(low_rank, self.step).float(), F.softplus)  # Δ: tokens × channels
         parts = steps, steps * u, write, read, -self.log_rates.exp()

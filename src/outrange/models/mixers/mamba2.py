@@ -59,8 +59,8 @@ class Mamba2(LinearMixer):
         self.output = projection(channels, width)
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        mixed = self.convolution(through(x, self.project), context, self.convolution_bias)
-        u, write, read = through(mixed, F.silu).split(self.sizes, dim=-1)
+        convolution = self.convolution.within(context, self.convolution_bias)
+        u, write, read = through(x, self.project, convolution, F.silu).split(self.sizes, dim=-1)
         u = self.by_head(u)  # tokens × heads × head width
         step, log_decay = self.decay(x)  # tokens × heads × 1
         if self.negative_eigenvalues:

@@ -16,7 +16,7 @@ from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.backends import fla_obstacle
-from outrange.models.ops.stages import UnitLength, through
+from outrange.models.ops.stages import through, to_length
 from outrange.models.ops.wkv import WKV
 
 
@@ -82,7 +82,7 @@ class TimeMix(Mixer):
             part.unflatten(-1, (self.heads, -1)) for part in (r, log_w, k, v, kappa, a)
         )  # tokens × heads × head width
         wkv, state = WKV.on(context.backend, self.kernel_obstacle, x), context.state(self)
-        parts = r, log_w, k, v, through(kappa, UnitLength(epsilon=1e-24)), a
+        parts = r, log_w, k, v, through(kappa, to_length(epsilon=1e-24)), a
         y, state["wkv"] = wkv(parts, context.layout, state.get("wkv"))
         direct = (r * k * self.bonus).sum(-1, keepdim=True) * v
         read = through(y.flatten(1), self.norm) + direct.flatten(1)

@@ -6,6 +6,7 @@ node and each pass over memory costs as much as the arithmetic.
 """
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -30,15 +31,24 @@ class Stage(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class UnitLength(NamedTuple):
-    """A layer that scales each vector along the last dimension to one length."""
+class Fusable(NamedTuple):
+    """A layer that is no module of torch's, with its fused form if that can be taken."""
 
-    length: float = 1.0
-    epsilon: float = 1e-12
+    plain: Layer
+    stage: Stage | None
 
     def __call__(self, x: Tensor) -> Tensor:
-        unit = x * (x.square().sum(-1, keepdim=True) + self.epsilon).rsqrt()
-        return unit if self.length == 1 else unit * self.length
+        return self.plain(x)
+
+
+def to_length(length: float = 1.0, epsilon: float = 1e-12) -> Fusable:
+    """Make the layer that scales each vector along the last dimension to this length."""
+
+    def plain(x: Tensor) -> Tensor:
+        unit = x * (x.square().sum(-1, keepdim=True) + epsilon).rsqrt()
+        return unit if length == 1 else unit * length
+
+    return Fusable(plain, Stage("to_length", (length, epsilon)))
 
 
 def elu_plus_one(x: Tensor) -> Tensor:
@@ -77,27 +87,28 @@ def name_of_forward(layer: Any) -> str | None:
     """
     function = layer
     if isinstance(layer, nn.Module):
-        function = None if _is_watched(layer) else layer.forward
-    elif isinstance(layer, UnitLength):
-        function = UnitLength.__call__
+        function = None if is_watched(layer) else layer.forward
     if hasattr(function, "__wrapped__") or not hasattr(function, "__qualname__"):
         return None  # a wrapper only borrows its name
     return f"{function.__module__}.{function.__qualname__}"
 
 
 def _stage_of(layer: Layer, x: Tensor) -> Stage | None:
-    name = name_of_forward(layer)
-    stage = _STAGES[name](layer) if name in _STAGES else None
+    if isinstance(layer, Fusable):
+        stage = layer.stage
+    else:
+        stage = _STAGES[name](layer) if (name := name_of_forward(layer)) in _STAGES else None
     if stage is None or not all(map(_is_plain_fp32, stage.arguments)):
         return None
     has_threads = torch.get_num_threads() > 2 and x.numel() > MAX_VALUES_BESIDE_THREADS
-    return None if has_threads and stage.name != "linear" else stage
+    return None if has_threads and stage.name not in ("linear", "convolve") else stage
 
 
-def _is_watched(layer: nn.Module) -> bool:
-    """Whether a hook waits for its call. torch has no public way to ask."""
-    own, shared = vars(layer), vars(nn.modules.module)
-    return any(own[hooks] or shared[f"_global{hooks}"] for hooks in _HOOKS)
+def is_watched(layer: nn.Module) -> bool:
+    """Whether a hook or a compiler waits for its call. torch has no public list of hooks."""
+    if torch.compiler.is_compiling():
+        return True
+    return any(_OWN_HOOKS(layer)) or any(_SHARED_HOOKS(nn.modules.module))
 
 
 def _is_plain_fp32(argument: object) -> bool:
@@ -133,6 +144,8 @@ def _activation(kind: str) -> Callable[[Any], Stage | None]:
 
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_OWN_HOOKS = attrgetter(*_HOOKS)
+_SHARED_HOOKS = attrgetter(*(f"_global{hooks}" for hooks in _HOOKS))
 _STAGES: dict[str, Callable[[Any], Stage | None]] = {
     "torch.nn.modules.linear.Linear.forward": _linear,
     "torch.nn.modules.normalization.LayerNorm.forward": _norm,
@@ -142,5 +155,4 @@ _STAGES: dict[str, Callable[[Any], Stage | None]] = {
     "torch.nn.functional.silu": _activation("silu"),
     "torch._C._nn.softplus": _activation("softplus"),
     f"{__name__}.elu_plus_one": _activation("elu_plus_one"),
-    f"{__name__}.UnitLength.__call__": lambda layer: Stage("unit_length", tuple(layer)),
 }

@@ -169,7 +169,7 @@ def _break_sticks(p: Floats, weights: Floats, keys: int, first: int, scale: floa
 
 @numba.njit(no_cpython_wrapper=True)  # type: ignore[call-overload,untyped-decorator]
 def _room(rows: int, columns: int) -> Floats:
-    room: Floats = aligned(rows * columns)[: rows * columns].reshape(rows, columns)
+    room: Floats = aligned(rows * columns).reshape(rows, columns)
     return room
 
 

@@ -112,7 +112,10 @@ def _recurrence(
     launch(_forward, layout, tokens, work, q, v, *gates, kept, found, state, outputs)
 
     def backward(d_outputs: Floats) -> Sequence[Floats | None]:
-        d_q, *d_gates = (zeros_in_lanes(x) for x in (q, *gates))
+        d_q, *d_gates = (
+            zeros_in_lanes(x.shape) if x.shape[-1] > 1 else np.zeros(x.shape, np.float32)
+            for x in (q, *gates)
+        )
         d_v = empty(*v.shape)
         given = q, v, *gates, kept, found, d_outputs, d_q, d_v, *d_gates
         launch(_backward, layout, tokens, 3 * work, *given)

@@ -1,6 +1,7 @@
 """Compiles a kernel, and shares a batch's examples among threads."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -34,7 +35,7 @@ MIN_WORK_FOR_THREAD = 1 << 22
 class _Cache(FunctionCache):
     """numba's store of compiled kernels, with the change that no fault in it fails a run."""
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)  # type: ignore[no-untyped-call]
         self._indexes = f"{Path(function.__code__.co_filename).stem}.{function.__name__}-*.nbi"
 
@@ -65,11 +66,11 @@ def _say_once(notice: str) -> None:
     logging.getLogger("outrange").warning(notice)
 
 
-def kernel(function: Callable[..., None]) -> Callable[..., None]:
+def kernel(function: FunctionT) -> FunctionT:
     compiled: Any = numba.njit(function, nogil=True)
     with suppress(RuntimeError, OSError):  # no folder for the cache can be written
         compiled._cache = _Cache(function)  # `cache=True` does just this, with numba's own class
-    return cast(Callable[..., None], compiled)
+    return cast(FunctionT, compiled)
 
 
 def strided_kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -86,27 +87,29 @@ def strided_kernel(function: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
+@kernel
+def aligned(size: int) -> Floats:
+    """Make a flat array that starts at a line of the cache, which NumPy's own do not."""
+    floats = np.empty(size + SHORT_LANES, np.float32)
+    first = -np.intp(floats.ctypes.data) // 4 % SHORT_LANES
+    return floats[first : first + size]
+
+
 def empty(*shape: int) -> Floats:
-    """Make an array that starts at a line of the cache, which NumPy's own do not."""
-    return torch.empty(shape, dtype=torch.float32, device="cpu").numpy()
+    """Make an aligned array. torch's products would round by where an unaligned one starts."""
+    return aligned(math.prod(shape)).reshape(shape)
 
 
 def rows_of(x: Tensor) -> Floats:
-    """View a tensor as an array, or copy it if its last dimension has gaps."""
-    return (x if x.stride(-1) == 1 else x.contiguous()).numpy(force=True)
+    """View a tensor as an array, or copy it if its last dimension has gaps. No graph may record."""
+    rows = x.numpy()
+    return rows if rows.strides[-1] == rows.itemsize else x.contiguous().numpy()
 
 
 def helper(function: FunctionT) -> FunctionT:
     """A part of kernels. It counts no references to arrays, so it can make none."""
     options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "forceinline": True}
     return cast(FunctionT, numba.njit(function, **options))
-
-
-@numba.njit(no_cpython_wrapper=True)  # type: ignore[call-overload,untyped-decorator]
-def aligned(size: int) -> Floats:
-    """Inside a kernel, make a flat array that starts at a line of the cache."""
-    floats = np.empty(size + SHORT_LANES, np.float32)
-    return floats[-np.intp(floats.ctypes.data) // 4 % SHORT_LANES :]
 
 
 def launch(
@@ -116,7 +119,7 @@ def launch(
     spans = _spans(layout.groups)
     if spans[-1, 2] != tokens:  # a kernel checks no bounds
         raise ValueError(f"a layer was given {tokens} tokens, and a layout of {spans[-1, 2]}")
-    arrays = [x.detach().numpy() if isinstance(x, Tensor) else x for x in given]
+    arrays = [x if type(x) is np.ndarray else _as_array(x) for x in given]
     worthwhile = tokens * per_token // MIN_WORK_FOR_THREAD
     if (threads := min(torch.get_num_threads(), len(spans), worthwhile)) < 2:
         return function(spans, *arrays)
@@ -127,6 +130,10 @@ def launch(
     for other in others:
         other.result()
     return None
+
+
+def _as_array(given: object) -> object:
+    return given.detach().numpy() if isinstance(given, Tensor) else given
 
 
 @lru_cache(maxsize=4)  # every layer of a pass asks
@@ -142,10 +149,10 @@ def in_lanes(x: Tensor) -> Tensor:
     return (F.pad(x, (0, missing)) if missing else x).float().contiguous()
 
 
-def zeros_in_lanes(like: Floats) -> Floats:
+def zeros_in_lanes(shape: Sequence[int]) -> Floats:
     """Make zeros for a kernel to add to. Rows are whole vectors, which it can read back at once."""
-    width = like.shape[-1]
-    zeros = empty(*like.shape[:-1], width if width == 1 else width + -width % SHORT_LANES)
+    width = shape[-1]
+    zeros = empty(*shape[:-1], width + -width % SHORT_LANES)
     zeros.fill(0)
     return zeros
 

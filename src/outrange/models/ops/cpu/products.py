@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from outrange.models.ops.backends import has_own_products
-from outrange.models.ops.cpu.launching import Floats, empty, strided_kernel
+from outrange.models.ops.cpu.launching import Floats, aligned, empty, strided_kernel
 from outrange.models.ops.cpu.vectors import (
     FUSE,
     Place,
@@ -40,7 +40,7 @@ def multiply(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
         raise RuntimeError(f"matrices of the shapes {a.shape} and {b.shape} cannot be multiplied")
     if suits_kernel(work := a.size * b.shape[1]):
         start = None if bias is None else bias[None, None]
-        return multiply_each(a[None], b[None], start).reshape(len(a), -1)
+        return multiply_each(a[None], b[None], start)[0]
     given = torch.from_numpy(a), torch.from_numpy(b.T), None if bias is None else torch.tensor(bias)
     if work < MIN_FOR_ONEDNN or not has_own_products():
         with torch.autocast("cpu", enabled=False):
@@ -63,7 +63,7 @@ def multiply_each(
     if is_transposed:
         b = b.mT if b.strides[1] == b.itemsize else b.mT.copy()
     start, keep = (_NOTHING, 0.0) if start is None else (start, keep)
-    _multiply(a, b, is_transposed, start, float(keep), float(scale), out, empty(DEPTH, COLUMNS))
+    _multiply(a, b, is_transposed, start, float(keep), float(scale), out)
     return out
 
 
@@ -130,9 +130,9 @@ def _multiply(
     keep: float,
     scale: float,
     out: Floats,  # matrices × rows × columns
-    panel: Floats,  # DEPTH × COLUMNS: room for a part of b
 ) -> None:
     (matrices, rows, columns), inner = out.shape, a.shape[2]
+    panel = aligned(DEPTH * COLUMNS).reshape(DEPTH, COLUMNS)  # a part of b
     for n in range(matrices):
         for first in range(0, inner, DEPTH):
             count, column = min(DEPTH, inner - first), 0

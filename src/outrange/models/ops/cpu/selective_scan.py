@@ -77,11 +77,14 @@ def _scan(
     parts, (tokens, channels) = (steps, inputs, write, read), steps.shape
     if any(len(x) != tokens for x in parts):  # a kernel checks no bounds
         raise ValueError("the parts of a scan differ in their numbers of tokens")
-    kept, outputs = room_for_checkpoints(layout, tokens, learns, rates.shape), zeros_in_lanes(steps)
+    kept, outputs = (
+        room_for_checkpoints(layout, tokens, learns, rates.shape),
+        zeros_in_lanes(steps.shape),
+    )
     launch(_forward, layout, tokens, rates.size, *parts, rates, lowest, kept, state, outputs)
 
     def backward(d_outputs: Floats) -> Sequence[Floats]:
-        d_parts = [zeros_in_lanes(x) for x in parts]
+        d_parts = [zeros_in_lanes(x.shape) for x in parts]
         d_rates = np.empty((layout.shape[0], *rates.shape), np.float32)  # by example
         given = *parts, rates, lowest, kept, d_outputs, *d_parts, d_rates
         launch(_backward, layout, tokens, 3 * rates.size, *given)

@@ -22,6 +22,7 @@ from outrange.models.ops.cpu.launching import (
     launch,
     rows_of,
     strided_kernel,
+    zeros_in_lanes,
 )
 from outrange.models.ops.cpu.products import multiply
 from outrange.models.ops.cpu.vectors import (
@@ -47,12 +48,14 @@ DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 LEAST_POWER = -60.0
 _GELU, _SILU, _SOFTPLUS, _ELU_PLUS_ONE = range(4)
 _KINDS = {"gelu": _GELU, "silu": _SILU, "softplus": _SOFTPLUS, "elu_plus_one": _ELU_PLUS_ONE}
+# These stay in the nearest cache, and adding them up by themselves loses fewer digits.
+_ROWS_AT_ONCE = 16
 _NO_ROW = np.zeros((1, 0), np.float32)
 
 
 def run(x: Tensor, stages: Stages) -> Tensor:
     """Apply each form with its arguments. All tensors are in fp32."""
-    tensors = (one for _, arguments in stages for one in arguments if isinstance(one, Tensor))
+    tensors = [one for _, arguments in stages for one in arguments if isinstance(one, Tensor)]
     output: Tensor = _Stages.apply(stages, x, *tensors)
     return output
 
@@ -60,26 +63,30 @@ def run(x: Tensor, stages: Stages) -> Tensor:
 class _Stages(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, stages: Stages, *tensors: Tensor) -> Tensor:
-        x, ctx.backwards = rows_of(tensors[0]), []
+        x, ctx.backwards, learns = rows_of(tensors[0]), [], any(ctx.needs_input_grad)
         for form, arguments in stages:
-            given = (rows_of(one) if isinstance(one, Tensor) else one for one in arguments)
+            given = [rows_of(one) if isinstance(one, Tensor) else one for one in arguments]
             x, backward = form(x, *given)
-            if any(ctx.needs_input_grad):
+            if learns:
                 ctx.backwards.append(backward)
         ctx.save_for_backward(*tensors)
         return torch.from_numpy(x)
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
-        _ = ctx.saved_tensors  # torch raises here if one was changed, or the graph was freed
-        d_x, gradients = rows_of(d_output), list[Tensor]()
-        for backward in reversed(ctx.backwards):
-            d_x, *d_arguments = backward(d_x)
-            gradients[:0] = (torch.from_numpy(one) for one in d_arguments if one is not None)
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.backwards = None  # they hold the activations, and the node outlives its pass
-        return None, torch.from_numpy(d_x), *gradients
+    def backward(ctx: Any, d_output: Tensor) -> Any:
+        # The guard against a second derivative takes time, and only matters if one is recorded.
+        return (once_differentiable(_back) if torch.is_grad_enabled() else _back)(ctx, d_output)
+
+
+def _back(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
+    _ = ctx.saved_tensors  # torch raises here if one was changed, or the graph was freed
+    d_x, gradients = rows_of(d_output), list[Tensor]()
+    for backward in reversed(ctx.backwards):
+        d_x, *d_arguments = backward(d_x)
+        gradients[:0] = [torch.from_numpy(one) for one in d_arguments if one is not None]
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        ctx.backwards = None  # they hold the activations, and the node outlives its pass
+    return None, torch.from_numpy(d_x), *gradients
 
 
 def linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
@@ -94,7 +101,21 @@ def linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
 
 
 def sum_rows(x: Floats) -> Floats:
-    return torch.from_numpy(x).sum(0).numpy()
+    sums = empty(x.shape[1] + -x.shape[1] % LANES)
+    _sum_rows(x, sums)
+    return sums[: x.shape[1]]
+
+
+@strided_kernel
+def _sum_rows(x: Floats, sums: Floats) -> None:
+    for c in range(0, len(sums), LANES):
+        store(sums, (c,), filled(0))
+    for first in range(0, len(x), _ROWS_AT_ONCE):
+        for c in range(0, len(sums), LANES):
+            some = filled(0)
+            for row in range(first, min(first + _ROWS_AT_ONCE, len(x))):
+                some += load_within(x, (row, c))
+            store(sums, (c,), load(sums, (c,)) + some)
 
 
 def activate(x: Floats, kind: str) -> Computed:
@@ -158,7 +179,7 @@ def normalize(
     _norm(rows, scales, shifts, float(epsilon), centers, moments, y)
 
     def backward(d_y: Floats) -> Sequence[Floats | None]:
-        d_x, sums = empty(*rows.shape), np.zeros((2, groups, width + -width % LANES), np.float32)
+        d_x, sums = empty(*rows.shape), zeros_in_lanes((2, groups, width))
         _norm_backward(rows, scales, centers, moments, d_y.reshape(rows.shape), d_x, sums)
         d_weight, d_bias = sums[..., :width].reshape(2, -1)
         return d_x.reshape(x.shape), d_weight, None if bias is None else d_bias
@@ -166,7 +187,7 @@ def normalize(
     return y.reshape(x.shape), backward
 
 
-def unit_length(x: Floats, length: float, epsilon: float) -> Computed:
+def to_length(x: Floats, length: float, epsilon: float) -> Computed:
     width = x.shape[-1]
     weight = np.full(width, length / width**0.5, np.float32)
     y, backward = normalize(x, weight, None, 1, epsilon / width, False)
@@ -247,18 +268,19 @@ def convolve(
     x: Floats, weights: Floats, bias: Floats | None, adds_input: bool, layout: Layout
 ) -> Computed:
     """Convolve tokens × channels. `convolve` in `blocks.py` has the definition."""
+    assert not adds_input or (bias is None and weights.ndim == 2)
     if x.shape[1:] != weights.shape[-1:] or (bias is not None and bias.shape != x.shape[1:]):
         raise RuntimeError(f"weights of the shape {weights.shape} cannot convolve {x.shape}")
-    filters = weights.reshape(-1, *weights.shape[-2:]).copy()
-    filters[:, 0] += adds_input
+    filters = weights.reshape(-1, *weights.shape[-2:])
     y, extent = empty(len(filters), *x.shape), (layout, len(x), filters[0].size)
-    for by_lag, out in zip(filters, y, strict=True):
-        launch(_convolution, *extent, x, by_lag, _NO_ROW if bias is None else bias[None], 1, out)
+    added = x if adds_input else _NO_ROW if bias is None else bias[None]
+    for number in range(len(filters)):
+        launch(_convolution, *extent, x, filters[number], added, 1, y[number])
 
     def backward(d_y: Floats) -> Sequence[Floats | None]:
         d_x, by_example = empty(*x.shape), empty(len(filters), layout.shape[0], *filters.shape[1:])
         for number, d_out in enumerate(d_y.reshape(-1, *x.shape)):
-            added = d_x if number else _NO_ROW
+            added = d_x if number else d_out if adds_input else _NO_ROW
             launch(_convolution, *extent, d_out, filters[number], added, -1, d_x)
             launch(_lagged_products, *extent, x, d_out, by_example[number])
         d_bias = None if bias is None else sum_rows(d_y.reshape(-1, len(bias)))

@@ -6,7 +6,8 @@ each time that it enters one. A kernel's loops are too short to pay for that.
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -208,24 +209,32 @@ down = _tile_maker(lambda place: place // SHORT_LANES)
 """Make a tile that has the vector as each column."""
 
 
-def _summer(pair: Callable[[Any, Any, Any, int], Sequence[Any]]) -> Any:
-    @intrinsic
-    def add_up(_: Any, tile: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            starts = range(0, TILE, SHORT_LANES)
-            rows = [_shuffle(builder, *2 * given[:1], range(n, n + SHORT_LANES)) for n in starts]
-            for bit in 1, 2, 4, 8:
-                pairs = zip(rows[::2], rows[1::2], strict=True)
-                rows = [builder.fadd(*pair(builder, *two, bit), flags=FUSE) for two in pairs]
-            return rows[0]
-
-        return _SHORT(tile), generate
-
-    return add_up
+def _rows(builder: Any, tile: Any) -> list[Any]:
+    starts = range(0, TILE, SHORT_LANES)
+    return [_shuffle(builder, tile, tile, range(first, first + SHORT_LANES)) for first in starts]
 
 
-row_sums = _summer(_exchange)
-column_sums = _summer(lambda builder, upper, lower, bit: (upper, lower))
+@intrinsic
+def row_sums(_: Any, tile: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        rows = _rows(builder, given[0])
+        for bit in 1, 2, 4, 8:
+            pairs = zip(rows[::2], rows[1::2], strict=True)
+            rows = [builder.fadd(*_exchange(builder, *pair, bit)) for pair in pairs]
+        return rows[0]
+
+    return _SHORT(tile), generate
+
+
+@intrinsic
+def column_sums(_: Any, tile: Any) -> Any:
+    """Two running sums take in the products that made the tile, at no further cost."""
+
+    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        rows, add = _rows(builder, given[0]), partial(builder.fadd, flags=FUSE)
+        return add(reduce(add, rows[::2]), reduce(add, rows[1::2]))
+
+    return _SHORT(tile), generate
 
 
 @intrinsic
