@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -10,7 +11,6 @@ from outrange.core.errors import first_line
 from outrange.core.examples import Example
 from outrange.core.randomness import derive_seed
 from outrange.engine.hardware import deterministic, is_refusal_of_nondeterminism
-from outrange.engine.layer_state import users_parts
 from outrange.engine.objectives.base import Objective, Pass
 from outrange.engine.objectives.compiled import CompiledNextToken
 from outrange.engine.optimizers import clip_gradients, set_rate
@@ -39,7 +39,7 @@ def accumulate_gradients(objective: Objective, examples: Sequence[Example]) -> T
     The gradients take in the model's auxiliary losses too, each as a mean over the step's tokens.
     """
     passes = objective.passes(examples)
-    weight = torch.stack([one.weights.sum() for one in passes]).sum()
+    weight = reduce(torch.add, (one.weights.sum() for one in passes))
     total = torch.zeros_like(weight)
     shares: list[float] = []
     for number, one in enumerate(passes):
@@ -56,7 +56,7 @@ def accumulate_gradients(objective: Objective, examples: Sequence[Example]) -> T
 
 def _losses_of(objective: Objective, one: Pass) -> tuple[Tensor, Tensor | None]:
     """Compute the task's summed loss on a pass, and the model's auxiliary loss if it has one."""
-    if not users_parts(objective.model):
+    if not objective.has_users_parts:
         return objective.loss_sum(one), None
     auxiliary = AuxiliaryLosses(objective.model)
     with auxiliary.collecting():

@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from outrange.core.examples import Example, Prediction
 from outrange.engine import limits
 from outrange.engine.hardware import autocast, has_kernels
+from outrange.engine.layer_state import users_parts
 from outrange.engine.settings import TrainSettings
 from outrange.models.auxiliary import output_of
 from outrange.models.base import Model, count_parameters
@@ -83,6 +84,10 @@ class Objective(ABC):
         """Whether the model has given one in a training step."""
 
     @cached_property
+    def has_users_parts(self) -> bool:
+        return bool(users_parts(self.model))
+
+    @cached_property
     def token_limit(self) -> int:
         """How many tokens fit in a training pass."""
         limit = int(limits.budget(self.device) / self._bytes_per_token())
@@ -148,6 +153,14 @@ class Objective(ABC):
 
     def loss_sum(self, one: Pass) -> Tensor:
         return (self.losses(self.outputs(one.batch), one.targets) * one.weights).sum()
+
+    def mean_loss(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction] | None = None
+    ) -> float:
+        """Give the loss that training would see. It may be read off the examples' predictions."""
+        passes = self.passes(examples)
+        total = sum(self.loss_sum(one).item() for one in passes)
+        return total / sum(one.weights.sum().item() for one in passes)
 
     def predict(self, examples: Sequence[Example], generated: bool) -> list[Prediction]:
         """With `generated`, a model whose answer is fed back also answers from its own tokens."""

@@ -91,6 +91,17 @@ class NextToken(Objective):
         flat = F.cross_entropy(outputs.flatten(0, -2), targets.flatten(), reduction="none")
         return flat.view_as(targets)
 
+    def mean_loss(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction] | None = None
+    ) -> float:
+        losses = np.array([one.loss for one in predictions or ()], float)
+        # A prediction's loss is NaN too where only its decoding overflowed.
+        if not predictions or self.settings.loss_on == "all" or not np.isfinite(losses).all():
+            return super().mean_loss(examples)
+        by_token = self.settings.loss_average == "tokens"
+        weights = [len(example.answer) if by_token else 1 for example in examples]
+        return float(np.average(losses, weights=weights))
+
     def predict_pass(self, examples: Sequence[Example]) -> list[Prediction]:
         one = self._collate(examples, loss_on_prompt=False)
         logits, vocabulary = self.logits(one), self.task.vocabulary
