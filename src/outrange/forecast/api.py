@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, SupportsFloat
 
 from outrange.core.errors import InputError, located, unknown
+from outrange.core.imports import quick_imports
 from outrange.forecast.limits import FEW_VALUES, MAX_HORIZON, MAX_SEASON
 from outrange.forecast.numerals import plain_number
 from outrange.forecast.reading.hints import Hints
@@ -62,7 +63,8 @@ class Request:
 
     @cached_property
     def _hybrid(self) -> "HybridForecaster":
-        from outrange.forecast.hybrid import load_hybrid
+        with quick_imports():
+            from outrange.forecast.hybrid import load_hybrid
 
         return load_hybrid(self.run)
 

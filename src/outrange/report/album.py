@@ -16,6 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from outrange.core.errors import InputError
+from outrange.core.imports import quick_imports
 from outrange.report.featured import Selection
 from outrange.report.figures.looks import Scheme
 from outrange.report.pictures import OVERVIEW_STEM, Picture, read_picture, stem_of
@@ -105,7 +106,8 @@ def draw_task(
     stem = stem_of(number, task)
 
     def draw() -> list[Picture]:
-        from outrange.report.figures.gallery import task_pictures
+        with quick_imports():
+            from outrange.report.figures.gallery import task_pictures
 
         return task_pictures(stem, groups, summaries, shown, album.scheme)
 
@@ -120,7 +122,8 @@ def draw_overview(
     drawn = [cohort for cohort in cohorts if cohort.model in models]
 
     def draw() -> list[Picture]:
-        from outrange.report.figures.gallery import overview_pictures
+        with quick_imports():
+            from outrange.report.figures.gallery import overview_pictures
 
         return overview_pictures(drawn, album.scheme)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from outrange.core.errors import InputError
+from outrange.core.imports import quick_imports
 from outrange.forecast.estimates import backtest
 from outrange.forecast.estimates.backtest import FEWEST_CUTS, Member, half_widths
 from outrange.forecast.estimates.candidates import (
@@ -69,7 +70,8 @@ def estimate_by_backtest(
     floats = fill_gaps(floats, max(whole, default=1))
 
     # These load numba, which a pattern does without.
-    from outrange.forecast.estimates.structural import SMOOTH_CURVE, forecast_structure
+    with quick_imports():
+        from outrange.forecast.estimates.structural import SMOOTH_CURVE, forecast_structure
 
     plan = backtest.plan_trials(len(floats), horizon, max(whole, default=1))
     are_logs = isinstance(scale, Logarithmic)

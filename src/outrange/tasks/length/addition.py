@@ -117,8 +117,9 @@ class Addition(LengthTask[AdditionOptions]):
         length = inputs.shape[1] // 2
         sums = inputs[:, :length] + inputs[:, length + 1 :]
         sums = sums if self.options.abacus_format else sums[:, ::-1]
-        for place in range(1, length):
-            sums[:, place] += sums[:, place - 1] // self.alphabet
+        # A column that sums to the highest digit passes a carry on. Any other decides its own.
+        deciding = np.maximum.accumulate((sums != self.alphabet - 1) * np.arange(length), axis=1)
+        sums[:, 1:] += np.take_along_axis(sums, deciding[:, :-1], axis=1) // self.alphabet
         return sums % self.alphabet, sums // self.alphabet
 
     def answers(self, inputs: Integers) -> Integers | list[list[int]]:
