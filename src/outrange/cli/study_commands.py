@@ -58,6 +58,7 @@ def run(
 ) -> None:
     """Train and test a study. Run again, it resumes."""
     overrides = parse_assignments(assignments or [])
+    is_first_code = "numpy" not in sys.modules  # or a program may have patched anything
     # These are refused before the seconds that torch takes to load.
     Shard.parse(shard)
     if study.endswith(".toml"):
@@ -72,21 +73,30 @@ def run(
         return print_json(plan) if as_json else _print_plan(plan)
     if out is None:
         raise InputError("there is no folder for the results. Name one with --out DIR.")
+    from outrange.studies.finished import Command
+
+    command = None
+    if is_first_code and not tensorboard and scheduler is None and shard is None:
+        command = Command(study, out, overrides, [size, device, workers])
     with results_alone() as output:
-        result = outrange.run_study(
-            study,
-            out,
-            size=size,
-            overrides=overrides,
-            device=device,
-            workers=workers,
-            scheduler=scheduler,
-            shard=shard,
-            # The JSON lists the figures, so it has to wait for them.
-            on_verdicts=None if as_json else partial(_print_verdicts_now, output),
-            tensorboard=tensorboard,
-            trust_code=trust_code,
-        )
+        # The JSON lists the figures, so it has to wait for them.
+        on_verdicts = None if as_json else partial(_print_verdicts_now, output)
+        if not (result := command.report_again(on_verdicts) if command else None):
+            result = outrange.run_study(
+                study,
+                out,
+                size=size,
+                overrides=overrides,
+                device=device,
+                workers=workers,
+                scheduler=scheduler,
+                shard=shard,
+                on_verdicts=on_verdicts,
+                tensorboard=tensorboard,
+                trust_code=trust_code,
+            )
+            if command:
+                command.remember(result)
     print_report(result, as_json, with_verdicts=False)
     if not as_json and (more := max(group.more_steps or 0 for group in result.summary.groups)):
         kept = [text for text in assignments or [] if not text.startswith("train.max_steps=")]
@@ -235,8 +245,8 @@ def bench(
         list[str] | None,
         typer.Argument(
             metavar="[NAME]...",
-            help="paper, thesis, mamba, rwkv, decoding, small-decoding, chunked or "
-            "chunked-naive. By default, all.",
+            help="atlas-torch, atlas-compiled, atlas-jax, paper, thesis, mamba, rwkv, decoding, "
+            "small-decoding, chunked or chunked-naive. By default, all.",
         ),
     ] = None,
     repeats: Annotated[int, typer.Option(help="How many turns each side gets.")] = 3,
@@ -247,17 +257,17 @@ def bench(
     result = outrange.benchmark(only or (), repeats=repeats, device=device)
     if as_json:
         return print_json(result)
-    print(f"{result.hardware}: {result.device}, {result.threads} threads")
+    print(f"{result.hardware}: {result.device}")
     rows = [
         [
-            *(one.name, one.baseline, one.precision),
+            *(one.name, one.baseline, one.precision, str(one.threads)),
             *(_spread(rate, 1) for rate in (one.ours, one.theirs)),
             _spread(one.speedup, 2),
             f"{one.matrix_share:.0%} of {one.matrix_rate / 1e9:,.0f}",
         ]
         for one in result.comparisons
     ]
-    header = ["name", "baseline", "precision", "ours", "theirs", "speedup", "GFLOP/s"]
+    header = ["name", "baseline", "precision", "threads", "ours", "theirs", "speedup", "GFLOP/s"]
     print_table(header, rows, left=3)
     print("Rates are examples a second: the median of the turns, with the lowest and the highest.")
     for name, cause in result.skipped.items():
