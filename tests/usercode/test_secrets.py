@@ -13,6 +13,7 @@ from own_code import (
     as_a_stranger,
     cell,
     edit_config,
+    groups,
     layer,
     name_of,
     quick,  # noqa: F401
@@ -320,3 +321,26 @@ def test_data_beside_what_looks_like_a_credential_names_the_run(name, content):
 
     write({"layer.py": layer(f"from pathlib import Path\nPath({name!r}).read_text()")})
     assert name_with(1) != name_with(2)
+
+
+def test_a_grid_of_passwords_gives_a_run_for_each():
+    write({"layer.py": layer().replace("self, width", "self, width, password=''")})
+    study = MINE | {"grid": {"models.mixer_options.password": ["apple", "melon"]}}
+    assert len({group.trials[0].setup.run_name(0) for group in groups(study)}) == 2
+
+
+@pytest.mark.parametrize("is_option", [False, True])
+def test_a_setting_that_looks_like_a_credential_loads_in_its_owners_next_process(
+    monkeypatch, is_option
+):
+    source = layer(init="self.end = end_token").replace("self, width", "self, width, end_token=END")
+    write({"layer.py": "END = ''" + source})
+    if is_option:
+        run = train(with_mixer("layer.py:Layer", mixer_options={"end_token": "PLANTED-1"}))
+    else:
+        run = train(with_mixer(cell(source, END="PLANTED-1")["Layer"]))
+    monkeypatch.setattr("outrange.core.credentials._met", {})
+    assert (leaks("PLANTED"), outrange.load(run).model.blocks[0].mixer.layer.end) == (
+        [],
+        "PLANTED-1",
+    )

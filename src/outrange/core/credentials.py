@@ -15,6 +15,7 @@ from pathlib import PurePath
 from typing import Any, NoReturn
 
 from outrange.core.errors import InputError
+from outrange.core.user_state import keep_note, note_on
 
 _PLAIN_WORDS = "access|auth|client|refresh|license|hub"
 _SERVICES = (
@@ -148,12 +149,28 @@ def left_out(name: str, value: str) -> str:
 
 
 def without_credentials(values: Any, name: str = "") -> Any:
-    """Options as they may be stored."""
+    """Options as they may be stored. This user's state folder keeps the doubtful ones."""
     if isinstance(values, Mapping):
         return {key: without_credentials(item, str(key)) for key, item in values.items()}
     if isinstance(values, list | tuple):
         return [without_credentials(item, name) for item in values]
-    return left_out(name, values) if isinstance(values, str) else values
+    if not isinstance(values, str):
+        return values
+    # A recall task may well hide a password in its input.
+    if name == "password" and suspicion(name, values) and _WORDS_OR_NUMBERS.fullmatch(values):
+        stored = _mark(name, values, Suspicion.DOUBTFUL)
+    else:
+        stored = left_out(name, values)
+    keep_doubtful(stored)
+    return stored
+
+
+def keep_doubtful(stored: str) -> None:
+    """Keep in this user's state folder the possible settings whose marks a run stores."""
+    sealed = {found[0] for found in _MARK.finditer(stored) if found[2]}
+    for value, mark in list(_met):
+        if mark in sealed:
+            keep_note("doubtful", mark.encode(), value.encode(errors="surrogatepass"))
 
 
 def source_without_credentials(source: bytes) -> bytes:
@@ -227,11 +244,13 @@ def scrubbed(text: str) -> str:
 
 
 def restored(text: str) -> str:
-    """A stored text with its credentials, from this process. If one is missing, using it fails."""
+    """A stored text with its credentials, from this user. If one is missing, using it fails."""
     for found in _MARK.finditer(text):
         variable, sealed = found.groups()
         met = (value for value, mark in reversed(list(_met)) if mark == found[0])
-        given = (value for value in (os.environ.get(variable), *met) if value is not None)
+        note = note_on("doubtful", found[0].encode()) if sealed else None
+        kept = note.decode(errors="surrogatepass") if note else None
+        given = (value for value in (os.environ.get(variable), *met, kept) if value is not None)
         value = next((v for v in given if not sealed or seal(variable, v) == sealed), None)
         if value is None:
             return _Missing(text)

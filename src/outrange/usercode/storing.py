@@ -10,6 +10,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from outrange.core.credentials import keep_doubtful
 from outrange.core.files import write_file
 from outrange.core.references import hidden, hide, is_local_path, reveal
 from outrange.core.user_state import keep_note
@@ -169,6 +170,8 @@ class NamedCode:
         """Bring the copies in a run's folder up to date."""
         for path, content in self.missing_copies(run):
             write_file(path, content if isinstance(content, bytes) else content.read_bytes())
+            if isinstance(content, bytes):  # a module or a pickle
+                keep_doubtful(content.decode("latin-1"))
         if not (namespace := self.code.namespace):
             return
         # Release 0.2.0 copied files that are now left out. They go if the user still has them.
