@@ -27,7 +27,7 @@ def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
         versions=environment.versions if environment else {},
         train_seconds=round(sum(run.train_seconds or 0 for run in runs)),
     )
-    return Atlas(origin=origin, results=list(map(Result.of, groups)))
+    return Atlas(origin=origin, results=list(map(Result.of, groups)), has_ladders=True)
 
 
 def rebuild(

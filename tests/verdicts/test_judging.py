@@ -182,7 +182,7 @@ def test_sampling_noise_at_the_long_end_seldom_takes_generalizing_away():
     ("last_right", "verdict", "reach"),
     [
         (200, "generalizes", (200, None)),
-        (190, "memorized", (190, 191)),
+        (190, "partial", (190, 191)),
         (45, "memorized", (45, 46)),
         (40, "memorized", (30, 41)),
         (50, "memorized", (50, 61)),

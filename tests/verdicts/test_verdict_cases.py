@@ -80,14 +80,14 @@ def test_guessers_do_not_differ(case, run, seeds):
 
 @pytest.mark.parametrize(
     ("lengths", "reach"),
-    [("[[32, 32], [128, 128], [1024, 1024]]", (128, 1024)), ("[[32, 32], [250, 259]]", (255, 256))],
+    [("[[32, 32], [128, 128], [1024, 1024]]", (192, 256)), ("[[32, 32], [250, 259]]", (192, 259))],
 )
 def test_the_verdict_says_how_far_it_holds(case, run, lengths, reach):
     case(21)
     with few_examples():
         summary, terminal, page = run(f"tasks.test_lengths={lengths}")
     (group,) = summary["groups"]
-    assert (group["verdict"], group["holds_to"], group["fails_at"]) == ("memorized", *reach)
+    assert (group["verdict"], group["holds_to"], group["fails_at"]) == ("partial", *reach)
     for text in terminal, page:
         assert f"holds to length {reach[0]}, and not at {reach[1]:,}" in text
     assert f"holds to {reach[0]}" in Path("out/results.tex").read_text()
@@ -102,13 +102,14 @@ def test_output_that_is_not_finite_is_not_memorizing(case, run, cli, lengths):
     assert "output is not finite on" in terminal
     assert "learned the range, not the rule" not in page
 
-    for path in Path("out").glob("runs/*/tests/*.json"):  # as the first release stored them
-        test, table = json.loads(path.read_text()), pd.read_parquet(path.with_suffix(".parquet"))
+    for path in Path("out").glob("runs/*/tests/*.parquet"):  # as the first release stored them
+        record = path.with_suffix(".json")
+        test, table = json.loads(record.read_text()), pd.read_parquet(path)
         del test["not_finite"]
         test["causes"]["wrong-content"] += test["causes"].pop("not-finite", 0)
-        path.write_text(json.dumps(test))
+        record.write_text(json.dumps(test))
         table["cause"] = table["cause"].replace("not-finite", "wrong-content")
-        table.drop(columns="not_finite", errors="ignore").to_parquet(path.with_suffix(".parquet"))
+        table.drop(columns="not_finite", errors="ignore").to_parquet(path)
     assert cli("report", "out")[1] == terminal
 
 
@@ -137,7 +138,7 @@ def test_labels_that_are_not_fed_back_go_through_the_same_report(case, run, form
     Path("running.py").write_text(PER_TOKEN.format(form=form))
     with few_examples():
         summary, _, page = run("tasks.name=running.py:Running", "models.name=running.py:Short")
-    assert summary["groups"][0]["holds_to"] == 45
+    assert summary["groups"][0]["holds_to"] == 32
     assert (page.count("<dt>answer</dt>"), "forced" in page) == (10, False)
     assert "<mark>" in page
 

@@ -58,6 +58,8 @@ def score(
 
 
 def _print_scores(scored: "ScoredFile") -> None:
+    from outrange.verdicts.wording import reach_phrase
+
     metrics = dict.fromkeys(metric for best in scored.baselines.values() for metric in best)
     rows = [["examples", *(count(int(split["n"])) for split in scored.splits.values())]]
     for metric in metrics:
@@ -73,7 +75,8 @@ def _print_scores(scored: "ScoredFile") -> None:
         rows = [[c, *(percent(shares.get(c)) for shares in scored.causes.values())] for c in causes]
         print_table(["wrong, % of all answers", *scored.causes], rows)
     far = f"; on far: {scored.far_verdict}" if scored.far_verdict else ""
-    reach = "" if scored.holds_to is None else f"; holds to length {count(scored.holds_to)}"
+    holds = reach_phrase(scored.holds_to, scored.fails_at, "length ")
+    reach = holds and f"; {holds}"
     print(f"\nVerdict, by {scored.headline}: {scored.verdict}{reach}{far}")
     for note in scored.notes:
         print(note)

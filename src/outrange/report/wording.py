@@ -9,6 +9,7 @@ from outrange.core.formatting import count, duration, metric_name, percent, seed
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.splits import Scores
 from outrange.verdicts.summary import GroupSummary
+from outrange.verdicts.wording import reach_phrase
 
 MAX_QUOTED = 120
 
@@ -90,7 +91,7 @@ def explain(group: GroupSummary) -> str:
 
 def explain_reach(group: GroupSummary) -> str:
     fails = "" if group.fails_at is None else f", and not at {group.fails_at:,}"
-    return f"holds to length {count(group.holds_to)}{fails}"
+    return reach_phrase(group.holds_to, group.fails_at, "length ") + fails
 
 
 def explain_challenge(group: GroupSummary) -> str:

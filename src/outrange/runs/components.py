@@ -112,10 +112,13 @@ class Component:
         return read_code(reference)
 
     def with_option(self, key: str, value: object) -> Self:
-        values, base = {**map_leaves(_plain, dict(self.options)), key: value}, self.written[1]
+        return self.with_options({key: value})
+
+    def with_options(self, changes: Mapping[str, Any]) -> Self:
+        values, base = map_leaves(_plain, {**dict(self.options), **changes}), self.written[1]
         with self.own_code():
             options = type(self.options).parse(values, base)
-        return replace(self, options=options, written=(values, base))
+        return replace(self, options=options, written=(values | options.pinned_values(), base))
 
     def as_released(self, digest: Callable[[NamedCode], str]) -> Self:
         """Named as by an earlier release, which took this digest of the user's code."""

@@ -31,7 +31,7 @@ def finish_run(run: Run, device: str, device_is_named: bool, reporter: Reporter)
     path = _choose_code_path(run, model, device, device_is_named, reporter)
     with running_on(path):
         # Tests are drawn first, so that their overlap with training is counted as it goes.
-        counter = OverlapCounter(run.setup.task, draw_tests(run))
+        counter = OverlapCounter((run.trained_as or run.setup).task, draw_tests(run))
         fit = _load_stored(run, model) or train_run(run, model, path, reporter, counter)
         if run.lacks_validation():
             validate_run(run, model, path, fit)

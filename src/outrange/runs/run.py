@@ -1,20 +1,23 @@
 """One run, the [eval] table that says how it is tested, and what its folder says is left of it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from filelock import Timeout
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from outrange.core.errors import InputError, located
-from outrange.core.options import Count, Options
+from outrange.core.examples import Example
+from outrange.core.options import Count, Options, PathOption
 from outrange.engine.checkpoints import lost_state
 from outrange.runs.setups import Setup
 from outrange.runs.stored import config_is_stored, store_config
 from outrange.store.folders import RunFolder, fingerprint
 from outrange.tasks.base import Task, default_tests
 from outrange.tasks.fair_inputs import can_be_challenged
+from outrange.tasks.position_ids import with_position_ids
 from outrange.verdicts.evidence import missing_evidence
 from outrange.verdicts.evidence.base import EvidenceKind
 from outrange.verdicts.evidence.challenge import StoredChallenge
@@ -26,6 +29,27 @@ from outrange.verdicts.thresholds import Thresholds
 REVISION = 1
 
 Examples = Annotated[Count, Field(le=1_000_000)]
+
+
+class EvalVariant(Options):
+    """One [[eval.variants]] table: another way to test runs that are trained already."""
+
+    label: str = Field(min_length=1, max_length=200)
+    """What its rows in the report are called, after the name of the model or the task."""
+    model: dict[str, Any] = {}
+    """Options of the model that leave its weights as they are, as in {loops = 8}."""
+    task: dict[str, Any] = {}
+    """Options of the task that leave its vocabulary and its training range as they are."""
+    inputs: PathOption | None = None
+    """A file of inputs to test on: a .txt with one on each line, or a table with a column input."""
+    only_for: tuple[str, ...] = ()
+    """Names or labels of models or tasks. By default it is for all that have its options."""
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not (self.model or self.task or self.inputs):
+            raise ValueError("it changes nothing. Give it model, task or inputs.")
+        return self
 
 
 class EvalSettings(Options):
@@ -41,6 +65,25 @@ class EvalSettings(Options):
     """Also decode greedily, for generated_accuracy. On long answers it takes most of the time."""
     curve_points: Count = 20
     """How often in training the loss of every split is logged."""
+    variants: tuple[EvalVariant, ...] = Field((), exclude=True)
+    """[[eval.variants]] tables. Each tests the trained runs in another way, in rows of its own."""
+
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _each_variant(cls, tables: Any, info: ValidationInfo) -> list[EvalVariant]:
+        """Parse them one by one, so that a message names the table and its key."""
+        if not isinstance(tables, list | tuple):
+            raise ValueError("it is not a list of tables. Write each under [[eval.variants]].")
+        variants = []
+        for number, table in enumerate(tables, 1):
+            with located(f"entry {number}"):
+                if not isinstance(table, dict | EvalVariant):
+                    raise InputError("it is not a table. Write it under [[eval.variants]].")
+                variants.append(EvalVariant.parse(dict(table), info.context))
+        return variants
+
+    def examples_of(self, task: Task[Any], split: str, count: int, seed: int) -> Sequence[Example]:
+        return task.sample(split, count, seed)
 
     def counts(self, task: Task[Any]) -> dict[str, int]:
         """The splits to test, `id` first, and how many examples each gets."""
@@ -76,6 +119,26 @@ class EvalSettings(Options):
         }
 
 
+class EvalOnInputs(EvalSettings):
+    """Tests a variant's own inputs in place of drawn ones. If none is in range, `id` is drawn."""
+
+    inputs: dict[str, tuple[str, ...]]
+    """By the split whose range holds them."""
+
+    def examples_of(self, task: Task[Any], split: str, count: int, seed: int) -> Sequence[Example]:
+        if split not in self.inputs:
+            return super().examples_of(task, split, count, seed)
+        return with_position_ids(task, list(map(task.solve, self.inputs[split])))
+
+    def counts(self, task: Task[Any]) -> dict[str, int]:
+        own = {split: len(self.inputs[split]) for split in task.splits if split in self.inputs}
+        return {"id": super().counts(task)["id"]} | own
+
+    def test_names(self, setup: Setup) -> dict[str, str]:
+        names = super().test_names(setup)
+        return names | {s: fingerprint([names[s], texts]) for s, texts in self.inputs.items()}
+
+
 @dataclass(frozen=True)
 class Run:
     """One setup and one seed, with the folder that stores what has been done of it."""
@@ -89,6 +152,8 @@ class Run:
     """False for a trial of [tune], or one budget of a doubling: those are judged on `val` alone."""
     thresholds: Thresholds = field(default_factory=Thresholds)
     """Those of its study. They decide whether it is challenged."""
+    trained_as: Setup | None = None
+    """For a variant, the setup that its folder was trained with. `setup` is then only tested."""
 
     def test_names(self) -> dict[str, str]:
         return self.eval.test_names(self.setup) if self.tested else {}
@@ -124,14 +189,14 @@ class Run:
 
     def lacks_validation(self) -> bool:
         """Whether it is trained, and its doubling still waits for its skill on `val`."""
-        fit = self.folder.fit() if self.setup.doubles else None
+        fit = self.folder.fit() if self.setup.doubles and not self.trained_as else None
         return bool(fit and not fit.diverged and fit.val_skill is None)
 
     def is_done(self) -> bool:
         """Whether nothing is left to do. Only missing scores are worth training a run again."""
         if (fit := self.folder.fit()) is None:
             return False
-        if fit.diverged:
+        if fit.diverged or (self.trained_as and not self.can_be_loaded()):
             return True
         if self.lacks_validation():
             return False

@@ -71,7 +71,7 @@ def _to_numpy(tensor: Tensor) -> NDArray[Any]:
 def draw_tests(run: Run) -> dict[str, Sequence[Example]]:
     """Draw the examples of each split for which the run's folder lacks some evidence."""
     task, counts = run.setup.task, run.eval.counts(run.setup.task)
-    return {split: task.sample(split, counts[split], run.seed) for split in run.missing_evidence()}
+    return {s: run.eval.examples_of(task, s, counts[s], run.seed) for s in run.missing_evidence()}
 
 
 def test_run(

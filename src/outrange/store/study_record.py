@@ -117,6 +117,8 @@ class GroupEntry(Part):
     trials: list[TrialEntry]
     facts: Values = {}
     """What the task says of itself, such as a program's depth and entropy."""
+    variant: Values = {}
+    """For a row of [[eval.variants]], its table. Its runs are those of another group."""
 
     _fill_in = model_validator(mode="before")(fill_in_group)
 

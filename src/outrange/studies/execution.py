@@ -96,6 +96,8 @@ def run_study(
             _record(checked, folder)  # so that `outrange report` and `status` work meanwhile
             _take_up_stored(runs, folder, placement, reporter)
             do_runs(runs, executor, reporter)
+        if runs := list(_variant_runs(checked, folder, share, reporter)):
+            do_runs(runs, executor, reporter)
 
     reporter.note("building the report")
     with folder.locked():  # one at a time, so that the last report has every command's runs
@@ -142,7 +144,7 @@ def _rounds(checked: CheckedStudy, folder: StudyFolder, share: Shard) -> Iterato
         new = ([run for run in stage if key(run) not in given] for stage in course.stages(seed))
         return next(filter(None, new), [])
 
-    mine = share.of([(n, seed) for n in range(len(checked.groups)) for seed in checked.study.seeds])
+    mine = share.of(_places(checked))
     courses = [Course(group, folder) for group in checked.groups]
     firsts = [
         one.runs[0] for course in courses for one in course.tried[: len(course.group.competing)]
@@ -156,6 +158,28 @@ def _rounds(checked: CheckedStudy, folder: StudyFolder, share: Shard) -> Iterato
         due = {key(run): run for n, seed in mine for run in next_of(courses[n], seed)}
         if not (runs := list(due.values())):
             return
+
+
+def _variant_runs(
+    checked: CheckedStudy, folder: StudyFolder, share: Shard, reporter: Reporter
+) -> Iterator[Run]:
+    """Give the variants of those of this command's runs that are finished. None is trained."""
+    mine = set(share.of(_places(checked)))
+    for row in checked.variants:
+        course = Course(checked.groups[row.number], folder)
+        for seed in (seed for seed in checked.study.seeds if (row.number, seed) in mine):
+            if not ((trained := course.seed_run(seed)).is_done() and (fit := trained.folder.fit())):
+                continue
+            if (run := row.run_of(trained)).can_be_loaded():
+                yield run
+            elif run.missing_tests() and not fit.diverged:
+                mend = f"To train it again, delete {run.folder.path}"
+                reporter.note(f"{run.label}: its weights are gone, so it is not tested. {mend}")
+
+
+def _places(checked: CheckedStudy) -> list[tuple[int, int]]:
+    """List each group's number with each seed, in the order in which shards take them."""
+    return [(n, seed) for n in range(len(checked.groups)) for seed in checked.study.seeds]
 
 
 def _take_up_stored(

@@ -32,6 +32,7 @@ from outrange.studies.spec.groups import Group, Trial, expand
 from outrange.studies.spec.published import published_by_task
 from outrange.studies.spec.released_names import keep_released_names
 from outrange.studies.spec.study_file import Study, StudySource, load_study
+from outrange.studies.spec.variants import VariantRow, variant_rows
 from outrange.tasks.checks import check_task
 from outrange.usercode import faults_as_input_errors
 from outrange.usercode.loading import reading_once
@@ -51,6 +52,7 @@ class CheckedStudy:
     device_is_named: bool
     checkpoints: dict[str, list[str]]
     """What each trial's model reads before training, by the trial's run name."""
+    variants: list[VariantRow]
 
 
 def check_study(
@@ -83,9 +85,14 @@ def check_study(
                     model = checker.check_model(trial.setup, group, passed)
                     check_start(trial.setup, trust_code)
                 needs[trial.run_name] = model.checkpoints
+            for row in (variants := variant_rows(groups)):
+                with located(row.group.label), faults_as_input_errors():
+                    checker.check_variant(row.group)
             with faults_as_input_errors():
                 published = published_by_task(file, written, groups)
-    return CheckedStudy(file.study, thresholds, published, groups, device, is_named, needs)
+    return CheckedStudy(
+        file.study, thresholds, published, groups, device, is_named, needs, variants
+    )
 
 
 def _with_patches(
@@ -127,6 +134,12 @@ class _Checker:
         waits = train and (train.stop_check_steps or train.curriculum == "accuracy")
         if waits or group.competing or group.doubles:
             setup.task.example_source.check_val_in_range()
+
+    def check_variant(self, group: Group) -> None:
+        """Check a variant's task and lengths. A user's model is tried with its trained weights."""
+        setup = group.trials[0].setup
+        self.check_task(setup, group)
+        self.check_model(setup, group, passed_before=not setup.model_part.is_built_in)
 
     def check_model(self, setup: Setup, group: Group, passed_before: bool) -> Model[Any]:
         """Check its model, and return that without the values of its weights."""

@@ -1,8 +1,10 @@
 """What study.json says of a study: all that its report needs besides the runs."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from outrange.core.credentials import without_credentials
 from outrange.runs.run import Run
 from outrange.store.folders import StudyFolder
 from outrange.store.records import ComponentConfig
@@ -18,18 +20,27 @@ from outrange.store.study_record import (
 from outrange.studies.budgets import Course, has_enough
 from outrange.studies.plan import CheckedStudy
 from outrange.studies.spec.groups import Group
+from outrange.studies.spec.variants import VariantRow
 from outrange.tasks.base import Task
 from outrange.tasks.fair_inputs import can_be_challenged
 
 
 def study_record(checked: CheckedStudy, folder: StudyFolder) -> StudyRecord:
+    entries = [_group_entry(group, checked.study.seeds, folder) for group in checked.groups]
+    rows = [[entry] for entry in entries] + [[]]
+    for row in checked.variants:
+        entry = _variant_entry(row, entries[row.number], checked, folder)
+        # A variant of the model stands under it, and one of the task comes after all the tasks.
+        rows[row.number if entry.task == entries[row.number].task else -1].append(entry)
     tasks = {group.task_label: group for group in checked.groups}
+    for row in checked.variants:
+        tasks.setdefault(row.group.task_label, row.group)
     return StudyRecord(
         name=checked.study.name,
         description=checked.study.description,
         thresholds=checked.thresholds.model_dump(),
         tasks=[_task_entry(group, checked) for group in tasks.values()],
-        groups=[_group_entry(group, checked.study.seeds, folder) for group in checked.groups],
+        groups=[entry for own in rows for entry in own],
     )
 
 
@@ -40,7 +51,7 @@ def _task_entry(group: Group, checked: CheckedStudy) -> TaskEntry:
         setup.task_part.stored(),
         group.eval.counts(setup.task),
     )
-    published = checked.published[label]
+    published = checked.published.get(label, [])
     return task_entry(setup.task, label, list(group.task.names), config, list(splits), published)
 
 
@@ -109,6 +120,32 @@ def _group_entry(group: Group, seeds: Sequence[int], folder: StudyFolder) -> Gro
             for one in course.tried
         ],
     )
+
+
+def _variant_entry(
+    row: VariantRow, trained: GroupEntry, checked: CheckedStudy, folder: StudyFolder
+) -> GroupEntry:
+    """Give the trained group's entry with the variant's labels, options and tests."""
+    course, group = Course(checked.groups[row.number], folder), row.group
+    runs = [row.run_of(course.seed_run(entry.seed)) for entry in trained.runs]
+    table = row.variant.model_dump(mode="json", exclude_defaults=True, exclude={"only_for"})
+    if row.variant.inputs:
+        table["inputs"] = Path(row.variant.inputs).name
+    own = {
+        "task": group.task_label,
+        "model": group.model_label,
+        "title": group.model.title,
+        "names": list(group.model.names),
+        "grid": dict(group.grid),
+        "facts": group.facts,
+        "model_options": runs[0].setup.model_part.stored().options,
+        "variant": without_credentials(table),
+        "runs": [
+            entry.model_copy(update={"tests": run.test_names()})
+            for entry, run in zip(trained.runs, runs, strict=True)
+        ],
+    }
+    return GroupEntry.model_validate(dict(trained) | own)
 
 
 def _budgets(group: Group, runs: Sequence[Run]) -> list[Budget]:

@@ -49,6 +49,8 @@ class ScoredFile:
     """That of the splits which the task judges apart, if the file has any."""
     holds_to: int | None
     """For a task with lengths, the greatest tested one up to which the threshold is kept."""
+    fails_at: int | None
+    """The next tested length, if it is not kept there."""
     notes: list[str]
     """What qualifies the verdict."""
     warnings: list[str]
@@ -156,6 +158,7 @@ def _score(
         verdict=found.verdict,
         far_verdict=found.far_verdict,
         holds_to=found.reach.holds_to,
+        fails_at=found.reach.fails_at,
         notes=list(map(sentence, found.findings)),
         warnings=warnings,
         splits=splits,

@@ -167,6 +167,19 @@ class NoLongerSplit(Finding):
 
 
 @dataclass(frozen=True)
+class Drifts(Finding):
+    """The model loses most of its skill, but only far past its training range."""
+
+    trained: int
+    holds_to: int
+
+
+@dataclass(frozen=True)
+class NoLadder(Finding):
+    """How far the verdict holds is estimated from the tests' own examples."""
+
+
+@dataclass(frozen=True)
 class FailsWhenShorter(Finding):
     """The model falls short on splits below its training range."""
 
@@ -247,6 +260,15 @@ class InSomeSeeds(Finding):
     """The first that has it."""
     having: int
     seeds: int
+
+
+@dataclass(frozen=True)
+class AsVariant(Finding):
+    """Another row's trained runs were tested with these options, or on the inputs of this file."""
+
+    changes: Mapping[str, object]
+    inputs: str | None
+    changes_task: bool
 
 
 @dataclass(frozen=True)

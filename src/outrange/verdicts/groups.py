@@ -16,6 +16,7 @@ from outrange.tasks.base import Task
 from outrange.verdicts.budgets import band_of, examples_needed, needed_by_most, not_fitting
 from outrange.verdicts.evidence import stored_findings
 from outrange.verdicts.evidence.challenge import StoredChallenge
+from outrange.verdicts.evidence.ladder import Lengths
 from outrange.verdicts.families import pooled_overlap, pooled_skills, summarize_families
 from outrange.verdicts.findings import (
     ByOlderRules,
@@ -152,9 +153,11 @@ def _interval(
 
 def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
     fit, evidence, moments = run.fit, {}, {}
+    by_length = dict(Lengths().stored(run.folder, run.entry.tests)) if group.has_ladders else {}
     for split, test in run.tests.items():
         columns = run.columns(split)
-        evidence[split] = _evidence(group.criteria, test, columns)
+        ladder = by_length[split].ladder if split in by_length else None
+        evidence[split] = replace(_evidence(group.criteria, test, columns), ladder=ladder)
         moments[split] = {
             metric: moments_of(run, split, metric, columns) for metric in test.metrics
         }

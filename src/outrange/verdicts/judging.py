@@ -10,12 +10,14 @@ from outrange.verdicts import findings
 from outrange.verdicts.evidence.challenge import Challenge
 from outrange.verdicts.findings import Finding, Verdict
 from outrange.verdicts.intervals import SHARE, Moments, mean_interval
-from outrange.verdicts.lengths import Reach, failing_end, last_kept
-from outrange.verdicts.tested import Criteria, SplitEvidence
+from outrange.verdicts.lengths import Reach, failing_end, last_kept, rungs_kept
+from outrange.verdicts.tested import Criteria, SplitEvidence, Values
 from outrange.verdicts.thresholds import Thresholds
 
 MIN_EXAMPLES = 10
 MAX_OVERLAP = 0.5
+# A model that holds to so many times its longest training length has not just learned the range.
+FAR_PAST_TRAINING = 4
 _ROUNDING = 1e-9  # a score exactly at a threshold reaches it
 
 
@@ -123,8 +125,10 @@ class _Case:
         memorized, kept = self._levels()
         # Lists, so that each split that fails has its note.
         short = [name for name in counted if self._falls_short(name, kept)]
-        if [n for n in counted if self._falls_short(n, memorized) or self._own_answers_fail(n)]:
-            return Verdict.MEMORIZED
+        lost = [n for n in counted if self._falls_short(n, memorized) or self._own_answers_fail(n)]
+        if lost:
+            failing = [*lost, *filter(self._may_hide_failure, outside)]
+            return Verdict.PARTIAL if self._only_drifts(failing) else Verdict.MEMORIZED
         if not counted or any(map(self._may_hide_failure, outside)):
             return Verdict.UNINFORMATIVE
         return Verdict.PARTIAL if short else Verdict.GENERALIZES
@@ -140,6 +144,22 @@ class _Case:
         for finding in weak:
             self._note(finding)
         return bool(weak)
+
+    def _only_drifts(self, failing: Sequence[str]) -> bool:
+        """Tell whether it holds far past training, and all these splits go further still."""
+        holds_to, trained = self.reach().holds_to, self._longest("id")
+        if holds_to is None or any(split.in_earlier_training for split in self.tested.values()):
+            return False
+        if holds_to < FAR_PAST_TRAINING * trained or min(map(self._longest, failing)) <= holds_to:
+            return False
+        self._note(findings.Drifts(trained, holds_to))
+        return True
+
+    def _longest(self, name: str) -> int:
+        """Give a split's greatest length, or 0 if it has no lengths."""
+        if (split := self.tested[name]).ladder:
+            return split.ladder.longest
+        return 0 if split.lengths is None else int(split.lengths.max())
 
     def _levels(self) -> tuple[float, float]:
         """Give the skill under which an outside split is memorized, and from which it passes."""
@@ -192,18 +212,37 @@ class _Case:
         inside = self.counted.get("id")
         if inside is None or inside.lengths is None or "id" in self.not_finite:
             return Reach()
-        reached = int(inside.lengths.max())
+        trained = self._longest("id")
         lengths = {name: s.lengths for name, s in self.tested.items() if s.lengths is not None}
-        longer = [name for name in lengths if lengths[name].max() > reached]
-        kept, failed = [reached], []
+        longer = [name for name in lengths if self._longest(name) > trained]
+        found = [(trained, True)]
         for name in sorted(longer, key=lambda name: (lengths[name].min(), lengths[name].max())):
             if name in self.counted or name in self.not_finite:
-                own, last = lengths[name], self._last_kept(name, reached) or reached
-                kept += own[own <= last].tolist()
-                failed += own[own > last].tolist()
+                found += self._on_ladder(name) or self._on_examples(name, lengths[name], trained)
             elif self._may_hide_failure(name):
                 break
-        return Reach.between(kept, failed)
+        return Reach.between(found)
+
+    def _on_ladder(self, name: str) -> list[tuple[int, bool]]:
+        """Give each of a split's rungs, and whether it keeps the threshold."""
+        split, kept = self.tested[name], self._levels()[1]
+        if not split.ladder or split.lengths is None:
+            return []
+        if any(rung.n < MIN_EXAMPLES for rung in split.ladder.rungs):
+            return []
+        found = list(rungs_kept(split.ladder, split, kept, self.thresholds.uninformative))
+        # The ladder must not outvote the split, which has more examples, and maybe harder ones.
+        if name in self.counted and self._own_answers_fail(name):
+            return [(n, is_kept and n < split.lengths.min()) for n, is_kept in found]
+        if found and (name in self.not_finite or self._falls_short(name, kept)):
+            found.append((split.ladder.longest, False))
+        return found
+
+    def _on_examples(self, name: str, lengths: Values, trained: int) -> list[tuple[int, bool]]:
+        """Estimate the same for each length that the split's examples happen to have."""
+        self._note(findings.NoLadder())
+        last = self._last_kept(name, trained) or trained
+        return [(int(length), length <= last) for length in np.unique(lengths)]
 
     def _last_kept(self, name: str, trained: int) -> int | None:
         """Find a split's greatest length past training that keeps the threshold."""

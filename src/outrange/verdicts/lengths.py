@@ -23,11 +23,11 @@ class Reach(NamedTuple):
     """The next tested length, if it is not kept there."""
 
     @classmethod
-    def between(cls, kept: Sequence[float], failed: Sequence[float]) -> Self:
-        """Find the reach from the lengths that kept the skill and those that did not."""
+    def between(cls, lengths: Sequence[tuple[int, bool]]) -> Self:
+        """Find the reach from lengths, each with whether it kept the skill."""
         # Splits may share lengths, and one that passes does not make up for one that fails.
-        fails_at = int(min(failed)) if failed else None
-        return cls(int(max(n for n in kept if fails_at is None or n < fails_at)), fails_at)
+        fails_at = min((n for n, is_kept in lengths if not is_kept), default=None)
+        return cls(max(n for n, _ in lengths if fails_at is None or n < fails_at), fails_at)
 
 
 def reach_of_most(seeds: Sequence[Reach]) -> Reach:

@@ -17,6 +17,9 @@ MAX_NOTES = 40
 
 def group_findings(group: StoredGroup, judgments: Mapping[int, Judgment]) -> Iterator[Finding]:
     """Give all that qualifies a group's verdict. `judgments` are by seed."""
+    if variant := group.entry.variant:
+        changes = {**variant.get("model", {}), **variant.get("task", {})}
+        yield findings.AsVariant(changes, variant.get("inputs"), "task" in variant)
     yield from _of_seeds(judgments)
     yield from tuning_findings(group.entry.trials)
     if any(own.verdict in (Verdict.MEMORIZED, Verdict.PARTIAL) for own in judgments.values()):

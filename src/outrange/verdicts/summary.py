@@ -135,9 +135,9 @@ class GroupSummary(Part):
     apart: list[str] = []
     """The tested splits that `far_verdict` is of."""
     holds_to: int | None = None
-    """From the training range upward, the greatest tested length that most seeds hold to."""
+    """From the training range upward, the greatest rung of lengths that most seeds hold to."""
     fails_at: int | None = None
-    """The next tested length, if they fail there."""
+    """The next rung, if they fail there. Without one, they hold at least that far."""
     notes: list[_Note] = []
     """What qualifies the verdict, or why there is none."""
     seeds: list[int]
@@ -188,7 +188,7 @@ class GroupSummary(Part):
 
     @property
     def reach(self) -> str:
-        return reach_phrase(self.holds_to)
+        return reach_phrase(self.holds_to, self.fails_at)
 
     @property
     def counterexample(self) -> Counterexample | None:

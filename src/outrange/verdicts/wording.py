@@ -35,9 +35,10 @@ def is_about(note: str, *kinds: type[Finding]) -> bool:
     return isinstance(note, Note) and isinstance(note.finding, kinds)
 
 
-def reach_phrase(holds_to: int | None) -> str:
+def reach_phrase(holds_to: int | None, fails_at: int | None, unit: str = "") -> str:
     """Say in a few words how far a verdict holds, or nothing if that is not known."""
-    return "" if holds_to is None else f"holds to {holds_to:,}"
+    least = "at least " if fails_at is None else ""
+    return "" if holds_to is None else f"holds to {least}{unit}{holds_to:,}"
 
 
 # The evidence on one split
@@ -128,6 +129,22 @@ def _(found: findings.NoLongerSplit) -> str:
 
 
 @sentence.register
+def _(found: findings.Drifts) -> str:
+    return (
+        f"It was trained up to length {found.trained:,}, and loses most of its skill only past "
+        f"{found.holds_to:,}. That is partial, and not memorized."
+    )
+
+
+@sentence.register
+def _(found: findings.NoLadder) -> str:
+    return (
+        "How far it holds is estimated from the test examples, and not from a ladder of lengths, "
+        "so other examples may give another length."
+    )
+
+
+@sentence.register
 def _(found: findings.FailsWhenShorter) -> str:
     return f"It falls short below the training range, on {series(found.splits)}."
 
@@ -194,6 +211,18 @@ def _(found: findings.InSomeSeeds) -> str:
 
 def _setting(option: str, value: object) -> str:
     return f"{option} = {json.dumps(value)}"
+
+
+@sentence.register
+def _(found: findings.AsVariant) -> str:
+    settings = [_setting(*pair) for pair in found.changes.items()]
+    ways = [f"with {series(settings)}"] if settings else []
+    ways += [f"on the inputs of {found.inputs}"] if found.inputs else []
+    said = f"This variant was not trained. It tests the trained weights {' '.join(ways)}."
+    if found.changes_task:
+        return f"{said} Its id is drawn with those options too."
+    caution = " To choose a variant by its outside score is tuning on the test split."
+    return said + caution * bool(settings)
 
 
 @sentence.register

@@ -1,7 +1,7 @@
 """`profile` trains a layer by the protocol of the atlas, and makes its card."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -27,6 +27,8 @@ from outrange.usercode.loading import reading_once
 from outrange.usercode.registry import name_of
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.notes import groups_by_note, is_of_tuning, merged_notes
+from outrange.verdicts.results import load_results
+from outrange.verdicts.summarizing import summarize
 from outrange.verdicts.summary import GroupSummary
 
 MAX_NAME = 200
@@ -175,10 +177,17 @@ def profile(
     OwnFiles(Path(out)).check([PAGE])
     report = run_study(protocol.study, out, device=device, workers=workers, progress=progress)
     atlas = stored_atlas()
-    card = card_of(report, protocol, atlas)
+    card = card_of(report if atlas.has_ladders else _without_ladders(report), protocol, atlas)
     with (own := OwnFiles(report.folder)).locked():
         own.replace({PAGE: card_page(card, atlas).encode()}, stale=())
     return card
+
+
+def _without_ladders(report: Report) -> Report:
+    """Judge the layer by its test examples alone, as the known layers were."""
+    results = load_results([report.folder])
+    groups = [replace(group, has_ladders=False) for group in results.groups]
+    return replace(report, summary=summarize(replace(results, groups=groups)))
 
 
 def card_of(report: Report, protocol: Protocol, atlas: Atlas) -> Card:
@@ -190,6 +199,11 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas) -> Card:
         f"{plural(stored_seeds, 'seed')} on {atlas.origin.hardware}."
     ]
     notes += _of_challenges(groups)
+    if not atlas.has_ladders and any(task.holds_to for task in tasks):
+        notes.append(
+            "The known layers had no ladder of lengths, so this card leaves it out too. "
+            "The report has the lengths that the ladder gives."
+        )
     if quick := len(seeds) < stored_seeds:
         notes.append("This quick profile has one seed, and another seed can have other verdicts.")
     of_verdicts = [note for note in groups_by_note(groups) if not is_of_tuning(note)]

@@ -85,6 +85,8 @@ class Atlas(Record):
 
     origin: Origin
     results: list[Result]
+    has_ladders: bool = False
+    """Whether `holds_to` comes from ladders of lengths. A profile is judged in the same way."""
 
     def on(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]

@@ -121,7 +121,7 @@ def expand(study: Study, base: Path) -> list[Group]:
         for t, m in _pair_up(point):
             entry, trials = point.models[m], _trials(tunings, t, m, base, matcher)
             own = {key.rpartition(".")[2]: chosen[key] for key in _own(chosen, written, m, base)}
-            setups, tests = [trial.setup for trial in trials], _eval(point, t)
+            setups, tests = [trial.setup for trial in trials], _eval(point, t, base)
             task = variant_of(point.tasks[t], setups[0].task_part, tests)
             model = model_variant(entry, setups, study.train, point.train)
             found.setdefault(task.key + model.key, _Found((t, m), task, model, tests, trials, own))
@@ -244,9 +244,9 @@ def _points(study: Study, axes: dict[str, list[Any]], base: Path) -> Iterator[tu
         yield chosen, point
 
 
-def _eval(study: Study, task: int) -> EvalSettings:
+def _eval(study: Study, task: int, base: Path) -> EvalSettings:
     with located("[eval]"):
-        return EvalSettings.parse(study.eval | study.tasks[task].get("eval", {}))
+        return EvalSettings.parse(study.eval | study.tasks[task].get("eval", {}), base)
 
 
 def _own(axes: Table, study: Study, m: int, base: Path) -> list[str]:

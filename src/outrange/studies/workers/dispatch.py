@@ -82,7 +82,7 @@ def do_runs(runs: Sequence[Run], executor: Executor, reporter: Reporter) -> None
 
 def _save_configs(runs: Sequence[Run], reporter: Reporter) -> None:
     # Where groups share a run, `predict` gets the first one's options.
-    distinct = {run.folder: run for run in reversed(runs)}.values()
+    distinct = {run.folder: run for run in reversed(runs) if not run.trained_as}.values()
     for run in distinct:
         if notice := set_aside_if_outdated(run.setup, run.folder):
             reporter.note(f"{run.label}: {notice}")

@@ -61,7 +61,7 @@ def do_job(run: Run, placement: Placement, reporter: Reporter) -> Outcome:
                 cause = f"out of memory. {LESS_MEMORY} ({cause.strip(': ')})"
                 _free_memory(error)
             fail(run, cause, trace, reporter)
-        if any(named.config().late for named in run.setup.code.values()):
+        if not run.trained_as and any(named.config().late for named in run.setup.code.values()):
             store_config(run.setup, run.seed, run.folder)  # with the files read meanwhile
     return Outcome(lost_gpu=has_lost_gpu(placement.device), lacked_memory=lacked_memory)
 

@@ -252,6 +252,12 @@ class LengthTask(TokenTask[OptionsT]):
         lengths = np.array(self._lengths(split))
         return _Writer(self).draw(split, lengths[rng.integers(len(lengths), size=count)], rng)
 
+    def draw_at_length(self, length: int, count: int, rng: np.random.Generator) -> list[Example]:
+        if type(self).draw is not LengthTask.draw or length not in self.lengths_in(1, length):
+            return []
+        self.check_length(length)
+        return _Writer(self).draw("ladder", np.full(count, length), rng)
+
     def _check_symbols(self, examples: Sequence[Example]) -> None:
         # An integer that has no token is <other> in the answer, and itself in the target.
         if not self.open_ended:

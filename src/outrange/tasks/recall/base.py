@@ -163,6 +163,11 @@ class RecallTask(TokenTask[OptionsT]):
         families = self.hard_tokens(self.settings[split], count, rng)
         return {name: list(map(self.spell, rows)) for name, rows in families.items()}
 
+    def draw_at_length(self, length: int, count: int, rng: np.random.Generator) -> list[Example]:
+        """Draw examples that differ from those of training in their length alone."""
+        setting = self.options.parse({**self.options.model_dump(), "length": length, "outside": {}})
+        return self._examples(self.draw_tokens(setting, count, rng))
+
     def solve(self, text: str) -> Example:
         separator = self.vocabulary.separator
         row = self.vocabulary.encode(text.split() if separator else "".join(text.split()))

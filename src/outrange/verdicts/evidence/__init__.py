@@ -7,6 +7,7 @@ from outrange.store.folders import RunFolder
 from outrange.tasks.base import Task
 from outrange.verdicts.evidence.attention import Attention
 from outrange.verdicts.evidence.base import EvidenceKind, ModelUnderTest, SplitTest, StoredTest
+from outrange.verdicts.evidence.ladder import Lengths
 from outrange.verdicts.evidence.pointers import Pointers
 from outrange.verdicts.evidence.splits import Splits
 from outrange.verdicts.findings import Finding
@@ -15,6 +16,7 @@ KINDS: list[EvidenceKind[Any]] = [
     Splits(),
     Attention(),
     Pointers(),
+    Lengths(),
 ]
 
 
