@@ -231,7 +231,7 @@ class _Tuning:
 
     def _plainly_loses(self, one: Tried, best: Tried) -> bool:
         ours, theirs = _last(one), _last(best)
-        if theirs.fits(self.group.thresholds.fit) and not ours.fits(self.group.fit):
+        if theirs.fits(self.group.thresholds.fit) and not ours.fits(self.group.thresholds.fit):
             return True
         return _skill(ours) < _skill(theirs) - SKILL_BEHIND and _is_lower(theirs, ours, LOSS_BEHIND)
 

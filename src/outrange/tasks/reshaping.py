@@ -56,7 +56,7 @@ class ShapedGenerator(np.random.Generator):
 
     def integers(
         self, low: Any, high: Any = None, size: Any = None, *more: Any, **keys: Any
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         if np.ndim(low) or np.ndim(high):  # each place has its own range
             return self._plain.integers(low, high, size, *more, **keys)
         return self._draw(
@@ -65,7 +65,7 @@ class ShapedGenerator(np.random.Generator):
             repr((low, high, more, keys)),
         )
 
-    def random(self, size: Any = None, *more: Any, **keys: Any) -> Any:  # type: ignore[override]
+    def random(self, size: Any = None, *more: Any, **keys: Any) -> Any:
         if more or keys:
             return self._plain.random(size, *more, **keys)
         return self._draw(self._plain.random, size, "random")

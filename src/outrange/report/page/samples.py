@@ -11,6 +11,7 @@ from outrange.store.study_record import TaskEntry
 from outrange.verdicts.evidence.challenge import StoredChallenge
 from outrange.verdicts.results import StoredGroup
 
+PER_SPLIT = 2
 MAX_TOKENS, MAX_SCRATCHPAD = 72, 400
 # Where the first wrong token is known, a shorter stretch around it is shown.
 WINDOW, LEAD = 32, 12
@@ -37,7 +38,7 @@ def samples_of(group: StoredGroup) -> list[SampleAnswer]:
     """Take the first seed's counterexample, and each split's first wrong and first right answer."""
     if (run := group.first_tested) is None:
         return []
-    task, wrong, right = group.task, [], []
+    task, wrong, right = group.task, list[SampleAnswer](), list[SampleAnswer]()
     challenge = StoredChallenge(run.folder, run.entry.tests).read()
     if challenge and (found := challenge.counterexample):
         smallest: dict[Hashable, Any] = {"input": found.input, "target": found.target}
@@ -49,9 +50,11 @@ def samples_of(group: StoredGroup) -> list[SampleAnswer]:
         wrong.append(sample_of("smallest wrong", smallest, task))
     for split in run.tests:
         table = run.examples(split)
-        is_wrong = table[task.headline] < 1 if task.headline in table else table.index < 1
-        for samples, rows in (wrong, table[is_wrong]), (right, table[~is_wrong]):
-            samples += [sample_of(split, row, task) for row in rows.head(1).to_dict("records")]
+        is_wrong = table[task.headline] < 1 if task.headline in table else table.index < 0
+        missed = table[is_wrong].head(PER_SPLIT if is_wrong.all() else 1)
+        met = table[~is_wrong].head(PER_SPLIT - len(missed))
+        for samples, rows in (wrong, missed), (right, met):
+            samples += [sample_of(split, row, task) for row in rows.to_dict("records")]
     return wrong + right
 
 

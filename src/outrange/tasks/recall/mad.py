@@ -95,7 +95,8 @@ class MadRecall(NextTokenTask[RecallT]):
         asked = rng.integers(half, size=(count, 1))
         keys = (asked + rng.integers(1, half, (count, size))) % half
         keys[:, [0, -1]] = asked
-        values = half + take(rng.integers(half, size=keys.shape), first_places(keys))
+        drawn: Integers = np.asarray(rng.integers(half, size=keys.shape))
+        values = half + take(drawn, first_places(keys))
         return {"most distant key": np.stack([keys, values], axis=2).reshape(count, -1)[:, :-1]}
 
     def labels(self, tokens: Integers) -> Integers:
@@ -282,7 +283,7 @@ class MadFuzzyRecall(NextTokenTask[MadFuzzyRecallOptions]):
         return (
             len(example.prompt) + 1 - len(whole) < 2 * LONGEST  # or another pair would have fit
             and all(len(set(word)) == len(word) for word in words)
-            and tuple(words[-2:]) in zip(words[:-2:2], words[1:-2:2], strict=True)
+            and (words[-2], words[-1]) in zip(words[:-2:2], words[1:-2:2], strict=True)
         )
 
     def shortcuts(self, example: Example, rng: np.random.Generator) -> dict[str, Integers]:

@@ -20,7 +20,7 @@ from outrange.tasks.fair_inputs import FairInputs, Family, draw_families
 from outrange.tasks.tokens import TokenTask
 from outrange.verdicts import findings
 from outrange.verdicts.evidence.base import ModelUnderTest
-from outrange.verdicts.search import Budget, Search
+from outrange.verdicts.evidence.search import Budget, Search
 from outrange.verdicts.splits import best_baseline, score_all
 
 # Raise it when the same weights get another challenge: stored ones are then made again.
