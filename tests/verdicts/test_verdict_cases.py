@@ -139,7 +139,7 @@ def test_labels_that_are_not_fed_back_go_through_the_same_report(case, run, form
     with few_examples():
         summary, _, page = run("tasks.name=running.py:Running", "models.name=running.py:Short")
     assert summary["groups"][0]["holds_to"] == 32
-    assert (page.count("<dt>answer</dt>"), "forced" in page) == (10, False)
+    assert (page.count("<dt>answer</dt>"), "forced" in page) == (11, False)
     assert "<mark>" in page
 
 
