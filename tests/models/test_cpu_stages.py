@@ -81,10 +81,13 @@ def test_a_group_norm_agrees_with_torch():
     assert_agree(found, theirs(exact), [x, *ours.parameters()], [exact, *theirs.parameters()])
 
 
-@pytest.mark.parametrize("layer", [nn.GELU(), F.silu, F.softplus, elu_plus_one])
+@pytest.mark.parametrize(
+    "layer", [nn.GELU(), nn.Tanh(), F.silu, F.softplus, F.logsigmoid, torch.sigmoid, elu_plus_one]
+)
 def test_an_activation_is_right_over_its_whole_range(layer):
     x = torch.cat([torch.linspace(-30, 30, 9998), torch.tensor([-1e30, 1e30, torch.nan])])
     found, expected = through(x.requires_grad_(), layer), layer(x.double()).float()
+    assert found.grad_fn.name() == FUSED
     torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-6, equal_nan=True)
     slopes = (torch.autograd.grad(y.sum(), x)[0][:-1] for y in (found, expected))
     torch.testing.assert_close(*slopes, rtol=1e-6, atol=1e-6)
@@ -161,7 +164,7 @@ def test_activations_are_kept_for_as_long_as_the_graph_is(monkeypatch):
     made, empty = [], stages.empty
     monkeypatch.setattr(stages, "empty", lambda *shape: made.append(empty(*shape)) or made[-1])
     x = torch.randn(100, 32, requires_grad=True)
-    loss = through(x, F.silu).sum()
+    loss = 3 * through(x, F.silu).sum()
     slopes = weakref.ref(made.pop())
     (first,) = torch.autograd.grad(loss, x, retain_graph=True)
     assert slopes() is not None

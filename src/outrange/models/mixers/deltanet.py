@@ -5,6 +5,7 @@ S ← (I − β k kᵀ) S + β k vᵀ        o = Sᵀq / √(key width)
 
 import math
 
+import torch
 from torch import Tensor, nn
 
 from outrange.models.context import Context
@@ -16,8 +17,8 @@ from outrange.models.mixers.linear import (
     projection,
     unit_length,
 )
-from outrange.models.ops.chunked import Steps, widened
-from outrange.models.ops.stages import through
+from outrange.models.ops.chunked import Steps
+from outrange.models.ops.stages import through, widened
 
 
 class DeltaNetOptions(LinearOptions):
@@ -48,7 +49,7 @@ class DeltaNet(LinearMixer):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = through(x, self.project, *self.convolution.layers(context))
         q, k, v = qkv.split(self.sizes, dim=-1)
-        beta = self.greatest_beta * widened(through(x, self.beta)).sigmoid()
+        beta = self.greatest_beta * through(x, self.beta, widened, torch.sigmoid)
         steps = Steps(
             q=unit_length(self.by_head(q), self.key_width**-0.5),  # tokens × heads × key width
             k=unit_length(self.by_head(k, writes=1)),  # tokens × 1 × heads × key width

@@ -7,6 +7,7 @@ Two reflections make a rotation, which one DeltaNet step cannot.
 
 import math
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 
@@ -21,8 +22,8 @@ from outrange.models.mixers.linear import (
     projection,
     unit_length,
 )
-from outrange.models.ops.chunked import Steps, widened
-from outrange.models.ops.stages import through
+from outrange.models.ops.chunked import Steps
+from outrange.models.ops.stages import through, widened
 
 
 class DeltaProductOptions(DeltaNetOptions):
@@ -54,7 +55,7 @@ class DeltaProduct(LinearMixer):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = through(x, self.project, *self.convolution.layers(context))
         q, k, v = qkv.split(self.sizes, dim=-1)
-        beta = self.greatest_beta * widened(through(x, self.beta)).sigmoid()
+        beta = self.greatest_beta * through(x, self.beta, widened, torch.sigmoid)
         steps = Steps(
             q=unit_length(self.by_head(q), self.key_width**-0.5),  # tokens × heads × key width
             k=unit_length(self.by_head(k, self.writes)),  # tokens × writes × heads × key width

@@ -5,6 +5,7 @@ S ← a (I − β k kᵀ) S + β k vᵀ        o = Sᵀq / √(key width)
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -18,8 +19,8 @@ from outrange.models.mixers.linear import (
     projection,
     unit_length,
 )
-from outrange.models.ops.chunked import Steps, widened
-from outrange.models.ops.stages import through
+from outrange.models.ops.chunked import Steps
+from outrange.models.ops.stages import through, times, widened
 
 
 class GatedDeltaNet(LinearMixer):
@@ -42,7 +43,7 @@ class GatedDeltaNet(LinearMixer):
     def forward(self, x: Tensor, context: Context) -> Tensor:
         qkv = through(x, self.project, *self.convolution.layers(context))
         q, k, v = qkv.split(self.sizes, dim=-1)
-        beta = self.greatest_beta * widened(through(x, self.beta)).sigmoid()
+        beta = self.greatest_beta * through(x, self.beta, widened, torch.sigmoid)
         steps = Steps(
             q=unit_length(self.by_head(q), self.key_width**-0.5),  # tokens × heads × key width
             k=unit_length(self.by_head(k, writes=1)),  # tokens × 1 × heads × key width
@@ -51,4 +52,4 @@ class GatedDeltaNet(LinearMixer):
             beta=self.by_head(beta, writes=1),
         )
         read = through(self.recur(steps, context), self.norm)  # tokens × heads × value width
-        return through(read.flatten(1) * through(x, self.gate, F.silu), self.output)
+        return through(x, self.gate, F.silu, times(read.flatten(1)), self.output)

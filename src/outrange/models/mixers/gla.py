@@ -13,7 +13,7 @@ from outrange.models.context import Context
 from outrange.models.mixers.linear import NORM_EPSILON, LinearMixer, ShortConvolution, projection
 from outrange.models.mixers.linear_attention import LinearAttentionOptions
 from outrange.models.ops.chunked import Steps
-from outrange.models.ops.stages import through
+from outrange.models.ops.stages import through, times, with_bias
 
 DECAY_RANK = 16
 DECAY_ROOT = 16  # so that a channel starts by keeping 96% at each step, not half
@@ -41,8 +41,8 @@ class Gla(LinearMixer):
         qkv = through(x, self.project)
         qkv = self.convolution(qkv, context) if self.convolution else qkv
         q, k, v = map(self.by_head, qkv.split(self.sizes, dim=-1))  # tokens × heads × …
-        kept = F.logsigmoid(through(x, *self.decay) + self.decay_bias)
+        kept = through(x, self.decay[0], with_bias(self.decay[1], self.decay_bias), F.logsigmoid)
         log_decay = self.by_head(kept / DECAY_ROOT)
         steps = Steps(q * self.key_width**-0.5, k[:, None], v[:, None], log_decay)
         read = through(self.recur(steps, context), self.norm)  # tokens × heads × value width
-        return through(read.flatten(1) * through(x, self.gate, F.silu), self.output)
+        return through(x, self.gate, F.silu, times(read.flatten(1)), self.output)

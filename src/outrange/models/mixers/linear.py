@@ -12,8 +12,15 @@ from outrange.core.options import Count, Natural, Options
 from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
-from outrange.models.ops.chunked import CHUNKED, Steps, kernel_obstacle, widened
-from outrange.models.ops.stages import Layer, name_of_forward, through, to_length
+from outrange.models.ops.chunked import CHUNKED, Steps, kernel_obstacle
+from outrange.models.ops.stages import (
+    Layer,
+    name_of_forward,
+    through,
+    to_length,
+    widened,
+    with_bias,
+)
 
 DEVIATION = 0.02  # of every projection at the start, as in flash-linear-attention
 NORM_EPSILON = 1e-5
@@ -64,8 +71,8 @@ def projection(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def unit_length(x: Tensor, times: float = 1.0) -> Tensor:
-    return through(widened(x), to_length(times))
+def unit_length(x: Tensor, length: float = 1.0) -> Tensor:
+    return through(x, widened, to_length(length))
 
 
 class ShortConvolution(nn.Module):
@@ -102,5 +109,5 @@ class Decay(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The steps and the logs of the decays, each tokens × heads × 1."""
-        steps = F.softplus(widened(through(x, self.step)) + self.step_bias)
+        steps = through(x, with_bias(self.step, self.step_bias), F.softplus)
         return steps[..., None], (-self.log_rates.exp() * steps)[..., None]

@@ -12,8 +12,8 @@ from torch import Tensor
 from outrange.core.options import Natural
 from outrange.models.context import Context
 from outrange.models.mixers.linear import LinearMixer, LinearOptions, ShortConvolution, projection
-from outrange.models.ops.chunked import Steps, widened
-from outrange.models.ops.stages import elu_plus_one, through
+from outrange.models.ops.chunked import Steps
+from outrange.models.ops.stages import elu_plus_one, through, widened
 
 
 class LinearAttentionOptions(LinearOptions):
@@ -44,5 +44,6 @@ class LinearAttention(LinearMixer):
         q, k, v = map(self.by_head, widened(qkv).split(self.sizes, dim=-1))  # tokens × heads × …
         q, k = through(q, elu_plus_one), through(k, elu_plus_one)  # so that weights are positive
         sums = self.recur(Steps(q, k[:, None], F.pad(v, (0, 1), value=1.0)[:, None]), context)
-        mean = sums[..., :-1] / (sums[..., -1:] + 1e-10)  # tokens × heads × value width
+        weighted, weights = sums.split([v.shape[-1], 1], dim=-1)
+        mean = weighted * (weights + 1e-10).reciprocal()  # tokens × heads × value width
         return through(mean.flatten(1), self.output)

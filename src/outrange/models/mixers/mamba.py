@@ -16,7 +16,7 @@ from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN, kernel_obstacle
-from outrange.models.ops.stages import through
+from outrange.models.ops.stages import through, times, widened
 
 
 class MambaMixerOptions(Options):
@@ -60,11 +60,11 @@ class MambaMixer(Mixer):
         u, gate = through(x, self.project).chunk(2, dim=-1)  # tokens × channels
         u = through(u, self.convolution.within(context, self.convolution_bias), F.silu)
         low_rank, write, read = through(u, self.select).split(self.sizes, dim=-1)  # B and C
-        steps = through(through(low_rank, self.step).float(), F.softplus)  # Δ: tokens × channels
+        steps = through(low_rank, self.step, widened, F.softplus)  # Δ: tokens × channels
         parts = steps, steps * u, write, read, -self.log_rates.exp()
         scan, state = (
             SELECTIVE_SCAN.on(context.backend, self.kernel_obstacle, x),
             context.state(self),
         )
         y, state["scan"] = scan(*parts, context.layout, state.get("scan"), self.lowest_eigenvalue)
-        return through(y.addcmul(self.skip, u) * through(gate, F.silu), self.output)
+        return through(gate, F.silu, times(y.addcmul(self.skip, u)), self.output)

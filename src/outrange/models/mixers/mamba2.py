@@ -21,7 +21,7 @@ from outrange.models.mixers.linear import (
     projection,
 )
 from outrange.models.ops.chunked import Steps
-from outrange.models.ops.stages import through
+from outrange.models.ops.stages import through, times
 
 
 class Mamba2Options(Options):
@@ -71,7 +71,7 @@ class Mamba2(LinearMixer):
         steps = Steps(read[:, None], write[:, None, None], (step * u)[:, None], log_decay)
         y = self.recur(steps, context)  # tokens × heads × head width
         y = (y * sign if self.negative_eigenvalues else y) + self.skip[:, None] * u
-        return through(y.flatten(1) * through(x, self.gate, F.silu), self.norm, self.output)
+        return through(x, self.gate, F.silu, times(y.flatten(1)), self.norm, self.output)
 
     def _signs(self, factor: Tensor, context: Context) -> Tensor:
         """The sign of the product of each example's factors so far."""

@@ -16,7 +16,7 @@ from outrange.models.blocks import convolve
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.backends import fla_obstacle
-from outrange.models.ops.stages import through, to_length
+from outrange.models.ops.stages import through, times, to_length, with_bias
 from outrange.models.ops.wkv import WKV
 
 
@@ -71,11 +71,11 @@ class TimeMix(Mixer):
         xr, xw, xk, xv, xa, xg = token_shifts(self, x, self.shift, context)  # tokens × width
         r, k = through(xr, self.receptance).float(), through(xk, self.key).float()
         v = through(xv, self.value).float()
-        log_w = -math.exp(-0.5) * (self.decay_bias + through(xw, *self.decay)).sigmoid()
-        a = (self.rate_bias + through(xa, *self.rate)).sigmoid()
+        log_w = -math.exp(-0.5) * _share(xw, self.decay, self.decay_bias)
+        a = _share(xa, self.rate, self.rate_bias)
         first = context.shared.setdefault("first value", v)
         if self.first_value:
-            v = v.lerp(first, (self.first_value_bias + through(xv, *self.first_value)).sigmoid())
+            v = v.lerp(first, _share(xv, self.first_value, self.first_value_bias))
         kappa, k = k * self.erase_scale, k * (1 + (a - 1) * self.rate_in_key)
 
         r, log_w, k, v, kappa, a = (
@@ -86,7 +86,12 @@ class TimeMix(Mixer):
         y, state["wkv"] = wkv(parts, context.layout, state.get("wkv"))
         direct = (r * k * self.bonus).sum(-1, keepdim=True) * v
         read = through(y.flatten(1), self.norm) + direct.flatten(1)
-        return through(read * through(xg, *self.gate), self.output)
+        return through(xg, *self.gate, times(read), self.output)
+
+
+def _share(x: Tensor, low_rank: nn.Sequential, bias: Tensor) -> Tensor:
+    down, between, up = low_rank
+    return through(x, down, between, with_bias(up, bias), torch.sigmoid)
 
 
 def token_shifts(layer: nn.Module, x: Tensor, shares: Tensor, context: Context) -> Sequence[Tensor]:

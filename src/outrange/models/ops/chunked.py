@@ -12,6 +12,7 @@ from torch import Tensor
 
 from outrange.models.layout import Layout, offsets_of
 from outrange.models.ops.backends import Operation, fla_obstacle
+from outrange.models.ops.stages import widened
 
 CHUNK, MAX_CHUNK = 32, 41
 # A stronger decay leaves less than fp32 can tell. Over a chunk, this one still fits in fp64.
@@ -39,11 +40,6 @@ class Steps(NamedTuple):
 
 
 Result = tuple[Tensor, Tensor | None]
-
-
-def widened(x: Tensor) -> Tensor:
-    """Give x in fp32 at least: 16 bits cannot tell a slow decay from none, or a length from 1."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _given(steps: Steps) -> dict[str, Tensor]:

@@ -31,6 +31,9 @@ class Stage(NamedTuple):
     arguments: tuple[Any, ...]
 
 
+_UNCHANGED = Stage("", ())
+
+
 class Fusable(NamedTuple):
     """A layer that is no module of torch's, with its fused form if that can be taken."""
 
@@ -51,6 +54,24 @@ def to_length(length: float = 1.0, epsilon: float = 1e-12) -> Fusable:
     return Fusable(plain, Stage("to_length", (length, epsilon)))
 
 
+def times(factor: Tensor) -> Fusable:
+    """Make the layer that multiplies by a tensor of its input's shape, as a gate does."""
+    return Fusable(lambda x: x * factor, Stage("times", (factor,)))
+
+
+def with_bias(layer: nn.Module, bias: Tensor) -> Fusable:
+    """Make the layer that adds a bias to a linear one that has none."""
+    stage = _known_stage(layer)
+    if stage is None or stage.name != "linear" or stage.arguments[1] is not None:
+        return Fusable(lambda x: layer(x) + bias, None)
+    return Fusable(lambda x: layer(x) + bias, Stage("linear", (stage.arguments[0], bias)))
+
+
+def widened(x: Tensor) -> Tensor:
+    """Give x in fp32 at least: 16 bits cannot tell a slow decay from none, or a length from 1."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def elu_plus_one(x: Tensor) -> Tensor:
     return F.elu(x) + 1
 
@@ -60,7 +81,9 @@ def through(x: Tensor, *layers: Layer) -> Tensor:
     waiting: list[Stage] = []
     for layer in layers:
         if (waiting or suits_fusing(x)) and (stage := _stage_of(layer, x)):
-            waiting.append(stage)
+            if stage.name == "activate":  # it may write over what an earlier stage made
+                stage = Stage(stage.name, (*stage.arguments, bool(waiting)))
+            waiting += [] if stage is _UNCHANGED else [stage]
         else:
             x, waiting = layer(_fused(x, waiting)), []
     return _fused(x, waiting)
@@ -93,14 +116,18 @@ def name_of_forward(layer: Any) -> str | None:
     return f"{function.__module__}.{function.__qualname__}"
 
 
-def _stage_of(layer: Layer, x: Tensor) -> Stage | None:
+def _known_stage(layer: Layer) -> Stage | None:
     if isinstance(layer, Fusable):
-        stage = layer.stage
-    else:
-        stage = _STAGES[name](layer) if (name := name_of_forward(layer)) in _STAGES else None
+        return layer.stage
+    return _STAGES[name](layer) if (name := name_of_forward(layer)) in _STAGES else None
+
+
+def _stage_of(layer: Layer, x: Tensor) -> Stage | None:
+    stage = _known_stage(layer)
     if stage is None or not all(map(_is_plain_fp32, stage.arguments)):
         return None
-    has_threads = torch.get_num_threads() > 2 and x.numel() > MAX_VALUES_BESIDE_THREADS
+    outpaced = 1 if isinstance(layer, nn.LayerNorm) else 2  # torch fuses this norm too
+    has_threads = x.numel() > MAX_VALUES_BESIDE_THREADS and torch.get_num_threads() > outpaced
     return None if has_threads and stage.name not in ("linear", "convolve") else stage
 
 
@@ -152,6 +179,12 @@ _STAGES: dict[str, Callable[[Any], Stage | None]] = {
     "torch.nn.modules.normalization.RMSNorm.forward": _norm,
     "torch.nn.modules.normalization.GroupNorm.forward": _group_norm,
     "torch.nn.modules.activation.GELU.forward": _activation("gelu"),
+    "torch.nn.modules.activation.Sigmoid.forward": _activation("sigmoid"),
+    "torch.nn.modules.activation.Tanh.forward": _activation("tanh"),
+    "torch.nn.modules.linear.Identity.forward": lambda layer: _UNCHANGED,
+    f"{__name__}.widened": lambda layer: _UNCHANGED,
+    "torch._VariableFunctionsClass.sigmoid": _activation("sigmoid"),
+    "torch._C._nn.log_sigmoid": _activation("log_sigmoid"),
     "torch.nn.functional.silu": _activation("silu"),
     "torch._C._nn.softplus": _activation("softplus"),
     f"{__name__}.elu_plus_one": _activation("elu_plus_one"),

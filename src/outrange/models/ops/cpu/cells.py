@@ -21,7 +21,7 @@ from outrange.models.ops.cpu.launching import (
     strided_kernel,
 )
 from outrange.models.ops.cpu.products import multiply
-from outrange.models.ops.cpu.stages import Computed, linear, run, sigmoid, sum_rows
+from outrange.models.ops.cpu.stages import Computed, linear, run, sigmoid, sum_rows, tanh
 from outrange.models.ops.cpu.vectors import (
     LANES,
     SHORT_LANES,
@@ -71,11 +71,6 @@ def _padded(matrices: Floats) -> Floats:
 
 
 @helper
-def _tanh(x: Any) -> Any:
-    return 2 * sigmoid(2 * x) - 1
-
-
-@helper
 def _times(x: Floats, row: Any, matrices: Floats, gate: int, c: int) -> Any:
     """Multiply a row of x by 64 columns of a gate's matrix, in two sums that need not wait."""
     even, odd, count = filled(0), filled(0), matrices.shape[1]
@@ -115,15 +110,15 @@ def _forward(
                 first = sigmoid(first + load_within(inputs, (t, 0, c)))  # input, or reset
                 second = sigmoid(second + load_within(inputs, (t, 1, c)))  # forget, or update
                 if gates == _LSTM_GATES:
-                    new = _tanh(third + load_within(inputs, (t, 2, c)))
+                    new = tanh(third + load_within(inputs, (t, 2, c)))
                     fourth = load_short(hidden, (3 * room + c,)) + load_within(bias, (3, c))
                     fourth = sigmoid(fourth + load_within(inputs, (t, 3, c)))
                     store_within(kept, (t, 4, c), load_short(cells, (c,)))
                     cell = second * load_short(cells, (c,)) + first * new
                     store(cells, (c,), cell)
-                    y = fourth * _tanh(cell)
+                    y = fourth * tanh(cell)
                 else:
-                    new, fourth = _tanh(first * third + load_within(inputs, (t, 2, c))), third
+                    new, fourth = tanh(first * third + load_within(inputs, (t, 2, c))), third
                     y = new + second * (load_within(previous, (t, c)) - new)
                 store_within(kept, (t, 0, c), first)
                 store_within(kept, (t, 1, c), second)
@@ -158,7 +153,7 @@ def _backward(
                 d_y = load_within(d_outputs, (t, c)) + load_short(d_later, (c,))
                 if gates == _LSTM_GATES:
                     before = load_within(kept, (t, 4, c))
-                    squashed = _tanh(second * before + first * new)
+                    squashed = tanh(second * before + first * new)
                     d_cell = load_short(d_cells, (c,)) + d_y * fourth * (1 - squashed * squashed)
                     store_within(d_inputs, (t, 3, c), d_y * squashed * fourth * (1 - fourth))
                     store(d_cells, (c,), d_cell * second)

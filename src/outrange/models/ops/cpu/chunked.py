@@ -273,7 +273,8 @@ def _backward(
                             load_tile(d_s, (c * TILE,)),
                             load_tile(s, (place + c * TILE,)),
                         )
-                        d_key, d_w = column_sums(d_now * down(new)), column_sums(d_now * before)
+                        d_key = column_sums(d_now * down(new))
+                        d_w = column_sums(d_now * before) if len(log_decay) else filled(0)
                         probe = filled(0)
                         if len(beta):
                             probe, d_probe = w * key, column_sums(before * down(d_found))

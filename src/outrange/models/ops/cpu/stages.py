@@ -46,11 +46,11 @@ Stages = Sequence[tuple[Callable[..., Computed], tuple[Any, ...]]]
 DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 # A smaller power of two becomes zero, so that no product of it is a slow, denormal number.
 LEAST_POWER = -60.0
-_GELU, _SILU, _SOFTPLUS, _ELU_PLUS_ONE = range(4)
-_KINDS = {"gelu": _GELU, "silu": _SILU, "softplus": _SOFTPLUS, "elu_plus_one": _ELU_PLUS_ONE}
+_KINDS = "gelu", "silu", "sigmoid", "tanh", "softplus", "log_sigmoid", "elu_plus_one"
+_GELU, _SILU, _SIGMOID, _TANH, _SOFTPLUS, _LOG_SIGMOID = range(6)
 # These stay in the nearest cache, and adding them up by themselves loses fewer digits.
 _ROWS_AT_ONCE = 16
-_NO_ROW = np.zeros((1, 0), np.float32)
+_NO_ROW, _NO_SUMS = np.zeros((1, 0), np.float32), np.zeros((0, 0, 0), np.float32)
 
 
 def run(x: Tensor, stages: Stages) -> Tensor:
@@ -84,9 +84,14 @@ def _back(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:
     for backward in reversed(ctx.backwards):
         d_x, *d_arguments = backward(d_x)
         gradients[:0] = [torch.from_numpy(one) for one in d_arguments if one is not None]
-    if not torch._C._autograd._get_current_graph_task_keep_graph():
+    if not _graph_stays():
         ctx.backwards = None  # they hold the activations, and the node outlives its pass
     return None, torch.from_numpy(d_x), *gradients
+
+
+def _graph_stays() -> bool:
+    """Whether the running backward pass retains the graph. torch has no public way to ask."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def linear(x: Floats, weight: Floats, bias: Floats | None) -> Computed:
@@ -118,11 +123,25 @@ def _sum_rows(x: Floats, sums: Floats) -> None:
             store(sums, (c,), load(sums, (c,)) + some)
 
 
-def activate(x: Floats, kind: str) -> Computed:
-    y, slopes = empty(*x.shape), empty(*x.shape)
+def times(x: Floats, factor: Floats) -> Computed:
+    if x.shape != factor.shape:
+        raise RuntimeError(f"a factor of the shape {factor.shape} does not fit {x.shape}")
+    return _product(x, factor), lambda d_y: [_product(d_y, factor), _product(d_y, x)]
+
+
+def _product(x: Floats, y: Floats, out: Floats | None = None) -> Floats:
+    out = empty(*x.shape) if out is None else out
+    torch.mul(torch.from_numpy(x), torch.from_numpy(y), out=torch.from_numpy(out))
+    return out
+
+
+def activate(x: Floats, kind: str, is_spent: bool) -> Computed:
+    """Apply an activation, and keep its slopes. An x that `is_spent` is written over."""
+    y, slopes = x if is_spent else empty(*x.shape), empty(*x.shape)
     width = x.size if x.flags.c_contiguous else x.shape[-1]
-    _activation(_KINDS[kind], *(part.reshape(-1, width) for part in (x, y, slopes)))
-    return y, lambda d_y: [np.multiply(d_y, slopes, out=empty(*y.shape))]
+    flat = x.reshape(-1, width), y.reshape(-1, width), slopes.reshape(-1, width)
+    _activation(_KINDS.index(kind), *flat)
+    return y, lambda d_y: [_product(d_y, slopes, None if _graph_stays() else slopes)]
 
 
 @helper
@@ -136,6 +155,13 @@ def falling(x: Any) -> Any:
 def sigmoid(x: Any) -> Any:
     small = falling(x)
     return if_less(x, 0, small, 1) / (1 + small)
+
+
+@helper
+def tanh(x: Any) -> Any:
+    """Near zero it takes a series, since the sigmoid's digits would cancel."""
+    series = x + x * (x * x) * (x * x * (2 / 15 - x * x * (17 / 315)) - 1 / 3)
+    return if_less(x * x, 1 / 32, series, 2 * sigmoid(2 * x) - 1)
 
 
 @strided_kernel
@@ -154,11 +180,21 @@ def _activation(kind: int, inputs: Floats, outputs: Floats, slopes: Floats) -> N
                 share = sigmoid(x)
                 y = x * share
                 slope = share + y * (1 - share)
-            elif kind == _SOFTPLUS:  # log(1 + e) is 2 artanh(e / (2 + e)), whose series is short
+            elif kind == _SIGMOID:
+                y = sigmoid(x)
+                slope = y * (1 - y)
+            elif kind == _TANH:
+                y = tanh(x)
+                slope = 1 - y * y
+            elif kind in (_SOFTPLUS, _LOG_SIGMOID):  # log(1 + e) = 2 artanh(e / (2 + e))
+                sign = 1 if kind == _SOFTPLUS else -1
                 t, series = falling(x) / (2 + falling(x)), filled(0)
                 for power in range(13, 0, -2):
                     series = series * (t * t) + 2 / power
-                y, slope = if_less(x, 0, 0, x) + t * series, sigmoid(x)
+                y, slope = (
+                    sign * (if_less(sign * x, 0, 0, sign * x) + t * series),
+                    sigmoid(sign * x),
+                )
             else:
                 slope = if_less(x, 0, falling(x), 1)
                 y = if_less(x, 0, slope, x + 1)
@@ -275,48 +311,53 @@ def convolve(
     y, extent = empty(len(filters), *x.shape), (layout, len(x), filters[0].size)
     added = x if adds_input else _NO_ROW if bias is None else bias[None]
     for number in range(len(filters)):
-        launch(_convolution, *extent, x, filters[number], added, 1, y[number])
+        launch(_convolution, *extent, x, filters[number], added, y[number], _NO_ROW, _NO_SUMS)
 
     def backward(d_y: Floats) -> Sequence[Floats | None]:
         d_x, by_example = empty(*x.shape), empty(len(filters), layout.shape[0], *filters.shape[1:])
         for number, d_out in enumerate(d_y.reshape(-1, *x.shape)):
             added = d_x if number else d_out if adds_input else _NO_ROW
-            launch(_convolution, *extent, d_out, filters[number], added, -1, d_x)
-            launch(_lagged_products, *extent, x, d_out, by_example[number])
+            launch(_convolution, *extent, d_out, filters[number], added, d_x, x, by_example[number])
         d_bias = None if bias is None else sum_rows(d_y.reshape(-1, len(bias)))
         return d_x, by_example.sum(1).reshape(weights.shape), d_bias
 
     return y.reshape(*weights.shape[:-2], *x.shape), backward
 
 
+@helper
+def _lag(weights: Floats, lag: int, c: int) -> Any:
+    return load_within(weights, (lag, c)) if lag < len(weights) else filled(0)
+
+
 @strided_kernel
 def _convolution(
-    spans: Spans, x: Floats, weights: Floats, added: Floats, direction: int, y: Floats
+    spans: Spans,
+    given: Floats,  # x in the forward pass, and the gradient of y in the backward one
+    weights: Floats,  # lags × channels
+    added: Floats,  # a row for each token, or one for all
+    out: Floats,
+    x: Floats,  # in the backward pass; else one row of no width
+    d_weights: Floats,  # examples × lags × channels, or empty in the forward pass
 ) -> None:
-    """With the direction −1 it looks at later tokens, which gives the gradient of x.
-
-    `added` has a row for each token, or one for all.
-    """
-    lags, channels = weights.shape
-    for row in range(len(spans)):
-        start, end = spans[row, 1], spans[row, 2]
-        for c in range(0, channels, LANES):
-            for t in range(start, end):
-                mixed = load_within(added, (min(t, len(added) - 1), c))
-                for lag in range(min(lags, t - start + 1 if direction > 0 else end - t)):
-                    other = load_within(x, (t - direction * lag, c))
-                    mixed += load_within(weights, (lag, c)) * other
-                store_within(y, (t, c), mixed)
-
-
-@strided_kernel
-def _lagged_products(spans: Spans, x: Floats, d_y: Floats, d_weights: Floats) -> None:
-    _, lags, channels = d_weights.shape
-    for row in range(len(spans)):
-        example, start, end = spans[row, 0], spans[row, 1], spans[row, 2]
-        for c in range(0, channels, LANES):
-            for lag in range(lags):
-                products = filled(0)
-                for t in range(start + lag, end):
-                    products += load_within(x, (t - lag, c)) * load_within(d_y, (t, c))
-                store_within(d_weights, (example, lag, c), products)
+    """The backward pass is the same convolution against time. Four lags roll through registers."""
+    (lags, channels), step = weights.shape, -1 if len(d_weights) else 1
+    for span in range(len(spans)):
+        example, start, end = spans[span, 0], spans[span, 1], spans[span, 2]
+        origin = start if step > 0 else end - 1
+        for lag in range(0, lags, 4):
+            source = out if lag else added
+            for c in range(0, channels, LANES):
+                w0, w1 = _lag(weights, lag, c), _lag(weights, lag + 1, c)
+                w2, w3 = _lag(weights, lag + 2, c), _lag(weights, lag + 3, c)
+                x0 = x1 = x2 = d0 = d1 = d2 = d3 = filled(0)
+                for count in range(lag, end - start):
+                    t = origin + step * count
+                    x3, x2, x1, x0 = x2, x1, x0, load_within(given, (t - step * lag, c))
+                    y = load_within(source, (min(t, len(source) - 1), c))
+                    store_within(out, (t, c), y + w3 * x3 + w2 * x2 + w1 * x1 + w0 * x0)
+                    if step < 0:
+                        now = load_within(x, (t, c))
+                        d0, d1, d2, d3 = d0 + now * x0, d1 + now * x1, d2 + now * x2, d3 + now * x3
+                for later in range(min(4, lags - lag) if step < 0 else 0):
+                    store_within(d_weights, (example, lag + later, c), d0)
+                    d0, d1, d2 = d1, d2, d3
