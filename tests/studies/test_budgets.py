@@ -160,6 +160,34 @@ def test_only_budgets_under_unlike_ceilings_are_warned_of(tmp_path, monkeypatch)
     assert "budgets differ" in " ".join(summary(161).warnings)
 
 
+def test_the_offered_ceiling_cuts_no_other_model_short(tmp_path, monkeypatch):
+    skip_page(monkeypatch)
+    models = [PARITY["models"][0] | {"train": {"steps": steps}} for steps in (1, 9)]
+    assert run(PARITY | {"models": models}, tmp_path).summary.groups[0].more_steps == 9
+
+
+@pytest.mark.parametrize(
+    ("val", "train", "words", "more_steps"),
+    [(0.9, 0.9, "still falling", 8), (1.2, 1.0, "not falling", 8), (1.2, 0.1, "rising", None)],
+)
+def test_did_not_fit_says_what_the_loss_did(tmp_path, monkeypatch, val, train, words, more_steps):
+    skip_page(monkeypatch)
+    run(PARITY, tmp_path, steps=2)
+    (folder,) = StudyFolder(tmp_path).runs()
+    folder.save_curves([(1, "val", 1.0, 0), (2, "val", val, 0), (2, "train", train, None)])
+    (group,) = summarize([tmp_path]).groups
+    assert (words in group.notes[0], group.more_steps) == (True, more_steps)
+
+
+def test_number_sequences_double_too(tmp_path, monkeypatch):
+    skip_page(monkeypatch)
+    task = {"name": "numeric", "families": ["linear", "fibonacci"], "train_examples": 64}
+    model = {"name": "hybrid", "width": 8, "layers": 1, "heads": 1, "ffn_width": 8}
+    study = {"tasks": [task], "models": [model], "eval": {"examples": 20}}
+    report = run(study, tmp_path, steps=2, max_steps=4, batch_size=4)
+    assert (report.failures, report.summary.groups[0].examples_seen) == ([], 16)
+
+
 @pytest.fixture
 def tuned(tmp_path, monkeypatch):
     skip_page(monkeypatch)

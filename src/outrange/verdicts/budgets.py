@@ -7,7 +7,7 @@ from outrange.store.study_record import TrialEntry
 from outrange.verdicts import findings
 from outrange.verdicts.findings import Trend, Verdict
 from outrange.verdicts.lengths import failing_end
-from outrange.verdicts.results import StoredGroup, StoredRun
+from outrange.verdicts.results import StoredGroup, StoredRun, ceiling_of
 from outrange.verdicts.summary import SeedSummary
 from outrange.verdicts.tested import SplitEvidence
 from outrange.verdicts.thresholds import Thresholds
@@ -55,7 +55,7 @@ def not_fitting(group: StoredGroup, seeds: Sequence[SeedSummary]) -> findings.Di
         return None
     trends = {_trend(run) for run, _ in short}
     trend = next(trend for trend in Trend if trend in trends)
-    ceiling = max(group.entry.train["steps"], group.entry.train.get("max_steps", 0))
+    ceiling = ceiling_of(group.entry)
     # A seed that stopped by itself has fit `val`, and a higher ceiling would not move it.
     can_go_on = any(run.fit and run.fit.steps >= ceiling for run, _ in short)
     is_stuck = all(run.entry.budgets and run.entry.budgets[-1].is_enough for run, _ in short)
@@ -64,7 +64,8 @@ def not_fitting(group: StoredGroup, seeds: Sequence[SeedSummary]) -> findings.Di
         examples=max(seed.examples_seen or 0 for _, seed in short),
         trend=trend,
         seeds=() if len(short) == len(seeds) else tuple(seed.seed for _, seed in short),
-        more_steps=MORE * ceiling if could_help else None,
+        # The setting reaches every model of the study, and must not cut another short.
+        more_steps=max(MORE * ceiling, group.longest) if could_help else None,
     )
 
 

@@ -76,6 +76,8 @@ class StoredGroup:
     runs: list[StoredRun]
     earlier: GroupSummary | None
     """Its summary in the folder's report, if that has scores whose runs are no longer there."""
+    longest: int = 0
+    """The most steps that any group of its study may take."""
     has_ladders: bool = True
     """False judges it as if no ladder of lengths were stored, to compare it with such runs."""
 
@@ -152,12 +154,19 @@ def load_results(folders: Sequence[str | PathLike[str]]) -> Results:
         studies.append(record)
         own_tasks = {task.label: _distinguish(task, tasks, origin) for task in record.tasks}
         thresholds, reported = Thresholds.parse(record.thresholds), _reported_by_run(path)
+        longest = max(map(ceiling_of, record.groups), default=0)
         for entry in record.groups:
             task, runs = own_tasks[entry.task], [_load_run(run, folder) for run in entry.runs]
             if earlier := _with_lost_scores(reported, entry, task, runs):
                 runs = list(map(_with_examples_only, runs))
-            groups.append(StoredGroup(task, entry, origin, folder, thresholds, runs, earlier))
+            stored = StoredGroup(task, entry, origin, folder, thresholds, runs, earlier, longest)
+            groups.append(stored)
     return Results(studies, groups)
+
+
+def ceiling_of(entry: GroupEntry) -> int:
+    """Give the most steps that one of a group's runs may take."""
+    return max(int((entry.train or {}).get(key, 0)) for key in ("steps", "max_steps"))
 
 
 def _origins(paths: Sequence[Path]) -> list[str]:
