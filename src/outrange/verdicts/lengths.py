@@ -63,8 +63,8 @@ def rungs_kept(
 
 def _chance_of_so_few(n: Values | int, right: Values | float, needed: float) -> Values:
     """Give the binomial chance of so few right answers. For part scores it errs high."""
-    chance: Values = betainc(np.maximum(n - right, 1e-9), right + 1, np.clip(1 - needed, 1e-9, 1))
-    return chance
+    chance = betainc(np.maximum(n - right, 1e-9), right + 1, np.clip(1 - needed, 1e-9, 1))
+    return np.asarray(chance, np.float64)
 
 
 def failing_end(lengths: Values, scores: Values, needed: float) -> tuple[int, float] | None:

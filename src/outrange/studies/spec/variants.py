@@ -189,6 +189,7 @@ def _is_in_range(task: Task[Any], example: Example) -> bool:
 
 def _read_inputs(path: Path, task: Task[Any]) -> dict[str, tuple[str, ...]]:
     """Sort a file's distinct inputs into the splits whose ranges hold them."""
+    rows: list[tuple[str, object]]
     if path.suffix.lower() in ("", ".txt"):
         lines = enumerate(read_text(path, MAX_BYTES).splitlines(), 1)
         rows = [(f"line {number}", line.strip()) for number, line in lines if line.strip()]
