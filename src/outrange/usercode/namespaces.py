@@ -21,7 +21,7 @@ from typing import Any, ClassVar
 
 from outrange.core.credentials import restored, source_without_credentials
 from outrange.core.errors import InputError
-from outrange.core.references import hidden, leaves
+from outrange.core.references import hidden, leaves, reveal, with_paths_hidden, with_paths_revealed
 from outrange.usercode import bytecode
 from outrange.usercode.conditions import MARK, watch_conditions
 from outrange.usercode.data import DataFiles, file_digest, watch_reads
@@ -47,9 +47,15 @@ class ModuleFile:
         return {key: value for key, value in vars(self).items() if key not in ("shared", "digest")}
 
     @cached_property
+    def _without_paths(self) -> bytes:
+        """Workers are sent this one, since their machines may have other folders."""
+        return with_paths_hidden(self.source)
+
+    @cached_property
     def shared(self) -> bytes:
         """Its source as a run stores it."""
-        return source_without_credentials(self.source) if self.key.endswith(".py") else self.source
+        is_python = self.key.endswith(".py")
+        return source_without_credentials(self._without_paths) if is_python else self.source
 
     @cached_property
     def digest(self) -> str:
@@ -220,10 +226,15 @@ class Namespace:
     def relocated(self, constant: Any) -> Any:
         """In a stored run, a path leads to the run's copy, and a credential is put back."""
         self.data.conditions.note_text(constant)
-        if isinstance(constant, str) and self.data.is_stored and constant.startswith("/"):
+        if not (isinstance(constant, str) and self.data.is_stored):
+            return constant
+        if constant.startswith("/"):  # as release 0.2.0 stored it
             place = self.places.get(hidden(constant), constant)
             return place + "/" if constant.endswith("/") and place != constant else place
-        return restored(constant) if isinstance(constant, str) and self.data.is_stored else constant
+        return restored(with_paths_revealed(constant, self._place_of))
+
+    def _place_of(self, spelling: str) -> object:
+        return self.places.get(spelling) or reveal(spelling) or self.root / Path(spelling).name
 
 
 def _received(*fields: Any) -> Namespace:
