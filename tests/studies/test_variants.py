@@ -78,7 +78,9 @@ def test_variants_are_rows_of_their_own_and_write_no_weights(trained, capsys):
 
 
 def test_a_variant_changes_the_task_or_names_its_inputs(trained, tmp_path):
-    (file := tmp_path / "mine.txt").write_text("0 1 2 0 1 2 0 1\n\n2 2 2 2 2 2 2 2 2\n")
+    (file := tmp_path / "mine.csv").write_text(
+        "input,target\n0 1 2 0 1 2 0 1,\n2 2 2 2 2 2 2 2 2,\n"
+    )
     far = {"label": "far", "task": {"test_lengths": [[20, 20]]}, "only_for": ["looped"]}
     mine = {"label": "mine", "inputs": str(file), "only_for": ["looped"]}
     rows = run(trained, far, mine)
@@ -86,12 +88,12 @@ def test_a_variant_changes_the_task_or_names_its_inputs(trained, tmp_path):
     assert losses(trained, rows["copy (mine)", "looped"], "8-9")[0].length.tolist() == [8, 9]
     assert str(tmp_path) not in (trained / "study.json").read_text()
 
-    file.write_text("1 1 1 1 1 1 1 1 1\n0 0 0 0 0 0 0 0\n")
+    file.write_text('input\n"1 1 1 1 1 1 1 1 1"\n0 0 0 0 0 0 0 0\n')
     rows = run(trained, mine)
     assert losses(trained, rows["copy (mine)", "looped"], "8-9")[0].length.tolist() == [9, 8]
-    file.write_text("0 1 2 0 1 2 0 1\n0 1\n")
+    (file := tmp_path / "mine.txt").write_text("0 1 2 0 1 2 0 1\n0 1\n")
     with pytest.raises(InputError, match=r"mine\.txt, line 2: the input lies in no split"):
-        run(trained, mine)
+        run(trained, mine | {"inputs": str(file)})
 
 
 def test_a_variant_does_not_train_a_run_whose_weights_are_gone(tmp_path, capsys):

@@ -84,6 +84,14 @@ def test_it_holds_to_the_last_rung_that_it_gets_right(tmp_path, chances, verdict
     assert not any("estimated" in note for note in group.notes)
 
 
+def test_a_plain_function_gets_a_ladder_too():
+    def parity(inputs):
+        return [str(text.count("1") % 2) if len(text.split()) < 160 else "0" for text in inputs]
+
+    found = outrange.judge("parity", parity, LENGTHS, examples=60, tries=100)
+    assert (found.verdict, found.holds_to) == ("partial", 128)
+
+
 def test_a_failure_below_the_training_range_is_no_drift(tmp_path):
     task = {"name": "parity", **LENGTHS, "test_lengths": [[3, 8], [65, 256]]}
     group = judged(tmp_path, task, cliff=160, least=9)

@@ -13,7 +13,7 @@ from outrange.core.examples import Example
 from outrange.core.options import Derived
 from outrange.core.randomness import derive_rng
 from outrange.models.base import Model, count_parameters
-from outrange.readers.tables import read_rows
+from outrange.readers.tables import read_rows, split_line
 from outrange.readers.text import read_text
 from outrange.runs.components import Component
 from outrange.runs.run import EvalOnInputs, EvalSettings, EvalVariant, Run
@@ -189,16 +189,11 @@ def _is_in_range(task: Task[Any], example: Example) -> bool:
 
 def _read_inputs(path: Path, task: Task[Any]) -> dict[str, tuple[str, ...]]:
     """Sort a file's distinct inputs into the splits whose ranges hold them."""
-    rows: list[tuple[str, object]]
-    if path.suffix.lower() in ("", ".txt"):
-        lines = enumerate(read_text(path, MAX_BYTES).splitlines(), 1)
-        rows = [(f"line {number}", line.strip()) for number, line in lines if line.strip()]
-    else:
-        rows = [
-            (row.place, row.cells.get("input")) for row in read_rows(path, ["input"], MAX_BYTES)
-        ]
-    if not 0 < len(rows) <= MAX_INPUTS:
-        raise InputError(f"{path} has {len(rows):,} inputs. Give it 1 to {MAX_INPUTS:,}.")
+    if not 0 < len(rows := _input_rows(path)) <= MAX_INPUTS:
+        raise InputError(
+            f"{path} has {len(rows):,} inputs. Give 1 to {MAX_INPUTS:,}: in a .txt with one on "
+            "each line, or in a table with the columns input and target."
+        )
     found: dict[str, dict[str, str]] = {}
     for place, text in rows:
         with located(f"{path}, {place}"):
@@ -212,3 +207,17 @@ def _read_inputs(path: Path, task: Task[Any]) -> dict[str, tuple[str, ...]]:
                 )
         found.setdefault(split, {}).setdefault(example.input, text)
     return {split: tuple(texts.values()) for split, texts in found.items()}
+
+
+def _input_rows(path: Path) -> list[tuple[str, object]]:
+    """Give each input with its place in the file."""
+    suffix = path.suffix.lower()
+    if suffix in ("", ".txt", ".csv", ".tsv"):
+        lines = enumerate(map(str.strip, read_text(path, MAX_BYTES).splitlines()), 1)
+        rows: list[tuple[str, object]] = [(f"line {n}", line) for n, line in lines if line]
+        if rows and rows[0][1] == "input":  # a table of one column
+            return [(place, split_line(str(line), "\t")[0]) for place, line in rows[1:]]
+        if suffix in ("", ".txt"):
+            return rows
+    table = read_rows(path, ["input", "target"], MAX_BYTES)
+    return [(row.place, row.cells.get("input")) for row in table]
