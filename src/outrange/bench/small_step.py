@@ -47,7 +47,8 @@ def in_torch(
     loss_of: Callable[..., Tensor] = partial(_torch_loss, ours.options)
     muon: Callable[..., Weights] = partial(_muon_updates, torch)
     if compiled:
-        loss_of, muon = (torch.compile(f, fullgraph=True, dynamic=False) for f in (loss_of, muon))
+        loss_of = torch.compile(loss_of, fullgraph=True, dynamic=False)
+        muon = torch.compile(muon, fullgraph=True, dynamic=False)
     numbers = count()
 
     def step() -> float:
@@ -172,7 +173,7 @@ def _jax_loss(
         x, lags = norm(x, f"{name}_norm"), weights[f"{name}.convolution.weight"]
         padded = jnp.pad(x.reshape(size, time, -1), ((0, 0), (len(lags) - 1, 0), (0, 0)))
         terms = (lags[-1 - start] * padded[:, start : start + time] for start in range(len(lags)))
-        return x + sum(terms).reshape(x.shape)
+        return x + jnp.reshape(sum(terms), x.shape)
 
     def turned(x: Any) -> Any:
         pairs = x.reshape(*x.shape[:-1], -1, 2)
