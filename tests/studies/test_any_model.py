@@ -182,7 +182,12 @@ class NoLeadingA(Backward):
         return letters
 
 
-class NeverABA(Backward):
+class NeverShort(Backward):
+    def letters(self, size, rng):
+        return super().letters(max(size, 6), rng)
+
+
+class NeverAB(Backward):
     def letters(self, size, rng):
         return "".join(super().letters(size, rng)).replace("ab", "cb")
 
@@ -196,8 +201,8 @@ class NeverABA(Backward):
         (Distinct, RANGES, lambda text: len(set(text.split())) < len(text.split())),
         (Mirrored, None, lambda text: text[:-1] != text[-2::-1]),
         (NoLeadingA, None, lambda text: text[0] == "a"),
-        (NeverABA, None, lambda text: "ab" in text),
-        (Backward, None, lambda text: len(text) > 49),
+        (NeverAB, None, lambda text: "ab" in text),
+        (NeverShort, None, lambda text: not 7 <= len(text) <= 49),
     ],
 )
 def test_inputs_that_a_users_task_never_draws_are_not_asked(task, options, is_unfair):

@@ -54,6 +54,7 @@ def print_verdicts(summary: "Summary") -> None:
     tasks = by_task(summary.groups)
     if has_overview(len(tasks)):
         _print_overview(summary, len(tasks))
+        _print_challenges(summary.groups)
         _print_notes(summary.groups)
     else:
         for groups in tasks.values():
@@ -70,6 +71,16 @@ def print_verdicts(summary: "Summary") -> None:
 
 def _say(line: str, gap: bool = False) -> None:
     print(f"\n{printable(line)}" if gap else printable(line))
+
+
+def _print_challenges(groups: Sequence["GroupSummary"]) -> None:
+    """Say, in an overview, what the search found where the tests had found no fault."""
+    from outrange.report.wording import explain_challenge
+
+    passed = [g for g in groups if g.verdict in (Verdict.GENERALIZES, Verdict.BRITTLE)]
+    for group in passed[:MAX_ROWS]:
+        if found := explain_challenge(group):
+            _say(f"{group.model} on {group.task} {found}.")
 
 
 def _print_notes(groups: Sequence["GroupSummary"]) -> None:

@@ -54,6 +54,7 @@ class FairInputs:
         self._cells = {split: set(task.cells(split)) for split in splits}
         self._traits: set[Hashable] = set()
         self._symbols: set[str] = set()
+        self._sizes: dict[str | None, set[int]] = {split: set() for split in splits}
 
     def symbols(self, example: Example) -> Symbols:
         return tuple(self.task.input_symbols(example))
@@ -77,6 +78,7 @@ class FairInputs:
         if not self.is_vouched_for:
             for symbols in map(self.symbols, kept):
                 self._symbols.update(symbols)
+                self._sizes[split].add(len(symbols))
                 self._traits.update(_traits(symbols), pairwise(symbols))
         return kept
 
@@ -90,11 +92,11 @@ class FairInputs:
         example = self.typed(self.task.vocabulary.separator.join(symbols)) if symbols else None
         if example is None or self.is_vouched_for:
             return example
-        return example if self._resembles_draws(self.symbols(example)) else None
+        return example if self._resembles_draws(example) else None
 
     def _solve(self, text: str) -> Example | None:
-        with suppress(Exception):  # a user's `solve` may refuse a strange input in any way
-            if len((example := self.task.solve(text)).answer):
+        with suppress(Exception):  # a user's methods may refuse a strange input in any way
+            if len((example := self.task.solve(text)).answer) and self.task.split_of(example):
                 return example
         return None
 
@@ -108,10 +110,13 @@ class FairInputs:
             could_be_drawn = self.task.could_draw(example)
         return split if could_be_drawn and self._fits(example) else None
 
-    def _resembles_draws(self, symbols: Symbols) -> bool:
+    def _resembles_draws(self, example: Example) -> bool:
+        # A `split_of` often leaves its outer ranges open, so the sizes are taken from the draws.
+        symbols, sizes = self.symbols(example), self._sizes[self.task.split_of(example)]
         has_few_symbols = len(self._symbols) <= MAX_SYMBOLS_WITH_PAIRS
         return (
-            self._symbols.issuperset(symbols)
+            min(sizes, default=1) <= len(symbols) <= max(sizes, default=0)
+            and self._symbols.issuperset(symbols)
             and self._traits.issuperset(_traits(symbols))
             and (not has_few_symbols or self._traits.issuperset(pairwise(symbols)))
         )
