@@ -20,6 +20,11 @@ _OTHERS = {
 }
 
 
+def widened(x: Tensor) -> Tensor:
+    """Give x in fp32 at least: 16 bits cannot tell a slow decay from none, or a length from 1."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def guard_precision(model: nn.Module, device_type: str) -> AbstractContextManager[object]:
     """Guard calls of a user's model inside autocast. Built-in ones choose their own types."""
     return nullcontext() if is_built_in(model) else fragile_in_fp32(device_type)

@@ -18,7 +18,8 @@ from outrange.models.mixers.linear import (
     unit_length,
 )
 from outrange.models.ops.chunked import Steps
-from outrange.models.ops.stages import through, widened
+from outrange.models.ops.stages import through
+from outrange.models.precision import widened
 
 
 class DeltaNetOptions(LinearOptions):

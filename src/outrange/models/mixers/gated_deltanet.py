@@ -20,7 +20,8 @@ from outrange.models.mixers.linear import (
     unit_length,
 )
 from outrange.models.ops.chunked import Steps
-from outrange.models.ops.stages import through, times, widened
+from outrange.models.ops.stages import through, times
+from outrange.models.precision import widened
 
 
 class GatedDeltaNet(LinearMixer):

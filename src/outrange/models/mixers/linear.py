@@ -18,9 +18,9 @@ from outrange.models.ops.stages import (
     name_of_forward,
     through,
     to_length,
-    widened,
     with_bias,
 )
+from outrange.models.precision import widened
 
 DEVIATION = 0.02  # of every projection at the start, as in flash-linear-attention
 NORM_EPSILON = 1e-5

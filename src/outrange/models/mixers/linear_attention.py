@@ -13,7 +13,8 @@ from outrange.core.options import Natural
 from outrange.models.context import Context
 from outrange.models.mixers.linear import LinearMixer, LinearOptions, ShortConvolution, projection
 from outrange.models.ops.chunked import Steps
-from outrange.models.ops.stages import elu_plus_one, through, widened
+from outrange.models.ops.stages import elu_plus_one, through
+from outrange.models.precision import widened
 
 
 class LinearAttentionOptions(LinearOptions):

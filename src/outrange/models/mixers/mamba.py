@@ -16,7 +16,8 @@ from outrange.models.blocks import CausalConvolution
 from outrange.models.context import Context
 from outrange.models.mixers.base import Mixer
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN, kernel_obstacle
-from outrange.models.ops.stages import through, times, widened
+from outrange.models.ops.stages import through, times
+from outrange.models.precision import widened
 
 
 class MambaMixerOptions(Options):

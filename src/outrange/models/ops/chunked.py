@@ -12,7 +12,7 @@ from torch import Tensor
 
 from outrange.models.layout import Layout, offsets_of
 from outrange.models.ops.backends import Operation, fla_obstacle
-from outrange.models.ops.stages import widened
+from outrange.models.precision import widened
 
 CHUNK, MAX_CHUNK = 32, 41
 # A stronger decay leaves less than fp32 can tell. Over a chunk, this one still fits in fp64.

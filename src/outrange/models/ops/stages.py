@@ -6,6 +6,7 @@ node and each pass over memory costs as much as the arithmetic.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -34,7 +35,8 @@ class Stage(NamedTuple):
 _UNCHANGED = Stage("", ())
 
 
-class Fusable(NamedTuple):
+@dataclass(slots=True)
+class Fusable:
     """A layer that is no module of torch's, with its fused form if that can be taken."""
 
     plain: Layer
@@ -65,11 +67,6 @@ def with_bias(layer: nn.Module, bias: Tensor) -> Fusable:
     if stage is None or stage.name != "linear" or stage.arguments[1] is not None:
         return Fusable(lambda x: layer(x) + bias, None)
     return Fusable(lambda x: layer(x) + bias, Stage("linear", (stage.arguments[0], bias)))
-
-
-def widened(x: Tensor) -> Tensor:
-    """Give x in fp32 at least: 16 bits cannot tell a slow decay from none, or a length from 1."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def elu_plus_one(x: Tensor) -> Tensor:
@@ -182,7 +179,7 @@ _STAGES: dict[str, Callable[[Any], Stage | None]] = {
     "torch.nn.modules.activation.Sigmoid.forward": _activation("sigmoid"),
     "torch.nn.modules.activation.Tanh.forward": _activation("tanh"),
     "torch.nn.modules.linear.Identity.forward": lambda layer: _UNCHANGED,
-    f"{__name__}.widened": lambda layer: _UNCHANGED,
+    "outrange.models.precision.widened": lambda layer: _UNCHANGED,
     "torch._VariableFunctionsClass.sigmoid": _activation("sigmoid"),
     "torch._C._nn.log_sigmoid": _activation("log_sigmoid"),
     "torch.nn.functional.silu": _activation("silu"),

@@ -66,7 +66,7 @@ def break_sticks(qkv: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
 
 def _applied(qkv: Tensor, *given: Any) -> tuple[Tensor, Tensor]:
     width = qkv.shape[-1]
-    mixed, left = _Attention.apply(in_lanes(qkv), *given, width**-0.5)
+    mixed, left = _Attention.apply(in_lanes(qkv), *given, width**-0.5)  # type: ignore[no-untyped-call]
     return (mixed if mixed.shape[-1] == width else mixed[..., :width]).to(qkv.dtype), left
 
 

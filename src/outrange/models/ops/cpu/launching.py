@@ -166,14 +166,14 @@ def in_tiles(matrices: Tensor) -> Tensor:
     """Copy … × rows × columns into … × tiles × tiles × TILE, padded with zeros."""
     *_, rows, columns = matrices.shape
     padded = F.pad(matrices.float(), (0, -columns % SHORT_LANES, 0, -rows % SHORT_LANES))
-    cut = padded.unflatten(-1, (-1, SHORT_LANES)).unflatten(-3, (-1, SHORT_LANES))
+    cut: Tensor = padded.unflatten(-1, (-1, SHORT_LANES)).unflatten(-3, (-1, SHORT_LANES))
     return cut.transpose(-3, -2).clone(memory_format=torch.contiguous_format).flatten(-2)
 
 
 def from_tiles(tiles: Floats, shape: Sequence[int]) -> Tensor:
     """Undo `in_tiles`, for matrices whose rows and columns end this shape."""
-    cut = torch.from_numpy(tiles).unflatten(-1, (SHORT_LANES, SHORT_LANES)).transpose(-3, -2)
-    return cut.flatten(-4, -3).flatten(-2)[..., : shape[-2], : shape[-1]]
+    cut: Tensor = torch.from_numpy(tiles).unflatten(-1, (SHORT_LANES, SHORT_LANES))
+    return cut.transpose(-3, -2).flatten(-4, -3).flatten(-2)[..., : shape[-2], : shape[-1]]
 
 
 def needs_gradient(*parts: Tensor | None) -> bool:

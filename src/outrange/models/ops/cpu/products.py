@@ -40,7 +40,7 @@ def multiply(a: Floats, b: Floats, bias: Floats | None = None) -> Floats:
         raise RuntimeError(f"matrices of the shapes {a.shape} and {b.shape} cannot be multiplied")
     if suits_kernel(work := a.size * b.shape[1]):
         start = None if bias is None else bias[None, None]
-        return multiply_each(a[None], b[None], start)[0]
+        return multiply_each(a[None], b[None], start)[0, :]
     given = torch.from_numpy(a), torch.from_numpy(b.T), None if bias is None else torch.tensor(bias)
     if work < MIN_FOR_ONEDNN or not has_own_products():
         with torch.autocast("cpu", enabled=False):

@@ -56,7 +56,7 @@ _NO_ROW, _NO_SUMS = np.zeros((1, 0), np.float32), np.zeros((0, 0, 0), np.float32
 def run(x: Tensor, stages: Stages) -> Tensor:
     """Apply each form with its arguments. All tensors are in fp32."""
     tensors = [one for _, arguments in stages for one in arguments if isinstance(one, Tensor)]
-    output: Tensor = _Stages.apply(stages, x, *tensors)
+    output: Tensor = _Stages.apply(stages, x, *tensors)  # type: ignore[no-untyped-call]
     return output
 
 
