@@ -57,6 +57,7 @@ def test_variants_are_rows_of_their_own_and_write_no_weights(trained, capsys):
     assert (weights_of(trained), len(list(trained.glob("runs/*")))) == (weights, 2)
     assert configs == {path: path.read_text() for path in configs}
     assert all(rows[key] == group for key, group in before.items())
+    assert [bool(group.more_steps) for group in rows.values()] == [True, False] * 2
     page = (trained / "report.html").read_text()
     assert all(
         text in page for text in ("looped (8 loops)", "rope_scale = 2", "tuning on the test")

@@ -51,7 +51,8 @@ def not_fitting(group: StoredGroup, seeds: Sequence[SeedSummary]) -> findings.Di
     """Say how the seeds that did not fit stood at their end, if any was trained."""
     pairs = zip(group.runs, seeds, strict=True)
     short = [(run, seed) for run, seed in pairs if seed.verdict == Verdict.DID_NOT_FIT]
-    if not (short and group.entry.train):
+    # A variant can fail inside the range however well its weights were trained.
+    if not (short and group.entry.train) or group.entry.variant:
         return None
     trends = {_trend(run) for run, _ in short}
     trend = next(trend for trend in Trend if trend in trends)
