@@ -201,7 +201,8 @@ def test_a_killed_run_ends_as_a_whole_one(tmp_path, layer):
 
 
 def losses_of(report):
-    tests = [json.loads(path.read_text()) for path in report.runs[0].glob("tests/*.json")]
+    tables = report.runs[0].glob("tests/*.parquet")
+    tests = [json.loads(table.with_suffix(".json").read_text()) for table in tables]
     return {test["split"]: test["loss"] for test in tests}
 
 

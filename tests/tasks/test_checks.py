@@ -282,7 +282,8 @@ def test_output_that_is_not_finite_is_counted_and_has_its_own_cause(case, cli, n
     case(30)
     with few_examples():
         cli("run", "study.toml", "--out", "out", "--set", "train.steps=20")
-    files = {json.loads(f.read_text())["split"]: f for f in Path().glob("out/runs/*/tests/*.json")}
+    records = (table.with_suffix(".json") for table in Path().glob("out/runs/*/tests/*.parquet"))
+    files = {json.loads(file.read_text())["split"]: file for file in records}
     sound, overflowed = (json.loads(files[split].read_text()) for split in ("41-50", "91-100"))
     assert (sound["not_finite"], overflowed["not_finite"]) == (0, 1)
     assert "not-finite" not in sound["causes"]
