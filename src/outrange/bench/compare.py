@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -118,7 +119,8 @@ def _compare(
 ) -> Comparison:
     device = torch.device(path.device)
     ours = our_work(case, path, notify) if isinstance(case, Case) else recurrence.our_work(device)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+    spawning = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawning, _keep_to_its_cores, (path,)) as apart:
 
         def turn(times: int) -> tuple[float, float]:
             """Both sides take the same steps, and so the same examples."""
@@ -175,6 +177,12 @@ def seconds_of(work: Work, times: int, device: torch.device) -> float:
     for _ in range(times):
         work()
     return now() - started
+
+
+def _keep_to_its_cores(path: CodePath) -> None:
+    """JAX computes in the calling thread too, so one thread of its own would use two cores."""
+    if path.device == "cpu" and path.threads == 1 and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
 def time_theirs(name: str, path: CodePath, times: int) -> float:
