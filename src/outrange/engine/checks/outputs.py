@@ -30,7 +30,8 @@ ALWAYS_REACHED = 1024
 SMALLEST_FULL_BATCH = 4
 
 BATCH_FIRST = (
-    "Tensors are batch × time × width; torch's own layers need batch_first=True. "
+    "Tensors are batch × time × width; torch's own layers need batch_first=True, and a layer "
+    'that wants time first needs mixer_axes = "time-batch-width". '
     "A Mixer is given the examples end to end, and context.layout tells them apart."
 )
 

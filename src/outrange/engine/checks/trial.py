@@ -16,6 +16,7 @@ from outrange.engine.layer_state import LayerState
 from outrange.engine.objectives.base import Objective
 from outrange.models.auxiliary import output_of
 from outrange.models.base import count_parameters
+from outrange.models.mixers.plain import WrongAxesError
 from outrange.usercode import describe_fault
 
 # Tensors of other shapes are summed in another order. Equal shapes give equal bits, as a rule.
@@ -165,6 +166,8 @@ def needed_by(sample: CheckSample) -> Iterator[None]:
     """Says at which length, and for which split, the model raised an error."""
     try:
         yield
+    except WrongAxesError:
+        raise
     except Exception as error:
         fault = str(error) if isinstance(error, InputError) else describe_fault(error)
         where = f"{size(sample.example):,} tokens, which the split {sample.split} needs"

@@ -20,6 +20,7 @@ from outrange.models.layout import Layout
 from outrange.models.mixers.attention import check_heads
 from outrange.models.mixers.base import Mixer
 from outrange.models.mixers.building import Arguments, MixerChoice, Slot, pattern_of
+from outrange.models.mixers.calling import USUAL_AXES, Axes
 from outrange.usercode.registry import NameOrReference
 
 Position = Literal[
@@ -72,11 +73,16 @@ class AttentionStackOptions(StackOptions):
     """The mixer's own options, as in {chunk = 16}. For a list of mixers, a list of such tables."""
     mixer_arguments: Annotated[Arguments | list[Arguments] | None, AddedLater({}), Derived] = None
     """Which arguments of your own mixer get the width, the heads and the layer's index, as in
-    {width = "d", heads = "h", layer_index = "i"}. By default they are found by their names."""
+    {width = "d", heads = "h", layer_index = "i"}, and which gets a configuration, as in
+    {config = "c"}. By default they are found by their names."""
+    mixer_axes: Annotated[Axes | list[Axes], AddedLater(USUAL_AXES)] = USUAL_AXES
+    """The order of the axes that your own mixer takes and returns: batch-time-width,
+    batch-width-time or time-batch-width. For a list of mixers, it may be a list."""
 
     @property
     def pattern(self) -> list[MixerChoice]:
-        return pattern_of(self.mixer, self.mixer_options, self.mixer_arguments or {})
+        arguments = self.mixer_arguments or {}
+        return pattern_of(self.mixer, self.mixer_options, arguments, self.mixer_axes)
 
     @property
     def may_miss_repeats(self) -> bool:

@@ -1,5 +1,6 @@
 """Fits users' layers into a model: a plain module is wrapped, and a `Mixer` is guarded."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,10 +11,21 @@ from outrange.core.errors import InputError
 from outrange.models.auxiliary import AuxiliaryLosses, is_users
 from outrange.models.context import Context, State
 from outrange.models.mixers.base import Mixer
+from outrange.models.mixers.calling import USUAL_AXES, Axes, Call, find_call
 from outrange.models.precision import fragile_in_fp32
 
 MAX_CHUNK = 256
 _SHAPE_FAULTS = (RuntimeError, ValueError, AssertionError)
+
+
+class WrongAxesError(InputError):
+    """A layer fails because of the order of its axes, and so at every length."""
+
+
+def inferences(model: nn.Module) -> list[str]:
+    """Say what was inferred about each kind of plain layer, beyond the names of its arguments."""
+    plain = [module for module in model.modules() if isinstance(module, PlainMixer)]
+    return list({type(m.layer): m.inferred for m in reversed(plain) if m.inferred}.values())
 
 
 def is_users_mixer(module: nn.Module) -> bool:
@@ -41,7 +53,8 @@ def _guarded_forward(mixer: Mixer, x: Tensor, context: Context) -> Tensor:
 class PlainMixer(Mixer):
     """Lets any module from examples × time × width to the same serve as a mixer."""
 
-    def __init__(self, layer: object) -> None:
+    def __init__(self, layer: object, width: int, axes: Axes, built_as: str = "") -> None:
+        """`built_as` shows the constructor's call, where more than a name was inferred for it."""
         super().__init__()
         if not isinstance(layer, nn.Module):
             raise InputError("the mixer is not a torch module. Derive it from torch.nn.Module.")
@@ -50,7 +63,10 @@ class PlainMixer(Mixer):
                 "a Mixer cannot come from a function or a partial. Name its class as the mixer, "
                 "and give its options in mixer_options."
             )
-        self.layer = layer
+        self.layer, self.call = layer, find_call(layer, width, axes)
+        said = [f"is built as {built_as}"] if built_as else []
+        said += [f"is given {self.call}"] if str(self.call) else []
+        self.inferred = f"the mixer {type(layer).__name__} {', and '.join(said)}" if said else ""
         self.caches = callable(getattr(layer, "decode_step", None))
         self.chunk = 1
         """The layer is given lengths that are a multiple of this."""
@@ -88,8 +104,13 @@ class PlainMixer(Mixer):
         time = x.shape[1]
         try:
             return self._call(_lengthened(x, time + -time % self.chunk))[:, :time]
-        except _SHAPE_FAULTS:
+        except _SHAPE_FAULTS as error:
             if self.chunk > 1 or time % (chunk := self._find_chunk(x)) == 0:
+                if axes := self._better_axes(x):
+                    raise WrongAxesError(
+                        f"the mixer seems to want {axes.replace('-', ' × ')}, and was given "
+                        f'{self.call.axes.replace("-", " × ")}. Set mixer_axes = "{axes}".'
+                    ) from error
                 raise
         self.chunk = chunk
         return self._mix(x)
@@ -107,9 +128,25 @@ class PlainMixer(Mixer):
                 return chunk
         return 1
 
+    @torch.no_grad()
+    def _better_axes(self, x: Tensor) -> Axes | None:
+        """Give the other place of the width, if the layer takes short inputs only with that."""
+
+        def runs(call: Call, time: int) -> bool:
+            short = _lengthened(x[:2], time)
+            try:
+                _checked(call.run(self.layer, short)[0], short)
+            except _SHAPE_FAULTS:
+                return False
+            return True
+
+        axes: Axes = USUAL_AXES if self.call.axes == "batch-width-time" else "batch-width-time"
+        other, times = replace(self.call, axes=axes), {7, 8} - {x.shape[2]}
+        return axes if all(runs(other, n) and not runs(self.call, n) for n in times) else None
+
     def _call(self, x: Tensor) -> Tensor:
-        returned = self.layer(x)
-        mixed = _checked(returned[0] if isinstance(returned, tuple | list) else returned, x)
+        output, returned = self.call.run(self.layer, x)
+        mixed = _checked(output, x)
         if losses := AuxiliaryLosses.current():
             # For a lone example, the shape (1,) may also be a state with one number for each.
             losses.add_from(self.layer, returned, may_have_axis=len(x) > 1 or self.has_loss)
@@ -120,10 +157,10 @@ class PlainMixer(Mixer):
         live, examples = len(x), state.setdefault("examples", len(x))
         (kept,), outputs = state.get("layer", (None,)), []
         for token in F.pad(x, (0, 0, 0, 0, 0, examples - live)).split(1, dim=1):
-            returned = self.layer.decode_step(token, kept)  # type: ignore[operator]
+            returned = self.layer.decode_step(self.call.swap(token), kept)  # type: ignore[operator]
             if not (isinstance(returned, tuple) and len(returned) == 2):
                 raise InputError("the mixer's decode_step must return a pair: (output, state).")
-            outputs.append(_checked(returned[0], token))
+            outputs.append(_checked(self.call.swap(returned[0]), token))
             kept = returned[1]
         state["layer"] = (kept,)
         return torch.cat(outputs, dim=1)[:live]
