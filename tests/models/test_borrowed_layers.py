@@ -155,7 +155,8 @@ class Unplaced(Keeps):
     ],
 )
 def test_a_constructor_gets_what_it_means(kind, options, kept):
-    assert mixer_of(kind, **options).layer.kept == kept
+    # A class that is named is loaded anew, so its instances equal none of those here.
+    assert repr(mixer_of(kind, **options).layer.kept) == repr(kept)
 
 
 class Attends(nn.Module):
@@ -170,7 +171,7 @@ class Attends(nn.Module):
         if self.style == "hidden":
             scores = scores.masked_fill(mask, -1e9)
         elif self.style == "seen":
-            scores = scores.masked_fill(mask[0, 0] == 0, -1e9)
+            scores = scores.masked_fill(mask == 0, -1e9)
         elif self.style == "added":
             scores = scores + mask
         elif self.style == "causal anyway":
@@ -234,7 +235,7 @@ def test_torchs_recurrent_layers_run_along_time(name, axes):
         (ReadsTwoWidths, {}, "reads both dim and hidden_dim"),
         (Unplaced, {}, "mixer_arguments"),
         (TakesAngles, {}, "return super().forward(x, angles=...)"),
-        (Attends, {"style": "causal anyway"}, "masks of opposite meanings"),
+        (Attends, {"style": "causal anyway"}, "masks of different meanings"),
         (Attends, {"style": "padding"}, "super().forward(x, k=x, v=x, mask=...)"),
     ],
 )

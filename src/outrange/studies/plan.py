@@ -18,6 +18,7 @@ from outrange.engine.curriculum import check_curriculum
 from outrange.engine.hardware import choose_device
 from outrange.engine.position_ids import check_split_fits
 from outrange.models.base import Model
+from outrange.models.mixers.plain import inferences
 from outrange.report.ownership import check_report_replaceable
 from outrange.runs.init_from import check_start
 from outrange.runs.progress import Reporter
@@ -78,6 +79,7 @@ def check_study(
             groups = _with_patches(groups, deciding_patches(device), note)
             groups = keep_released_names(groups, seeds, folder, note) if folder else groups
             checker, needs = _Checker(device, is_named), {}
+            inferred: dict[str, None] = {}
             for group, trial in [(one, trial) for one in groups for trial in one.trials]:
                 with located(group.label), faults_as_input_errors():
                     checker.check_task(trial.setup, group)
@@ -85,6 +87,9 @@ def check_study(
                     model = checker.check_model(trial.setup, group, passed)
                     check_start(trial.setup, trust_code)
                 needs[trial.run_name] = model.checkpoints
+                inferred |= dict.fromkeys(inferences(model))
+            for text in inferred:
+                note(text)
             for row in (variants := variant_rows(groups)):
                 with located(row.group.label), faults_as_input_errors():
                     checker.check_variant(row.group)

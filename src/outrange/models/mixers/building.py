@@ -245,7 +245,9 @@ def _find_arguments(
     if name := _width_argument(shown(layer), parameters, given, width):
         found["width"] = name
     elif parameters and not _takes_by_place(layer):  # the first argument is a base's
-        found["width"] = next(iter(parameters))
+        if (first := next(iter(parameters))) not in _named(parameters):
+            raise _no_place_for_width(shown(layer), width)
+        found["width"] = first
     return found | _heads_and_index(parameters, given, chosen_heads)
 
 
@@ -315,9 +317,10 @@ def _implied(layer: Any, width: int, axes: Axes, by_place: bool) -> dict[str, An
     # A subclass with a forward of its own may swap the axes there.
     nearest = next((b for b in kind.__mro__ if {"__init__", "forward"} & set(vars(b))), object)
     flag = _parameters(kind).get("batch_first")
-    if flag and flag.default is not True and axes == USUAL_AXES and "__init__" in vars(nearest):
-        if is_recurrent or "batch_first" in inspect.signature(kind).parameters:
-            implied["batch_first"] = True
+    is_own = is_recurrent or "batch_first" in inspect.signature(kind).parameters
+    is_open = flag and flag.default is not True and axes == USUAL_AXES
+    if is_open and is_own and "__init__" in vars(nearest):
+        implied["batch_first"] = True
     return implied
 
 
@@ -381,7 +384,11 @@ def _width_argument(
         return named
     if free and (first.default in (Parameter.empty, None) or type(first.default) is int):
         return None
-    raise InputError(
+    raise _no_place_for_width(layer, width)
+
+
+def _no_place_for_width(layer: str, width: int) -> InputError:
+    return InputError(
         f"no argument of the mixer {layer} is free to take the width, {width}. Make it the first, "
         'call it width or hidden_size, or name it, as in mixer_arguments = {width = "d"}.'
     )
