@@ -38,6 +38,7 @@ from .report.figures.for_papers import figures as figures
 from .report.frames import curves_frame as curves_frame
 from .report.frames import examples_frame as examples_frame
 from .report.frames import results_frame as results_frame
+from .report.frames import trials_frame as trials_frame
 from .report.latex import latex_table as latex_table
 from .runs.challenging import challenge as challenge
 from .runs.trained import Answer as Answer

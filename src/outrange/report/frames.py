@@ -1,4 +1,4 @@
-"""Gives scores, examples and curves as pandas frames, and the scores as results.csv."""
+"""Gives scores, examples, curves and trials as pandas frames, and the scores as results.csv."""
 
 import csv
 import io
@@ -68,6 +68,29 @@ def curves_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
         if (curves := run.folder.curves()) is not None
     )
     return _joined(tables, results, "curves", columns)
+
+
+def trials_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
+    """Read study folders into a frame with a row for each trial of [tune], the losers included.
+
+    A row has the trial's values as `tune_NAME`, whether it was `chosen`, its `val_loss`, whether
+    it `diverged`, its `steps`, and its `run`. A trial that has not finished has no loss.
+    """
+    rows = []
+    for group in load_results(folders).groups:
+        for trial in group.entry.trials:
+            fit = group.study.run(trial.run).fit()
+            rows.append(
+                {
+                    **{"task": group.task.label, "model": group.model, "run": trial.run},
+                    **(fit.model_dump(include={"val_loss", "diverged", "steps"}) if fit else {}),
+                    **{f"tune_{name}": value for name, value in trial.values.items()},
+                    "chosen": trial.chosen,
+                }
+            )
+    tuned = dict.fromkeys(name for row in rows for name in row if name.startswith("tune_"))
+    types = {"chosen": "bool", "val_loss": "float64", "diverged": "boolean", "steps": "Int64"}
+    return pd.DataFrame(rows, columns=["task", "model", *tuned, *types, "run"]).astype(types)
 
 
 def results_csv(groups: Sequence[GroupSummary]) -> str:

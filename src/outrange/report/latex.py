@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from math import isfinite, isnan
 from os import PathLike
+from statistics import stdev
 
 from outrange.core.escaping import for_latex
+from outrange.core.metrics import lower_is_better
 from outrange.core.formatting import count, duration, metric_heading, score, score_range, seed_count
 from outrange.report.paper_subset import Choice, Metric, Names, choose
 from outrange.verdicts.cohorts import cohorts_of, tasks_lacking_scores
@@ -27,6 +30,17 @@ class _Block:
     rows: list[_Row]
 
 
+@dataclass(frozen=True)
+class _Style:
+    cost: bool = True
+    bold: bool = False
+    plain: bool = False
+
+
+class _Bold(str):
+    """A line of a cell that is set in bold."""
+
+
 def latex_table(
     *folders: str | PathLike[str],
     tasks: Names | None = None,
@@ -35,23 +49,28 @@ def latex_table(
     metric: Metric | None = None,
     cost: bool = True,
     standalone: bool = False,
+    bold: bool = False,
+    plain: bool = False,
 ) -> str:
     """Set the means, intervals, best baselines and verdicts of study folders as LaTeX tables.
 
     By default it is what results.tex holds: each task's headline metric on every split. `tasks`,
     `models` and `splits` are each a list of what to show, in that order, or a dict that also gives
     the names to show. `cost` adds parameters, examples seen and time. `standalone` gives a whole
-    document. Nothing is written.
+    document. `bold` marks each task's best mean on each split. `plain` gives cells of one line,
+    with the mean ± the standard deviation over seeds, and no cost. Nothing is written.
     """
-    text = results_tex(choose(folders, tasks, models, splits, metric), cost)
+    style = _Style(cost and not plain, bold, plain)
+    text = results_tex(choose(folders, tasks, models, splits, metric), style)
     if standalone:
         opening = f"\\documentclass{{article}}\n{_PACKAGES}\n\\begin{{document}}\n"
         return f"{opening}{text}\\end{{document}}\n"
     return text
 
 
-def results_tex(choice: Choice, cost: bool = True) -> str:
+def results_tex(choice: Choice, style: _Style | None = None) -> str:
     """Write results.tex. Tasks share a table where they have the same metric and splits."""
+    style = style or _Style()
     alike: dict[tuple[str, tuple[str, ...]], list[tuple[StoredGroup, GroupSummary]]] = {}
     for kept, group in zip(choice.stored, choice.groups, strict=True):
         columns = tuple(choice.of_splits(kept.task.cells))
@@ -59,41 +78,56 @@ def results_tex(choice: Choice, cost: bool = True) -> str:
             alike.setdefault((choice.metric or group.headline, columns), []).append((kept, group))
     tables = []
     for (name, columns), members in alike.items():
-        own = [group for _, group in members]
+        stored, own = [kept for kept, _ in members], [group for _, group in members]
+        lower = {s.task.label: lower_is_better(name, s.task.lower_is_better) for s in stored}
         if has_overview(len(by_task(own))):
-            tables.append(_means_table([kept for kept, _ in members], own, name, columns, choice))
-        tables.append(_groups_table(own, name, columns, cost, choice))
+            tables.append(_means_table(stored, own, name, columns, choice, style.plain))
+        tables.append(_groups_table(own, name, columns, style, choice, lower))
     return "\n".join([f"% Written by outrange. It needs {_PACKAGES}", *tables])
 
 
 def _groups_table(
-    groups: Sequence[GroupSummary], metric: str, splits: Sequence[str], cost: bool, choice: Choice
+    groups: Sequence[GroupSummary],
+    metric: str,
+    splits: Sequence[str],
+    style: _Style,
+    choice: Choice,
+    lower: dict[str, bool],
 ) -> str:
+    """`lower` says for each task whether the metric's best value is its lowest."""
     tasks, models = by_task(groups), {group.model for group in groups}
     # One model on many tasks needs no heading for each task.
     by_model = len(tasks) == 1 or len(models) > 1
     blocks = [
         _Block(
             task if by_model and len(tasks) > 1 else "",
-            list(_task_rows(own, metric, splits, by_model, cost)),
+            list(_task_rows(own, metric, splits, by_model, style, lower[task])),
         )
         for task, own in tasks.items()
     ]
     subject = f"{len(tasks)} tasks" if len(tasks) > 1 else groups[0].task
     caption = f"{subject if by_model else f'{groups[0].model} on {subject}'}: "
     caption += f"{_heading(metric, choice)}. "
-    if any(len(group.seeds) > 1 for group in groups):
+    has_seeds = any(len(group.seeds) > 1 for group in groups)
+    if style.plain:
+        caption += "Mean ± standard deviation over seeds." if has_seeds else "One seed each."
+    elif has_seeds:
         caption += "Means over seeds, with 95% intervals over seeds and examples."
     else:
         caption += "One seed each, with 95% intervals over examples."
-    if cost:
+    if style.bold and len(models) > 1:
+        caption += " The best mean of the models is bold, which is no test of a difference."
+    if style.cost:
         caption += " Under each name: parameters / examples seen / time for one seed."
     if any(group.headline != metric for group in groups):
         caption += " Verdicts rest on the headline metric."
     if any(split in group.uninformative for group in groups for split in splits):
         caption += " † The split cannot count, so it is left out of the verdict."
     return _table(
-        ["model" if by_model else "task", *_columns(splits, choice), "verdict"], blocks, caption
+        ["model" if by_model else "task", *_columns(splits, choice), "verdict"],
+        blocks,
+        caption,
+        style.plain,
     )
 
 
@@ -106,13 +140,20 @@ def _columns(splits: Sequence[str], choice: Choice) -> list[str]:
 
 
 def _task_rows(
-    groups: Sequence[GroupSummary], metric: str, splits: Sequence[str], by_model: bool, cost: bool
+    groups: Sequence[GroupSummary],
+    metric: str,
+    splits: Sequence[str],
+    by_model: bool,
+    style: _Style,
+    lower: bool,
 ) -> Iterator[_Row]:
+    best = {split: _best(groups, metric, split, lower) if style.bold else "" for split in splits}
     # Models with other seeds were tested on other examples, and have their own baseline.
     for trivial, same in groupby(groups, lambda group: _scores(group.baselines, metric, splits)):
         for group in same:
-            label = [group.model if by_model else group.task, *(_cost(group) if cost else [])]
-            yield [label, *(_mean(group, metric, split) for split in splits), _verdict(group)]
+            label = [group.model if by_model else group.task, *(_cost(group) if style.cost else [])]
+            means = (_mean(group, metric, split, style.plain, best[split]) for split in splits)
+            yield [label, *means, _verdict(group, style.plain)]
         yield [["best baseline"], *trivial, [""]]
 
 
@@ -120,19 +161,33 @@ def _scores(by_split: dict[str, Scores], metric: str, splits: Sequence[str]) -> 
     return [[score(by_split.get(split, {}).get(metric), metric)] for split in splits]
 
 
-def _mean(group: GroupSummary, metric: str, split: str) -> list[str]:
-    mean = score(group.splits.get(split, {}).get(metric), metric)
-    lines = [f"{mean}†" if split in group.uninformative else mean]
-    if interval := group.intervals.get(split, {}).get(metric):
+def _best(groups: Sequence[GroupSummary], metric: str, split: str, lower: bool) -> str:
+    """Give the best mean as it is printed, so that all that look equal to it are bold."""
+    means = (group.splits.get(split, {}).get(metric) for group in groups)
+    known = [mean for mean in means if mean is not None and not isnan(mean)]
+    return score((min if lower else max)(known), metric) if len(known) > 1 else ""
+
+
+def _mean(group: GroupSummary, metric: str, split: str, plain: bool, best: str) -> list[str]:
+    text = mean = score(group.splits.get(split, {}).get(metric), metric)
+    seeds = [
+        value for run in group.runs if (value := run.splits.get(split, {}).get(metric)) is not None
+    ]
+    if plain and len(seeds) > 1 and all(map(isfinite, seeds)):
+        text += f" ± {score(stdev(seeds), metric)}"
+    text += "†" if split in group.uninformative else ""
+    lines = [_Bold(text) if mean == best else text]
+    if not plain and (interval := group.intervals.get(split, {}).get(metric)):
         lines.append(score_range(interval, metric))
     if 0 < (scored := sum(split in run.splits for run in group.runs)) < len(group.runs):
         lines.append(f"{scored} of {len(group.runs)}")
     return lines
 
 
-def _verdict(group: GroupSummary) -> list[str]:
+def _verdict(group: GroupSummary, plain: bool) -> list[str]:
     agreeing = seed_count(group.verdict_count, len(group.seeds)) if len(group.seeds) > 1 else ""
-    return list(filter(None, [group.verdict, agreeing, group.reach, group.apart_verdict]))
+    reach = "" if plain else group.reach
+    return list(filter(None, [group.verdict, agreeing, reach, group.apart_verdict]))
 
 
 def _cost(group: GroupSummary) -> list[str]:
@@ -148,6 +203,7 @@ def _means_table(
     metric: str,
     splits: Sequence[str],
     choice: Choice,
+    plain: bool,
 ) -> str:
     rows: list[_Row] = []
     cohorts = [cohort.summarize() for cohort in cohorts_of(stored, groups)]
@@ -161,21 +217,26 @@ def _means_table(
         f"Means over {len(counted)} tasks: {_heading(metric, choice)}. "
         "Every task weighs the same, whatever its verdict."
     )
-    return _table(["model", *_columns(splits, choice), "verdicts"], [_Block("", rows)], caption)
+    return _table(
+        ["model", *_columns(splits, choice), "verdicts"], [_Block("", rows)], caption, plain
+    )
 
 
-def _table(header: Sequence[str], blocks: Sequence[_Block], caption: str) -> str:
+def _table(header: Sequence[str], blocks: Sequence[_Block], caption: str, plain: bool) -> str:
     """Set plain text as a table that fits the line, and breaks across pages if it is long.
 
     The first and the last column are text. The first takes the width that the others leave.
+    With `plain`, each cell has one line, and each column is as wide as its cells.
     """
+    if plain:
+        blocks = [_Block(b.heading, [list(map(_one_line, row)) for row in b.rows]) for b in blocks]
     rows = [[[name] for name in header], *(row for block in blocks for row in block.rows)]
     widths, title = _widths(rows), rf"\caption{{{for_latex(caption)}}}"
-    columns = _column_formats(widths)
+    columns = f"@{{}}l{'r' * (len(header) - 2)}l@{{}}" if plain else _column_formats(widths)
     head = [r"\toprule", _row(rows[0]) + r" \\", r"\midrule"]
     is_long = len(rows) + sum(bool(block.heading) for block in blocks) > MAX_ROWS_IN_FLOAT
-    body = "\n\\addlinespace\n".join(_block(block, len(header), is_long) for block in blocks)
-    size = r"\small\setlength{\tabcolsep}{0.4em}" + "\n" + _first_width(widths)
+    body = "\n\\addlinespace\n".join(_block(block, len(header), is_long, plain) for block in blocks)
+    size = r"\small\setlength{\tabcolsep}{0.4em}" + ("" if plain else "\n" + _first_width(widths))
     if is_long:
         lines = [
             rf"\begingroup\setlength{{\LTcapwidth}}{{\linewidth}}{size}",
@@ -190,6 +251,13 @@ def _table(header: Sequence[str], blocks: Sequence[_Block], caption: str) -> str
             *(r"\end{tabular}", r"\end{table}"),
         ]
     return "\n".join(lines) + "\n"
+
+
+def _one_line(cell: list[str]) -> list[str]:
+    if len(cell) < 2:
+        return cell
+    text = f"{cell[0]} ({', '.join(cell[1:])})"
+    return [_Bold(text) if isinstance(cell[0], _Bold) else text]
 
 
 def _widths(rows: Sequence[_Row]) -> list[float]:
@@ -221,13 +289,14 @@ def _characters(cell: Sequence[str]) -> float:
     return max(len(line) * (0.85 if number else 1) for number, line in enumerate(cell))
 
 
-def _block(block: _Block, columns: int, is_long: bool) -> str:
+def _block(block: _Block, columns: int, is_long: bool, plain: bool) -> str:
     lines = [_row(row) + r" \\" for row in block.rows]
     if is_long and len(lines) > 1:
         lines[-2] += "*"  # a page does not begin with a baseline
     if block.heading:
         text = rf"\bfseries {for_latex(block.heading)}"
-        heading = rf"\multicolumn{{{columns}}}{{@{{}}p{{\linewidth}}@{{}}}}{{{text}}} \\"
+        column = "l" if plain else r"p{\linewidth}"
+        heading = rf"\multicolumn{{{columns}}}{{@{{}}{column}@{{}}}}{{{text}}} \\"
         lines.insert(0, f"{heading}*" if is_long else heading)
     return "\n".join(lines)
 
@@ -238,4 +307,6 @@ def _row(row: _Row) -> str:
 
 def _cell(lines: Sequence[str]) -> str:
     first, *rest = map(for_latex, lines)
+    if isinstance(lines[0], _Bold):
+        first = rf"\textbf{{{first}}}"
     return r" \par ".join([first, *(rf"\scriptsize {line}" for line in rest)])
