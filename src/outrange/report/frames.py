@@ -82,7 +82,9 @@ def trials_frame(*folders: str | PathLike[str]) -> pd.DataFrame:
             fit = group.study.run(trial.run).fit()
             rows.append(
                 {
-                    **{"task": group.task.label, "model": group.model, "run": trial.run},
+                    "task": group.task.label,
+                    "model": group.model,
+                    "run": trial.run,
                     **(fit.model_dump(include={"val_loss", "diverged", "steps"}) if fit else {}),
                     **{f"tune_{name}": value for name, value in trial.values.items()},
                     "chosen": trial.chosen,

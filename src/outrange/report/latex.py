@@ -8,8 +8,8 @@ from os import PathLike
 from statistics import stdev
 
 from outrange.core.escaping import for_latex
-from outrange.core.metrics import lower_is_better
 from outrange.core.formatting import count, duration, metric_heading, score, score_range, seed_count
+from outrange.core.metrics import lower_is_better
 from outrange.report.paper_subset import Choice, Metric, Names, choose
 from outrange.verdicts.cohorts import cohorts_of, tasks_lacking_scores
 from outrange.verdicts.results import StoredGroup
