@@ -71,7 +71,7 @@ def test_the_manuals_study_runs(tmp_path):
     for text, name in re.findall(r"^(# (borrowed\.\w+)\n.*?)^```", manual, re.M | re.S):
         (tmp_path / name).write_text(text, encoding="utf-8")
     sizes = {"train.steps": 2, "train.batch_size": 4, "eval.examples": 4, "eval.curve_points": 1}
-    sizes |= {"seeds": [0], "models.layers": 1, "eval.generate": False}
+    sizes |= {"models.layers": 1, "eval.generate": False}
     study, out = tmp_path / "borrowed.toml", tmp_path / "out"
     groups = outrange.run_study(study, out, overrides=sizes, workers=0).summary.groups
     (said,) = inferences(outrange.load(out / "runs" / groups[0].runs[0].run).model)

@@ -77,7 +77,9 @@ def test_the_manuals_table_and_trials(tmp_path, monkeypatch, no_figures):
 
     drawn = outrange.figures("out/paper", models={"lstm": TEXT[0], "ours": MATH[0]})
     texts = [text for figure in drawn.values() for text in figure.findobj(Text)]
-    parsed = {(t.get_text(), t.get_parse_math()) for t in texts if "$" in t.get_text()}
+    parsed = {
+        (t.get_text().split("\n")[0], t.get_parse_math()) for t in texts if "$" in t.get_text()
+    }
     assert parsed == {(TEXT[0], False), (MATH[0], True)}
 
     if shutil.which("pdflatex"):
