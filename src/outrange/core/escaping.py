@@ -27,7 +27,7 @@ _SYMBOLS = (
     "alpha beta gamma delta epsilon varepsilon zeta eta theta vartheta iota kappa lambda mu nu xi "
     "pi rho sigma tau upsilon phi varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi "
     "Psi Omega ell infty partial nabla pm mp times div cdot circ ast star dagger ddagger prime top "
-    "oplus otimes odot le leq ge geq ll gg approx sim equiv in to leftarrow rightarrow uparrow "
+    "oplus otimes odot leq geq ll gg approx sim equiv in to leftarrow rightarrow uparrow "
     "downarrow"
 )
 _OPERATORS = "log ln exp sin cos tanh min max sum prod neq ldots , ; %"
