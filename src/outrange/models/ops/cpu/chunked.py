@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from outrange.models.layout import Layout
@@ -76,6 +77,8 @@ def wkv(parts: Sequence[Tensor], layout: Layout, state: Tensor | None) -> Result
     if state is not None and needs_gradient(state, *parts):
         return WKV.portable(parts, layout, state)
     r, log_w, k, v, kappa, a = parts
+    if state is None:  # decoding goes on from the last state
+        state = torch.zeros(layout.shape[0], *r.shape[1:], r.shape[2])
     return _from(state, layout, r, k[:, None], v[:, None], log_w, None, kappa, kappa * a)
 
 

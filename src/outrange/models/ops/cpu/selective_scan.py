@@ -6,6 +6,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from outrange.models.layout import Layout
@@ -40,8 +41,6 @@ from outrange.models.ops.cpu.vectors import (
 from outrange.models.ops.cpu.vectors import SHORT_LANES as LANES
 from outrange.models.ops.selective_scan import SELECTIVE_SCAN
 
-_NO_STATE = np.empty((0, 0, 0, 0), np.float32)
-
 
 def scan(
     steps: Tensor,
@@ -56,11 +55,12 @@ def scan(
     parts = steps, inputs, write, read, rates
     if state is not None and needs_gradient(state, *parts):
         return SELECTIVE_SCAN.portable(*parts, layout, state, lowest)
-    tiles = _NO_STATE if state is None else in_tiles(state).numpy()
+    first = torch.zeros(layout.shape[0], *rates.shape) if state is None else state
+    tiles = in_tiles(first).numpy()
     others = *(x.float() for x in parts[1:4]), in_tiles(rates)
     given = *others, layout, tiles, float(lowest), needs_gradient(*parts)
     outputs = run(steps.float(), [(_scan, given)])
-    return outputs, None if state is None else from_tiles(tiles, rates.shape)
+    return outputs, from_tiles(tiles, rates.shape)
 
 
 def _scan(
@@ -70,7 +70,7 @@ def _scan(
     read: Floats,
     rates: Floats,  # tiles of states × tiles of channels × TILE
     layout: Layout,
-    state: Floats,  # examples × the same, or empty. It is moved on.
+    state: Floats,  # examples × the same. It is moved on.
     lowest: float,
     learns: bool,
 ) -> Computed:
@@ -111,7 +111,7 @@ def _forward(
         span, row, column = unit // (rows * columns), unit // columns % rows, unit % columns
         example, start, end = spans[span, 0], spans[span, 1], spans[span, 2]
         n, c = row * LANES, column * LANES
-        h = load_tile(state, (example, row, column, 0)) if len(state) else filled_tile(0)
+        h = load_tile(state, (example, row, column, 0))
         for t in range(start, end):
             if len(kept) and (t - start) % CHUNK == 0:
                 store(kept, (t // CHUNK + example, row, column, 0), h)
@@ -119,8 +119,7 @@ def _forward(
             decay = lowest + (1 - lowest) * exp2(step * load_tile(rates, (row, column, 0)))
             h = decay * h + down(load_within(write, (t, n))) * across(load_within(inputs, (t, c)))
             add_to(outputs, (t, c), column_sums(h * down(load_within(read, (t, n)))))
-        if len(state):
-            store(state, (example, row, column, 0), h)
+        store(state, (example, row, column, 0), h)
 
 
 @strided_kernel
