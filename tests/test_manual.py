@@ -105,7 +105,14 @@ def test_the_tour_runs(follow):
         ("extending", "Look inside the trained model", "should be 5 4 <end>"),
         ("own-task", "Add a baseline", "'last bit'"),
         ("own-model", "A model that needs no training", "generalizes"),
+        ("training", "Your own optimizer", "Report: "),
+        ("training", "Follow a model as it learns", "target='1 2 3 <end>'"),
+        ("training", "Mix in other tasks", "(mix=none)"),
     ],
 )
 def test_a_how_to_runs(follow, page, section, expected):
     assert expected in follow(f"docs/how-to/{page}.md", section)
+
+
+def test_a_plain_module_gets_to_a_verdict_in_its_own_loop(follow):
+    assert "generalizes" in follow("docs/how-to/own-loop.md")

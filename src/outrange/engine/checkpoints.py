@@ -48,7 +48,7 @@ def lost_state(path: Path) -> list[str]:
     """The attributes that the model of these weights needs, and that could not be stored."""
     with safe_open(path, "pt") as file:
         names = [name for name in file.keys() if name == _STATE]  # noqa: SIM118  (it is no dict)
-        return _take_changes({name: file.get_tensor(name) for name in names}).lost
+        return take_changes({name: file.get_tensor(name) for name in names}).lost
 
 
 def load_weights(path: Path, model: nn.Module) -> None:
@@ -98,15 +98,19 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
 
 
 def _tensors_of(model: nn.Module, changes: Changes | None) -> dict[str, Tensor]:
-    tensors = dict(model.state_dict())
-    if changes and (changes.by_module or changes.lost):
+    return dict(model.state_dict()) | changes_as_tensors(changes or Changes())
+
+
+def changes_as_tensors(changes: Changes) -> dict[str, Tensor]:
+    tensors = {}
+    if changes.by_module or changes.lost:
         text = json.dumps({"by_module": changes.by_module, "lost": changes.lost})
         tensors[_STATE] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
         tensors |= {f"{_STATE}{number}": tensor for number, tensor in enumerate(changes.tensors)}
     return tensors
 
 
-def _take_changes(tensors: dict[str, Tensor]) -> Changes:
+def take_changes(tensors: dict[str, Tensor]) -> Changes:
     """Takes out of a file's tensors those that are not of `state_dict`."""
     if _STATE not in tensors:
         return Changes()
@@ -118,7 +122,7 @@ def _take_changes(tensors: dict[str, Tensor]) -> Changes:
 
 def _fill(model: nn.Module, tensors: dict[str, Tensor]) -> None:
     """A buffer takes its stored shape: a layer may make or grow one while it runs."""
-    changes = _take_changes(tensors)
+    changes = take_changes(tensors)
     parameters = dict(model.named_parameters(remove_duplicate=False))
     device = next((parameter.device for parameter in parameters.values()), None)
     built = model.state_dict()

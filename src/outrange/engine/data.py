@@ -8,6 +8,7 @@ from outrange.core.examples import Example
 from outrange.core.randomness import derive_rng
 from outrange.store.records import FitRecord, Stage
 from outrange.tasks.base import BLOCK, Task
+from outrange.tasks.mixture import OtherTask
 
 # Fixed, so that test settings cannot change which trial wins.
 VALIDATION_EXAMPLES = 1000
@@ -26,6 +27,13 @@ def training_examples(task: Task[Any], seed: int, start: int = 0) -> Iterator[Ex
         order = derive_rng(seed, "order", epoch).permutation(size)
         yield from map(fixed.__getitem__, order[skip:].tolist())
         epoch, skip = epoch + 1, 0
+
+
+def mixed_examples(other: OtherTask, seed: int, step: int = 0) -> Iterator[list[Example]]:
+    """Yield what a task that is mixed in adds to each step, from this one on."""
+    stream = training_examples(other.task, other.seed(seed), step * other.per_step)
+    while True:
+        yield list(map(other.translated, islice(stream, other.per_step)))
 
 
 def examples_trained_on(task: Task[Any], seed: int, fit: FitRecord) -> Iterator[Example]:

@@ -101,6 +101,29 @@ class LayerState:
             was.restore()
 
 
+class HeldValues:
+    """Remembers values by name, such as an optimizer's, to store what has changed in them later."""
+
+    def __init__(self, values: dict[str, Any], device: torch.device) -> None:
+        self._device, seen = device, dict[int, _Was]()
+        self._before = {key: _remember(value, seen) for key, value in values.items()}
+
+    def changes(self, now: dict[str, Any]) -> Changes:
+        found = Changes()
+        for key in now:
+            try:
+                if change := _Writer(found.tensors, self._device).change_at(key, self._before, now):
+                    found.by_module[key] = change
+            except (_CannotStoreError, RecursionError):
+                found.lost.append(key)
+        return found
+
+    def apply(self, changes: Changes, values: dict[str, Any]) -> None:
+        """Give stored changes to values that are as the remembered ones were."""
+        for key, change in changes.by_module.items():
+            _Reader(changes.tensors, self._device).apply(values, key, change)
+
+
 @contextmanager
 def state_kept(model: nn.Module) -> Iterator[None]:
     """Undo, on leaving, whatever calls of the model did to its layers' attributes."""

@@ -13,12 +13,14 @@ from outrange.core.examples import Example, Prediction
 from outrange.core.randomness import derive_rng
 from outrange.engine.checkpoints import History, load_checkpoint, save_checkpoint
 from outrange.engine.curriculum import Curriculum
-from outrange.engine.data import training_examples
+from outrange.engine.data import mixed_examples, training_examples
 from outrange.engine.layer_state import LayerState, state_kept, users_parts
 from outrange.engine.objectives.base import Objective
 from outrange.engine.optimizers import new_optimizer
+from outrange.engine.own_optimizers import MakeOptimizer, OwnOptimizer
 from outrange.engine.steps import Notify, Stepper
 from outrange.store.curves import CurvePoint
+from outrange.tasks.mixture import OtherTask
 from outrange.tasks.position_ids import shifted
 
 
@@ -72,6 +74,11 @@ class TrainingRun:
     load_start: Callable[[], None] = lambda: None
     """It gives the model its starting weights, unless the run resumes."""
     notify: Notify = lambda text: None
+    own_optimizer: MakeOptimizer | None = None
+    """The class that `train.optimizer` names, if it is no built-in one."""
+    mixed_in: Sequence[OtherTask] = ()
+    trained_sample: Sequence[Example] = ()
+    """Some of a fixed training set, whose headline is logged."""
 
     def __post_init__(self) -> None:
         model, task, settings = self.objective.model, self.objective.task, self.objective.settings
@@ -80,13 +87,17 @@ class TrainingRun:
         if users_parts(model):
             with state_kept(model):  # measuring calls the model, again in each resumed run
                 self.objective.token_limit  # noqa: B018
-        self.optimizer = new_optimizer(model, settings)
+        own = self.own_optimizer
+        self.optimizer = (
+            OwnOptimizer(own, model, settings) if own else new_optimizer(model, settings)
+        )
         self.history = load_checkpoint(self.checkpoint, model, self.optimizer)
         if not self.history.step:
             self.load_start()
         self.recent_loss = torch.tensor(self.history.recent_loss, device=self.objective.device)
         self._validation: list[Example] = []
         self._stream = training_examples(task, self.seed, self.history.step * settings.batch_size)
+        self._mixed = [mixed_examples(one, self.seed, self.history.step) for one in self.mixed_in]
         self.curriculum = None
         if settings.curriculum != "none":
             self.curriculum = Curriculum(task, settings, self.seed, self.history.stages)
@@ -97,7 +108,7 @@ class TrainingRun:
         drawn = self.curriculum.take(size) if self.curriculum else [*islice(self._stream, size)]
         self.on_examples(drawn)
         if not task.has_position_ids:
-            return drawn
+            return drawn + [example for steps in self._mixed for example in next(steps)]
         return shifted(task, drawn, derive_rng(self.seed, "position shifts", step))
 
     @torch.no_grad()
@@ -134,7 +145,8 @@ class TrainingRun:
             weight = sum(one.weights.sum().item() for one in passes)
             curves.append(CurvePoint(step, split, total / weight, self.headline(examples)))
         objective.model.train()
-        curves.append(CurvePoint(step, "train", loss))
+        headline = self.headline(self.trained_sample) if self.trained_sample else None
+        curves.append(CurvePoint(step, "train", loss, headline))
         return loss
 
     @torch.no_grad()
@@ -159,11 +171,12 @@ class TrainingRun:
     def save(self, for_longer_runs: bool = False) -> None:
         """Keep a checkpoint, unless going on from it would give other weights."""
         changes = self.layer_state.changes()
-        if changes.lost:
+        own = self.optimizer.lost_state if isinstance(self.optimizer, OwnOptimizer) else []
+        if lost := changes.lost + own:
             if not self._has_lost_state:
                 self.notify(
-                    f"{changes.lost[0]} cannot be stored, so a stopped run will start over. "
-                    "Keep a layer's state in numbers, tensors, lists or dicts."
+                    f"{lost[0]} cannot be stored, so a stopped run will start over. "
+                    "Keep such state in numbers, tensors, lists or dicts."
                 )
             self._has_lost_state = True
             return

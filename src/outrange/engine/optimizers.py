@@ -1,7 +1,9 @@
 """AdamW, alone or with Muon on the hidden matrices, and the marks that a layer gives them."""
 
 import inspect
+import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
@@ -9,6 +11,7 @@ from pydantic import BaseModel, NonNegativeFloat, ValidationError
 from torch import Tensor, nn
 
 from outrange.core.errors import InputError
+from outrange.core.formatting import some_of
 from outrange.engine.settings import Beta, TrainSettings
 from outrange.models.blocks import Matrices
 from outrange.models.embeddings import TokenEmbedding
@@ -28,16 +31,22 @@ Group = dict[str, Any]
 def new_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     fused = all(parameter.is_floating_point() for parameter in trained)  # not if complex
-    groups = _groups(model, settings)
-    for group, parameter, changes in _marked(model, groups):
-        group["params"] = [other for other in group["params"] if other is not parameter]
-        own = {**group, **changes, "params": [parameter]}
-        own["muon"] = group["muon"] and changes.keys() <= {"lr", "weight_decay"}
-        groups.append(own | {"rate_factor": own["lr"] / settings.learning_rate})
+    groups = parameter_groups(model, settings)
     kind = AdamWithMuon if settings.optimizer == "muon" else torch.optim.AdamW
     if settings.tuned and all(p.is_cpu and p.dtype == torch.float32 for p in trained):
         kind = DirectAdamWithMuon
     return kind(groups, fused=fused)
+
+
+def parameter_groups(model: nn.Module, settings: TrainSettings) -> list[Group]:
+    """Give the optimizer's groups, with one more for each parameter that has values of its own."""
+    groups = _groups(model, settings)
+    for group, parameter, changes in _marked(model, groups, _by_name(model, settings)):
+        group["params"] = [other for other in group["params"] if other is not parameter]
+        own = {**group, **changes, "params": [parameter]}
+        own["muon"] = group["muon"] and changes.keys() <= {"lr", "weight_decay"}
+        groups.append(own | {"rate_factor": own["lr"] / settings.learning_rate})
+    return groups
 
 
 def clip_gradients(optimizer: torch.optim.Optimizer, most: float) -> None:
@@ -60,12 +69,38 @@ def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
 
 def has_marks(model: nn.Module, settings: TrainSettings) -> bool:
     """Whether the marks on its parameters change how it is trained under these settings."""
-    return bool(_marked(model, _groups(model, settings)))
+    return bool(_marked(model, _groups(model, settings), {}))
 
 
 def check_marks(model: nn.Module) -> None:
     """Refuse a mark that would not be followed."""
     _marks(model)
+
+
+def check_parameter_groups(model: nn.Module, settings: TrainSettings) -> None:
+    """Refuse an entry of `train.parameter_groups` that would change nothing."""
+    _by_name(model, settings)
+
+
+def _by_name(model: nn.Module, settings: TrainSettings) -> dict[Tensor, Group]:
+    """Find what `train.parameter_groups` asks for each parameter. A later entry wins."""
+    asked: dict[Tensor, Group] = {}
+    named = {n: p for n, p in model.named_parameters(remove_duplicate=False) if p.requires_grad}
+    for entry in settings.parameter_groups:
+        if not (chosen := [name for name in named if fnmatchcase(name, entry.names)]):
+            kinds = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name) for name in named)
+            raise InputError(
+                f"parameter_groups: no trained parameter is named like {entry.names!r}. Choose "
+                f"from {some_of(list(kinds), 40)}, or move the entry to another model's train."
+            )
+        values = {"lr": entry.learning_rate, "weight_decay": entry.weight_decay}
+        if not (values := {key: value for key, value in values.items() if value is not None}):
+            raise InputError(
+                f"parameter_groups: give {entry.names!r} a learning_rate or weight_decay."
+            )
+        for name in chosen:
+            asked.setdefault(named[name], {}).update(values)
+    return asked
 
 
 def _groups(model: nn.Module, settings: TrainSettings) -> list[Group]:
@@ -91,12 +126,14 @@ def _groups(model: nn.Module, settings: TrainSettings) -> list[Group]:
     return [usual | group for group in groups]
 
 
-def _marked(model: nn.Module, groups: list[Group]) -> list[tuple[Group, Tensor, Group]]:
-    """Each parameter whose marks ask for other values than its group has, with those values."""
+def _marked(
+    model: nn.Module, groups: list[Group], by_name: dict[Tensor, Group]
+) -> list[tuple[Group, Tensor, Group]]:
+    """Each parameter whose marks or name ask for other values than its group has, with those."""
     marks, found = _marks(model), []
     for group in groups:
         for parameter in group["params"]:
-            asked = marks.get(parameter, {}).items()
+            asked = (marks.get(parameter, {}) | by_name.get(parameter, {})).items()
             if changes := {key: value for key, value in asked if value != group.get(key)}:
                 found.append((group, parameter, changes))
     return found

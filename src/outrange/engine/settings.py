@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
-from outrange.core.errors import InputError, located
+from outrange.core.errors import InputError, located, unknown
 from outrange.core.options import (
     AddedLater,
     Count,
@@ -16,8 +16,10 @@ from outrange.core.options import (
     PathOption,
     Share,
 )
+from outrange.core.references import is_reference
 from outrange.store.folders import RunFolder
 from outrange.usercode.data import file_digest
+from outrange.usercode.registry import NameOrReference
 
 _USED_BY = {
     "curriculum_start": ("steps", "accuracy"),
@@ -31,7 +33,28 @@ REVISION = 1
 # A checkpoint is three times the size of the weights, so one that saves less is not kept.
 MIN_SHARE_TO_KEEP = 0.25
 
+MAX_KEPT, MAX_MIXED = 10_000, 16
+
 Beta = Annotated[float, Field(ge=0, lt=1)]
+NotNegative = Annotated[float, Field(ge=0, strict=True)]
+
+
+class ParameterGroup(Options):
+    """Some parameters, chosen by name, with a rate or a decay of their own."""
+
+    names: str
+    learning_rate: NotNegative | None = None
+    weight_decay: NotNegative | None = None
+
+
+class MixedTask(Options):
+    """A task that is trained beside the main one. A study writes its options beside its name."""
+
+    name: str
+    label: str = ""
+    weight: float = Field(1.0, gt=0, le=100, strict=True)
+    mark: bool = Field(True, strict=True)
+    options: dict[str, Any] = {}
 
 
 class CurriculumSettings(Options):
@@ -63,8 +86,14 @@ class TrainSettings(CurriculumSettings):
     max_steps: Annotated[Natural, NotInRunName] = 0
     """Double the steps until the run has learned its range on `val`, up to this many; 0 for
     never. Raising it later goes on from where the run stopped."""
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    """adamw, or muon: orthogonalized momentum for the hidden matrices, and AdamW for the rest."""
+    optimizer: NameOrReference = "adamw"
+    """adamw; muon, which moves the hidden matrices by orthogonalized momentum and the rest by
+    AdamW; or any torch optimizer, as in my_file.py:Name or torch.optim:SGD."""
+    optimizer_options: Annotated[dict[str, JsonValue], AddedLater({})] = {}
+    """Further arguments of an optimizer that is named by its class, as in {momentum = 0.9}."""
+    parameter_groups: Annotated[tuple[ParameterGroup, ...], AddedLater(())] = ()
+    """A list of tables with a pattern of `names`, and a `learning_rate` or a `weight_decay` for
+    those parameters, as in [{names = "*.bias", weight_decay = 0}]."""
     batch_size: Count = Field(32, le=65_536)
     """Examples in a step."""
     learning_rate: float = Field(1e-3, gt=0, strict=True)
@@ -93,6 +122,11 @@ class TrainSettings(CurriculumSettings):
     """How many `val` answers each check of stop_check_steps takes."""
     init_from: Annotated[PathOption | None, AddedLater(None)] = None
     """A finished run's folder, whose weights every seed starts from."""
+    mix: Annotated[tuple[MixedTask, ...], AddedLater(())] = Field((), max_length=MAX_MIXED)
+    """A list of other tasks to train on too. Each is a table with its `name`, its options, and a
+    `weight`: how many of its examples a step has for each of the main task's."""
+    keep_every: Annotated[Natural, AddedLater(0)] = 0
+    """Keep the weights after every this many steps, for `load(RUN, step=N)`; 0 for never."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """fp32, bf16, or auto: bf16 where this hardware and model gain from it."""
     tuned: Annotated[bool, AddedLater(True)] = True
@@ -108,6 +142,42 @@ class TrainSettings(CurriculumSettings):
     @classmethod
     def _cosine_spans_the_run(cls, values: dict[str, Any]) -> dict[str, Any]:
         return {"decay_share": 1.0, **values} if values.get("schedule") == "cosine" else values
+
+    @field_validator("optimizer")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if not (is_reference(name) or name in ("adamw", "muon")):
+            hint = "Any other is named as my_file.py:Name or torch.optim:SGD."
+            raise ValueError(f"{unknown('optimizer', name, ['adamw', 'muon'])} {hint}")
+        return name
+
+    @field_validator("parameter_groups", mode="before")
+    @classmethod
+    def _each_is_a_group(cls, groups: object) -> object:
+        """So that a misspelled key in a group is named, with those to choose from."""
+        if not isinstance(groups, list | tuple):
+            return groups
+        return [ParameterGroup.parse(one) if isinstance(one, dict) else one for one in groups]
+
+    @model_validator(mode="after")
+    def _keys_suit_each_other(self) -> Self:
+        if self.optimizer_options and not self.has_own_optimizer:
+            raise ValueError(
+                f"{self.optimizer} takes no optimizer_options. Remove them, or name a class, as "
+                'in optimizer = "torch.optim:AdamW".'
+            )
+        for key, own in ("lr", "learning_rate"), ("weight_decay", "weight_decay"):
+            if key in self.optimizer_options:
+                raise ValueError(f"optimizer_options cannot hold {key}. Set train.{own}.")
+        if self.keep_every and max(self.steps, self.max_steps) > MAX_KEPT * self.keep_every:
+            raise ValueError(
+                f"a run keeps its weights {MAX_KEPT:,} times at most. Raise keep_every."
+            )
+        return self
+
+    @property
+    def has_own_optimizer(self) -> bool:
+        return is_reference(self.optimizer)
 
     @model_validator(mode="after")
     def _ceiling_is_above_start(self) -> Self:

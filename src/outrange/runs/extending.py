@@ -31,7 +31,7 @@ def go_on_from_shorter(
             _set_aside_if_wrong(run, bool(shorter), reporter)
         for steps, folder in shorter.items():
             with suppress(Timeout, DamagedError):
-                if _take_over(run, folder, device):
+                if _take_over(run, folder, steps, device):
                     reporter.note(f"{run.label}: it goes on from its run of {steps:,} steps")
                     break
 
@@ -73,9 +73,11 @@ def _lengths_with_checkpoints(study: StudyFolder) -> set[int]:
     return lengths
 
 
-def _take_over(run: Run, shorter: RunFolder, device: str) -> bool:
-    """Copy the shorter run's checkpoint and code path, if they are sound. Say whether it did."""
+def _take_over(run: Run, shorter: RunFolder, steps: int, device: str) -> bool:
+    """Copy the shorter run's checkpoint, code path and kept weights, if sound. Say if it did."""
+    assert run.setup.train is not None
     folder = run.folder
+    shared_steps = run.setup.train.model_copy(update={"steps": steps}).steps_before_decay
     if _has_begun(folder) or not (environment := shorter.environment()):
         return False
     if device not in ("auto", environment.code_path.device) or not is_intact(shorter.before_decay):
@@ -88,5 +90,8 @@ def _take_over(run: Run, shorter: RunFolder, device: str) -> bool:
         if _has_begun(folder):
             return False
         folder.save(environment)
+        for step in shorter.kept_steps():
+            if step <= shared_steps:
+                write_file(folder.kept(step), shorter.kept(step).read_bytes())
         write_file(folder.checkpoint, shorter.before_decay.read_bytes())
     return True

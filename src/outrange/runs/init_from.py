@@ -84,8 +84,8 @@ def check_start(setup: Setup, trust_code: bool) -> None:
         for ancestor in parent, *older:
             _check_examples(ancestor)
         with parent.setup.beside_its_data():
-            theirs = parent.setup.task.vocabulary.symbols
-        if theirs != (ours := setup.task.vocabulary.symbols):
+            theirs = parent.setup.model_task.vocabulary.symbols
+        if theirs != (ours := setup.model_task.vocabulary.symbols):
             differing = " ".join(sorted(set(theirs) ^ set(ours))[:10]) or "their order"
             raise InputError(
                 f"{folder.path} was trained on other symbols (they differ in {differing}). "
@@ -96,6 +96,11 @@ def check_start(setup: Setup, trust_code: bool) -> None:
 
 def _check_examples(ancestor: Ancestor) -> None:
     """Refuse a run whose examples are gone: a test could be of the very inputs it trained on."""
+    if ancestor.setup.mixed_parts:
+        raise InputError(
+            f"{ancestor.folder.path} was trained on a mixture, so the ranges that it has seen "
+            "cannot be traced. Start from another run, or add its tasks to train.mix."
+        )
     try:
         next(ancestor.examples(), None)
     except (InputError, OSError) as error:

@@ -7,11 +7,12 @@ from itertools import islice
 from typing import Any
 
 from outrange.core.examples import Example
-from outrange.engine.data import examples_trained_on, training_examples
+from outrange.engine.data import examples_trained_on, mixed_examples, training_examples
 from outrange.models.base import Model, Predictor
 from outrange.runs.init_from import Ancestor
 from outrange.store.records import FitRecord
 from outrange.tasks.base import BLOCK, Task, symbols_in
+from outrange.tasks.mixture import Mixture
 from outrange.verdicts.evidence.base import SeenInTraining
 
 
@@ -49,6 +50,7 @@ def seen_in_training(
     fit: FitRecord,
     earlier: Sequence[Ancestor],
     counter: OverlapCounter,
+    mixture: Mixture | None,
 ) -> SeenInTraining:
     """Find what the run has met of the tests, in its own training and in `earlier` ones."""
     task = counter.task
@@ -68,7 +70,28 @@ def seen_in_training(
             with suppress(ValueError, LookupError):  # it is no input of this task
                 reached |= task.example_source.splits_reached(example)
     outside = {split for split in task.outside_splits if split in reached}
-    return SeenInTraining(counter.found, counter.tokens or None, outside)
+    through = _count_mixed(mixture, seed, fit.steps, counter) if mixture else {}
+    return SeenInTraining(counter.found, counter.tokens or None, outside, through)
+
+
+def _count_mixed(
+    mixture: Mixture, seed: int, steps: int, counter: OverlapCounter
+) -> dict[str, dict[str, float]]:
+    """Count what the other tasks have shown of the tests, and give the lengths that they reach.
+
+    One of their examples counts as a test's only if it has that test's answer too.
+    """
+    tests, tokens = counter.tests, set[int]()
+    tested = {(e.prompt.tobytes(), e.answer.tobytes()): e for own in tests.values() for e in own}
+    for other in mixture.others:
+        size = other.task.example_source.size("train")
+        enough = steps if size is None else min(steps, -(-size // other.per_step))
+        for examples in islice(mixed_examples(other, seed), enough):
+            keys = [(e.prompt[len(other.mark) :].tobytes(), e.answer.tobytes()) for e in examples]
+            counter.count(counter.task, [tested[key] for key in keys if key in tested])
+            tokens.update(*(ids.tolist() for e in examples for ids in (e.prompt, e.answer)))
+    counter.tokens |= {mixture.vocabulary.symbols[token] for token in tokens}
+    return {split: mixture.seen_through(own) for split, own in tests.items() if split != "id"}
 
 
 def _splits_passed(

@@ -50,6 +50,7 @@ def _clear_up(run: Run, reporter: Reporter) -> None:
     """Clear up after whatever stopped the last attempt."""
     folder = run.folder
     remove_partial_files(folder.path, folder.path / "tests", *folder.path.glob("sources/**/"))
+    remove_partial_files(folder.kept(0).parent)
     if folder.config() is None:
         store_config(run.setup, run.seed, run.folder)
     if folder.fit() and not run.can_be_loaded():
@@ -68,7 +69,7 @@ def _choose_code_path(
         device = before.device
     elif before:
         notify(f"it moves from {before.device} to {device}, so it will not repeat bit for bit")
-    return choose_path(model, run.setup.task, run.setup.train, device, notify, before)
+    return choose_path(model, run.setup.model_task, run.setup.train, device, notify, before)
 
 
 def _load_stored(run: Run, model: Model[Any]) -> FitRecord | None:
@@ -88,12 +89,12 @@ def _check(
 ) -> None:
     """Check the trained model on each split that has no scores yet: training can open a leak."""
     unscored = {split: tests[split] for split in run.missing_tests()}
-    check_trained(model, run.setup.task, run.setup.train, path, unscored)
+    check_trained(model, run.setup.model_task, run.setup.train, path, unscored)
 
 
 def _test(
     run: Run, model: Model[Any], path: CodePath, fit: FitRecord, counter: OverlapCounter
 ) -> None:
     earlier = list(ancestors(run.setup, trust_code=True))  # the study's checks have asked for it
-    seen = seen_in_training(model, run.seed, fit, earlier, counter)
+    seen = seen_in_training(model, run.seed, fit, earlier, counter, run.setup.mixture)
     test_run(run, TorchModelUnderTest(run.setup, model, path), counter.tests, seen)

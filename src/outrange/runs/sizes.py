@@ -31,7 +31,7 @@ class Sizes:
         self._parameters: dict[tuple[str, int], int] = {}
 
     def parameters(self, setup: Setup) -> int:
-        if (key := (setup.network_name, len(setup.task.vocabulary))) not in self._parameters:
+        if (key := (setup.network_name, len(setup.model_task.vocabulary))) not in self._parameters:
             self._parameters[key] = count_parameters(outline(setup))
         return self._parameters[key]
 

@@ -48,18 +48,23 @@ def set_aside_if_outdated(setup: Setup, folder: RunFolder) -> str | None:
 
 
 def stored_setup(folder: RunFolder, trust_code: bool = False) -> Setup:
-    """Build the setup of a finished run. A user's code comes from the run's own copies."""
-    config = folder.finished_config()
+    """Build the setup of a stored run. A user's code comes from the run's own copies."""
+    config = folder.begun_config()
     with located(folder.path), naming_missing_paths(folder, config):
         stored = StoredCode(folder.path.absolute(), config.code, trust_code or is_trusted(config))
         # Code comes first, since an option may be the path of one of its data files.
         for reference in config.code:
-            stored.open(reference)
+            if reference != (config.train or {}).get("optimizer"):  # answering needs none
+                stored.open(reference)
         task = _component(stored, "task", config.task)
         model = _component(stored, "model", config.model)
         settings = TrainSettings.old_values() | _revealed(stored, config.train or {})
         train = None if config.train is None else TrainSettings.parse(settings)
-        setup = Setup(task, model, train, stored.data_folder)
+        mixed = tuple(
+            _component(stored, "task", ComponentConfig.model_validate({"revision": 0, **entry}))
+            for entry in (config.train or {}).get("mix", ())
+        )
+        setup = Setup(task, model, train, stored.data_folder, mixed_parts=mixed)
         if config.task_state:
             setup.task.example_source.restore(config.task_state)
         if config.folders_digest and config.folders_digest != setup.folders_digest:

@@ -35,7 +35,7 @@ class TorchModelUnderTest:
 
     @torch.no_grad()
     def predict(self, examples: Sequence[Example], generate: bool) -> list[Prediction]:
-        model, task, settings = self.model.eval(), self.setup.task, self.setup.train
+        model, task, settings = self.model.eval(), self.setup.model_task, self.setup.train
         if isinstance(model, Predictor):
             return as_predictions(model.predict(examples), examples, task.vocabulary)
         assert settings is not None

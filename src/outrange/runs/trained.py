@@ -114,7 +114,7 @@ class TrainedRun:
         ids = self._position_ids(tokens) if reads_ids(model, self.task) else None
         with located(TOO_LONG):
             model.check_length(len(tokens) + 1 if ids is None else int(ids.max()) + 2)
-        objective = make_objective(model, self.task, setup.train, self._path)
+        objective = make_objective(model, setup.model_task, setup.train, self._path)
         exact = without_tf32(self._path)
         with setup.beside_its_data(), torch.no_grad(), exact, objective.precision():
             prompt_end = self._prompt_end(tokens) if model.reads_whole_prompt else None
@@ -141,14 +141,25 @@ def under_test(run: TrainedRun) -> TorchModelUnderTest:
     return TorchModelUnderTest(run._setup, run.model, run._path)
 
 
-def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = False) -> TrainedRun:
+def load(
+    run: str | PathLike[str],
+    *,
+    step: int | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> TrainedRun:
     """Load a finished run, in the precision of its training.
 
     `run` is its folder in a study's runs/. `device` is a torch device, or "auto" for the best one
     here. Stored code that this user has not trained runs only with `trust_code`.
+
+    With `step`, it has the weights that `train.keep_every` kept after that step. The run may then
+    be unfinished, or still in training.
     """
     folder, here = RunFolder(Path(run)), choose_device(device)
-    setup, config = stored_setup(folder, trust_code), folder.finished_config()
+    config = folder.finished_config() if step is None else folder.begun_config()
+    weights = folder.weights if step is None else _kept_weights(folder, step)
+    setup = stored_setup(folder, trust_code)
     here = setup.device(here, device.lower() != "auto")
     with located(run), naming_missing_paths(folder, config), faults_as_input_errors():
         if not setup.train:  # it answers from the commit that was tested
@@ -161,13 +172,28 @@ def load(run: str | PathLike[str], *, device: str = "auto", trust_code: bool = F
         with setup.beside_its_data():
             if older_fault(setup, config.seed, folder, is_resumed=False) == LOST_STATE:
                 raise InputError(f"{run}: {LOST_STATE}. Run its study again.")
-        load_weights(folder.weights, model.to(here))  # a layer's plain tensors would not move later
+        load_weights(weights, model.to(here))  # a layer's plain tensors would not move later
     before = environment.code_path if (environment := folder.environment()) else None
     with setup.beside_its_data():
         path = choose_path(
-            model, setup.task, setup.train, here, lambda _: None, before, is_loading=True
+            model, setup.model_task, setup.train, here, lambda _: None, before, is_loading=True
         )
     return TrainedRun(model.eval(), setup.task, setup, path)
+
+
+def _kept_weights(folder: RunFolder, step: int) -> Path:
+    if not (steps := folder.kept_steps()):
+        raise InputError(
+            f"{folder.path} has kept no weights by step. Set train.keep_every, and run its study."
+        )
+    if step not in steps:
+        listed = (
+            [*map(str, steps)] if len(steps) < 5 else [*map(str, steps[:2]), "…", str(steps[-1])]
+        )
+        raise InputError(
+            f"{folder.path} has no weights of step {step!r}. Choose from {', '.join(listed)}."
+        )
+    return folder.kept(int(step))
 
 
 @overload

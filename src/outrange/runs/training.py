@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,8 +29,9 @@ from outrange.runs.progress import Reporter
 from outrange.runs.run import Run
 from outrange.runs.testing import TorchModelUnderTest
 from outrange.store.folders import RunFolder
-from outrange.store.records import CodePath, FitRecord, Progress
-from outrange.tasks.base import Task
+from outrange.store.records import CodePath, FitRecord, MixedScores, Progress
+from outrange.tasks.base import Task, curve_sample
+from outrange.tasks.mixture import OtherTask
 from outrange.verdicts.budgets import skill_passed
 from outrange.verdicts.splits import score_all
 from outrange.verdicts.tested import evidence_from_rows
@@ -40,6 +42,7 @@ AUXILIARY_NOTE = (
 )
 # Enough for a model that is rebuilt without some of its state to answer otherwise.
 EXAMPLES_TO_COMPARE = 64
+MIXED_EXAMPLES = 500
 
 
 def train_run(
@@ -101,10 +104,11 @@ def _start_training(
     show: Callable[[History], None],
 ) -> TrainingRun:
     assert run.setup.train is not None
-    folder = run.folder
+    folder, setup = run.folder, run.setup
+    is_fixed = setup.task.example_source.size("train") is not None
     folder.save(describe_environment(path).model_copy(update={"follows_layers": True}))
     model.load_pretrained()
-    objective = make_objective(model, run.setup.task, run.setup.train, path)
+    objective = make_objective(model, run.setup.model_task, run.setup.train, path)
     training = TrainingRun(
         objective,
         run.seed,
@@ -115,10 +119,28 @@ def _start_training(
         folder.before_decay,
         load_start=partial(load_start, run.setup, model),
         notify=reporter.about(run.label),
+        own_optimizer=setup.optimizer.code.value if setup.optimizer else None,
+        mixed_in=setup.mixture.others if setup.mixture else (),
+        trained_sample=curve_sample(setup.task, "train", run.seed) if is_fixed else (),
     )
     live = _LiveRecord(folder, run.setup.train.steps, training.history, reporter)
-    training.recorder = live.update
+
+    def record() -> None:
+        _keep_weights(run, training)
+        live.update()
+
+    training.recorder = record
+    _keep_weights(run, training)
     return training
+
+
+def _keep_weights(run: Run, training: TrainingRun) -> None:
+    """Store the weights as they are now, if `train.keep_every` asks for this step's."""
+    every, step = training.objective.settings.keep_every, training.history.step
+    if every and step % every == 0:
+        examples = run.setup.task.example_source.trial_examples
+        _store_weights(run, training, run.folder.kept(step), partial(examples, EXAMPLES_TO_COMPARE))
+        training.objective.model.train()
 
 
 class _LiveRecord:
@@ -159,7 +181,7 @@ def _store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord
     with state_kept(model):  # so that its first tests start from what is stored, as later ones do
         loss = TorchModelUnderTest(run.setup, model, objective.path).loss(validation)
     assert loss is not None
-    _store_weights(run, training, validation[:EXAMPLES_TO_COMPARE])
+    _store_weights(run, training, run.folder.weights, lambda: validation[:EXAMPLES_TO_COMPARE])
     reporter.note(f"{run.label}: trained in {history.seconds:.0f} s, val loss {loss:.3f}")
     earlier = [start.fit()] if (start := starting_run(run.setup)) else []
     stages = [stage for stage in history.stages if stage.step < history.step]
@@ -180,6 +202,7 @@ def _store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord
         val_loss=loss,
         built_in=model.built_in,
         curriculum=stages,
+        mixed=[_score_mixed(run, training, other) for other in training.mixed_in],
         notes=notes,
     )
     run.folder.save(fit)
@@ -187,21 +210,43 @@ def _store_fit(run: Run, training: TrainingRun, reporter: Reporter) -> FitRecord
     return fit
 
 
-def _store_weights(run: Run, training: TrainingRun, examples: Sequence[Example]) -> None:
+def _score_mixed(run: Run, training: TrainingRun, other: OtherTask) -> MixedScores:
+    """Test a task that was mixed in, within its own range."""
+    task, objective = other.task, training.objective
+    count = task.example_source.size("id") or MIXED_EXAMPLES
+    examples = task.sample("id", count, other.seed(run.seed))
+    generate = task.needs_generation or task.headline == "generated_accuracy"
+    asked = TorchModelUnderTest(run.setup, objective.model, objective.path)
+    with state_kept(objective.model):
+        answers = asked.predict(list(map(other.translated, examples)), generate)
+    scored = score_all(task, examples, list(map(other.read_back, answers)))
+    return MixedScores(
+        label=other.label,
+        examples_seen=training.history.step * other.per_step,
+        lengths=other.lengths,
+        headline=task.headline,
+        metrics=scored.means,
+        baseline=max((own.get(task.headline, 0) for own in scored.baselines.values()), default=0),
+    )
+
+
+def _store_weights(
+    run: Run, training: TrainingRun, file: Path, draw: Callable[[], Sequence[Example]]
+) -> None:
     """Store the weights, and mark them as unfit to load if they need state that cannot be stored.
 
     Such state is as a rule scratch, which a rebuilt model with the same loss shows.
     """
     model, path = training.objective.model, training.objective.path
     changes = training.layer_state.changes()
-    save_weights(run.folder.weights, model, replace(changes, lost=[]))
+    save_weights(file, model, replace(changes, lost=[]))
     if not changes.lost:
         return
-    rebuilt = run.setup.new_model(run.seed).to(path.device)
-    load_weights(run.folder.weights, rebuilt)
+    rebuilt, examples = run.setup.new_model(run.seed).to(path.device), draw()
+    load_weights(file, rebuilt)
     with state_kept(model):
         ours, theirs = (
             TorchModelUnderTest(run.setup, one, path).loss(examples) for one in (model, rebuilt)
         )
     if not math.isclose(ours or 0, theirs or 0, rel_tol=1e-6):
-        save_weights(run.folder.weights, model, changes)
+        save_weights(file, model, changes)

@@ -16,7 +16,7 @@ class CurvePoint(NamedTuple):
     split: str
     loss: float
     headline: float | None = None
-    """None for `train`, whose loss is the mean since the point before."""
+    """For `train`, only a fixed set has one. Its loss is the mean since the point before."""
 
 
 def write_curves(path: Path, points: Sequence[CurvePoint]) -> None:

@@ -94,6 +94,14 @@ class RunFolder:
         """The last checkpoint that a run of more steps would pass through too."""
         return self.path / "before-decay.safetensors"
 
+    def kept(self, step: int) -> Path:
+        """The weights after this step, if `train.keep_every` keeps them."""
+        return self.path / "kept" / f"{step}.safetensors"
+
+    def kept_steps(self) -> list[int]:
+        names = (path.stem for path in self.path.glob("kept/*.safetensors"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
     def locked(self, wait: bool = True) -> AbstractContextManager[None]:
         return locked(self.path, wait)
 
@@ -115,10 +123,15 @@ class RunFolder:
     def hub(self) -> HubVersion | None:
         return HubVersion.read(self.path / "hub.json")
 
-    def finished_config(self) -> RunConfig:
-        """For using its model. It refuses a folder that is no run, or one that cannot answer."""
+    def begun_config(self) -> RunConfig:
+        """Give its settings, or refuse a folder that is no run."""
         if (config := self.config()) is None:
             raise InputError(_not_a_run(self.path))
+        return config
+
+    def finished_config(self) -> RunConfig:
+        """For using its model. It refuses a folder that is no run, or one that cannot answer."""
+        config = self.begun_config()
         if (fit := self.fit()) is None:
             raise InputError(f"{self.path} has not finished training. Run its study again first.")
         if fit.diverged:

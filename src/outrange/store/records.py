@@ -110,6 +110,19 @@ class Stage(NamedTuple):
     """How many training examples had been drawn by its end, with those that were too long."""
 
 
+class MixedScores(Part):
+    """How a task that was mixed into training came out, on its own split `id`."""
+
+    label: str
+    examples_seen: int
+    lengths: tuple[int, int] | None
+    """Its least and greatest trained length, if it has lengths."""
+    headline: str
+    metrics: dict[str, float]
+    baseline: float
+    """The best baseline's headline."""
+
+
 class FitRecord(Record):
     """Written last: with it, training is finished."""
 
@@ -130,6 +143,7 @@ class FitRecord(Record):
     built_in: Annotated[str, AfterValidator(shareable)] = ""
     """What the model's design gives it for free."""
     curriculum: list[Stage] = []
+    mixed: list[MixedScores] = []
     notes: dict[str, Annotated[str, AfterValidator(shareable)]] = {}
     """What about its training qualifies its verdict, by subject."""
 
@@ -181,6 +195,8 @@ class SplitRecord(Record):
     """The share of examples whose output held NaN or an infinity; None if it was not counted."""
     in_earlier_training: bool = False
     """The run started from weights that had been trained on this outside split's range."""
+    seen_through: dict[str, float] = {}
+    """By task that was mixed in, the share of this outside split whose length it has shown."""
 
     @property
     def is_finite(self) -> bool:

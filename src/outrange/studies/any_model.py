@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from outrange.core.credentials import without_credentials
-from outrange.core.errors import InputError, shorten
+from outrange.core.errors import InputError
 from outrange.core.escaping import without_controls
 from outrange.core.examples import Example, Prediction
 from outrange.core.files import write_file
@@ -26,7 +26,7 @@ from outrange.engine.objectives.base import Objective, make_objective
 from outrange.engine.settings import TrainSettings
 from outrange.models.base import TokenModel, count_parameters
 from outrange.models.batch import TokenBatch
-from outrange.readers.answers import Spelling
+from outrange.readers.answers import as_predictions
 from outrange.report.build import Report, build_report
 from outrange.report.ownership import check_report_replaceable
 from outrange.report.page.render import notebook_table
@@ -268,24 +268,8 @@ class _Function(_ShowsNoInside):
     """A function's answers, spelled as the task does. They are its own, and have no loss."""
 
     def __init__(self, function: Answering, task: Task[Any]) -> None:
-        self.function, self.vocabulary = function, (known := task.vocabulary)
-        self.spelling = Spelling(frozenset(known.symbols), known.separator, known.end_mark, False)
+        self.function, self.vocabulary = function, task.vocabulary
 
     def predict(self, examples: Sequence[Example], generate: bool) -> list[Prediction]:
-        given: Any = self.function([example.input for example in examples])
-        answers = list(given) if hasattr(given, "__iter__") and not isinstance(given, str) else []
-        if len(answers) != len(examples) or not all(isinstance(text, str) for text in answers):
-            found = shorten(repr(answers or given), 60)
-            raise InputError(
-                f"the model gave {found} for {len(examples):,} inputs. "
-                f"Return a list with one text for each, such as {shorten(examples[0].target)!r}."
-            )
-        return list(map(self._read, answers))
-
-    def _read(self, text: str) -> Prediction:
-        known = self.vocabulary
-        text = text if self.spelling.spells(text) else self.spelling.respell(text.strip())
-        steps, text = known.split_scratchpad(text) or (None, text)
-        if not text.endswith(known.end_mark):  # the end of the text is the end of the answer
-            text = known.separator.join(filter(None, [text, known.end_mark]))
-        return Prediction(text, text, scratchpad=steps)
+        given = self.function([example.input for example in examples])
+        return as_predictions(given, examples, self.vocabulary)

@@ -49,8 +49,8 @@ def _seconds_per_token(setup: Setup, examples: Sequence[Example], device: str) -
     settings = setup.train
     assert settings is not None
     model = setup.new_model(0)
-    path = choose_path(model, setup.task, settings, device, lambda text: None)
-    objective = make_objective(model, setup.task, settings, path)
+    path = choose_path(model, setup.model_task, settings, device, lambda text: None)
+    objective = make_objective(model, setup.model_task, settings, path)
     if device == "cpu":  # these short steps are small, and measuring the limit takes longer
         objective.token_limit = MAX_TOKENS
     optimizer = new_optimizer(model, settings)

@@ -16,6 +16,8 @@ from outrange.core.formatting import some_of
 from outrange.engine.checks import check_suited, check_untrained
 from outrange.engine.curriculum import check_curriculum
 from outrange.engine.hardware import choose_device
+from outrange.engine.optimizers import check_parameter_groups
+from outrange.engine.own_optimizers import check_optimizer
 from outrange.engine.position_ids import check_split_fits
 from outrange.models.base import Model
 from outrange.models.mixers.plain import inferences
@@ -121,6 +123,10 @@ def _was_tested(setup: Setup, group: Group, seed: int, folder: StudyFolder | Non
     return bool(run and run.weights.exists() and all(map(run.has_examples, tests)))
 
 
+def _name_of_mixture(setup: Setup) -> str:
+    return fingerprint([setup.identity["task"], setup.identity["train"]["mix"]])
+
+
 class _Checker:
     """Setups that share a network share its model, and the checks that it has passed."""
 
@@ -136,6 +142,9 @@ class _Checker:
             check_task(setup.task, group.eval.splits or group.eval.examples_by_split)
             self._tasks.add(group.task_label)
         train = setup.train
+        if setup.mixture and (mix := _name_of_mixture(setup)) not in self._tasks:
+            setup.mixture.check()
+            self._tasks.add(mix)
         waits = train and (train.stop_check_steps or train.curriculum == "accuracy")
         if waits or group.competing or group.doubles:
             setup.task.example_source.check_val_in_range()
@@ -148,7 +157,7 @@ class _Checker:
 
     def check_model(self, setup: Setup, group: Group, passed_before: bool) -> Model[Any]:
         """Check its model, and return that without the values of its weights."""
-        task, splits, network = setup.task, group.eval.counts(setup.task), setup.network_name
+        task, splits, network = setup.model_task, group.eval.counts(setup.task), setup.network_name
         spare = cache(partial(setup.new_model, 0))
         if (model := self._models.get(network)) is None:
             model = outline(setup) if setup.model_part.is_built_in else spare()
@@ -162,6 +171,9 @@ class _Checker:
                 check_split_fits(model, task, split)
         if setup.train and not passed_before:
             check_curriculum(task, setup.train)
+            check_parameter_groups(model, setup.train)
+            if setup.optimizer:
+                check_optimizer(setup.optimizer.code.value, setup.new_model(0), setup.train)
             if not setup.model_part.is_built_in:
                 passed, device = self._passed[network], setup.device(*self._device)
                 check_untrained(spare, task, setup.train, splits, device, passed)

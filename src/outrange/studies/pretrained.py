@@ -18,6 +18,7 @@ from outrange.models.base import Predictor
 from outrange.models.frames.stack import Stack, StackOptions
 from outrange.models.hf import HfOptions, fetch_model, model_digest
 from outrange.models.pretrained import COMMIT, digest_of, fetch_rows, is_changeable
+from outrange.readers.answers import as_predictions
 from outrange.runs.run import Run
 from outrange.runs.setups import Setup
 from outrange.store.checksums import is_intact
@@ -149,7 +150,8 @@ def _answers_repeat(setup: Setup, seed: int, folder: RunFolder, group: Group, de
         stored = folder.examples(name)["pred"]
         examples = setup.task.sample(split, len(stored), seed)[:ANSWERS_COMPARED]
         with torch.no_grad():
-            answers = [prediction.forced for prediction in model.predict(examples)]
+            given = as_predictions(model.predict(examples), examples, setup.task.vocabulary)
+        answers = [prediction.forced for prediction in given]
         if answers != stored[: len(answers)].tolist():
             return False
     return True

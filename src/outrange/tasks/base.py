@@ -247,12 +247,7 @@ class Task(ABC, Generic[OptionsT]):
 
     def watched(self, tested: Iterable[str], seed: int) -> dict[str, list[Example]]:
         """Choose the samples that get a curve during training, by the curve's name."""
-        samples = {}
-        for split in ["val", *tested]:
-            examples = self.sample(split, CURVE_EXAMPLES, seed)
-            totals = accumulate(example.length for example in examples)
-            samples[split] = examples[: 1 + sum(total < CURVE_TOKENS for total in totals)]
-        return samples
+        return {split: curve_sample(self, split, seed) for split in ["val", *tested]}
 
 
 @dataclass(frozen=True)
@@ -316,6 +311,14 @@ class ExampleSource:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Take up the `state` of a stored run."""
+
+
+def curve_sample(task: Task[Any], split: str, seed: int) -> list[Example]:
+    """Give the few examples of a split on which its curve is measured."""
+    size = task.example_source.size(split) if split == "train" else None
+    examples = task.sample(split, min(size or CURVE_EXAMPLES, CURVE_EXAMPLES), seed)
+    totals = accumulate(example.length for example in examples)
+    return examples[: 1 + sum(total < CURVE_TOKENS for total in totals)]
 
 
 def is_built_in(task: Task[Any]) -> bool:

@@ -38,7 +38,7 @@ from outrange.usercode.storing import PICKLE, PYTHON, CodeConfig, copy_path
 
 RUN_AGAIN = "Run its study again, which stores what it needs and trains only what has changed."
 SHORTEST_DIGEST = 16
-_COPY = re.compile(r"sources/([0-9a-f]{16})/(.+):(\w+)")
+COPY = re.compile(r"sources/([0-9a-f]{16})/(.+):(\w+)")
 FILES_LISTED = 20
 
 
@@ -54,6 +54,8 @@ def is_trusted(config: BaseModel) -> bool:
 def _what_runs(config: BaseModel) -> bytes:
     """Options count too, or a stranger could have the user's own code do something else."""
     values = config.model_dump(include={"task", "model", "code"}, exclude_defaults=True)
+    if mix := (dict(config).get("train") or {}).get("mix"):
+        values["mix"] = mix
     return json.dumps(values, sort_keys=True).encode()
 
 
@@ -75,7 +77,7 @@ class StoredCode:
         if reference not in self._code:
             if not self.is_trusted:
                 raise InputError(self._refusal(reference))
-            copy = _COPY.fullmatch(reference)
+            copy = COPY.fullmatch(reference)
             code = self._copied(reference, *copy.groups()) if copy else self._imported(reference)
             with self.beside_its_data():
                 try:
@@ -92,7 +94,7 @@ class StoredCode:
         copies = sorted(
             p.relative_to(self.path) for p in self.path.glob("sources/**/*") if p.is_file()
         )
-        imported = {name for name in [reference, *self.configs] if not _COPY.fullmatch(name)}
+        imported = {name for name in [reference, *self.configs] if not COPY.fullmatch(name)}
         lines = [f"config.json, which names {name}" for name in sorted(imported)] or ["config.json"]
         lines += [
             f"{copy} (a pickle, which can run any code)" if copy.suffix == PICKLE else str(copy)

@@ -18,14 +18,19 @@ from outrange.verdicts.summary import (
 MAX_SIZE_RATIO = 2
 MAX_RECIPES = 6
 # These keys of [train] say how a run is computed. The steps have the warning on budgets.
-_NOT_OF_RECIPE = ("steps", "max_steps", "tuned", "runs_at_once", "threads", "checkpoint_seconds")
-# Release 0.1.0 did not store these, since it had no other way to train.
+_NOT_OF_RECIPE = (
+    *("steps", "max_steps", "tuned", "runs_at_once", "threads", "checkpoint_seconds"),
+    "keep_every",
+)
+# Earlier releases did not store these, since they had no other way to train.
 _FIRST_RECIPE = {
     "schedule": "linear",
     "weight_decay_on": "all",
     "curriculum": "none",
     "stop_check_steps": 0,
     "init_from": None,
+    "parameter_groups": [],
+    "mix": [],
 }
 # Where the second key differs, the first adds nothing.
 _DETAILS = {"curriculum_": "curriculum", "stop_check_examples": "stop_check_steps"}

@@ -8,6 +8,7 @@ from outrange.verdicts import findings
 from outrange.verdicts.budgets import band_of
 from outrange.verdicts.findings import Finding, Verdict
 from outrange.verdicts.judging import Judgment
+from outrange.verdicts.mixtures import mixture_findings
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary
 from outrange.verdicts.wording import is_about, sentence
@@ -20,6 +21,7 @@ def group_findings(group: StoredGroup, judgments: Mapping[int, Judgment]) -> Ite
     if variant := group.entry.variant:
         changes = {**variant.get("model", {}), **variant.get("task", {})}
         yield findings.AsVariant(changes, variant.get("inputs"), "task" in variant)
+    yield from mixture_findings(group)
     yield from _of_seeds(judgments)
     yield from tuning_findings(group.entry.trials)
     if any(own.verdict in (Verdict.MEMORIZED, Verdict.PARTIAL) for own in judgments.values()):

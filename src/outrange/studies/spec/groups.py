@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from outrange.core.errors import InputError, located, unknown
 from outrange.engine.curriculum import fitted_to
-from outrange.engine.settings import TrainSettings
+from outrange.engine.settings import MixedTask, TrainSettings
 from outrange.runs.components import Component, model_class
 from outrange.runs.run import EvalSettings
 from outrange.runs.setups import Setup
@@ -27,9 +27,11 @@ from outrange.studies.spec.labels import (
 )
 from outrange.studies.spec.matching import Matcher
 from outrange.studies.spec.study_file import NOT_OPTIONS, Study, Table, assign, flatten, reach
+from outrange.tasks import task_class
 from outrange.usercode import faults_as_input_errors, shown
-from outrange.usercode.loading import reading_once
+from outrange.usercode.loading import read_code, reading_once
 from outrange.usercode.registry import name_of
+from outrange.usercode.storing import NamedCode
 from outrange.verdicts.thresholds import Thresholds
 
 MAX_RUNS = 100_000
@@ -107,6 +109,7 @@ def expand(study: Study, base: Path) -> list[Group]:
     """Give a study's groups, with their labels. Its paths start at `base`."""
     grid, tune = _axes("grid", study.grid), _axes("tune", study.tune)
     _check_axes(study, grid, tune, base)
+    grid = grid | _without_and_with_mix(study, [*grid, *tune], base)
     _check_run_count(study, grid, tune)
     with located("[verdict]"):
         thresholds = Thresholds.parse(study.verdict)
@@ -147,6 +150,13 @@ class _Found(NamedTuple):
     eval: EvalSettings
     trials: tuple[Trial, ...]
     grid: Table
+
+
+def _without_and_with_mix(study: Study, axes: Sequence[str], base: Path) -> dict[str, list[Any]]:
+    """Give the axis that pairs each model with itself without a shared `train.mix`."""
+    varied = {key for axis in axes for *_, key in reach(study, axis, base)}
+    is_chosen = "train.mix" in varied or any("mix" in m.get("train", {}) for m in study.models)
+    return {"train.mix": [[], mix]} if (mix := study.train.get("mix")) and not is_chosen else {}
 
 
 def _one_model_across_tasks(rows: Sequence[_Found]) -> list[_Found]:
@@ -294,8 +304,32 @@ def _setup(study: Study, t: int, m: int, base: Path) -> Setup:
         defaults = fitted_to(Setup(task, model, None).task, defaults)
     with located("[train]"):
         own = study.models[m].get("train", {})
-        train = TrainSettings.parse({**defaults, **study.train, **own}, base)
-    return Setup(task, model, train if model.kind.objective else None)
+        values = {**defaults, **study.train, **own}
+        with located("mix"):
+            mixed = _mixed_in(values.get("mix", []), base)
+        train = TrainSettings.parse(values | {"mix": [entry for entry, _ in mixed]}, base)
+        code = NamedCode.of(read_code(train.optimizer)) if train.has_own_optimizer else None
+    if not model.kind.objective:
+        return Setup(task, model, None)
+    return Setup(task, model, train, mixed_parts=tuple(part for _, part in mixed), optimizer=code)
+
+
+def _mixed_in(written: object, base: Path) -> list[tuple[MixedTask, Component]]:
+    """Read the entries of `train.mix`, each of which is written as a [[tasks]] table is."""
+    if not isinstance(written, list | tuple):
+        raise InputError('it is not a list. Write it as in [{name = "copy", weight = 0.5}].')
+    mixed = []
+    for entry in (one if isinstance(one, dict) else {"name": one} for one in written):
+        if "name" not in entry:
+            raise InputError('a task has no name. Add name = "...".')
+        own = {key: entry[key] for key in ("label", "weight", "mark") if key in entry}
+        options = {key: value for key, value in entry.items() if key not in ("name", *own)}
+        if "test_lengths" in task_class(name_of(entry["name"], base)).options_class.model_fields:
+            options.setdefault("test_lengths", [])  # it is tested within its own range alone
+        part = Component.resolve("task", entry["name"], options, base)
+        resolved = {"name": part.name, "options": part.options.model_dump(mode="json")}
+        mixed.append((MixedTask.parse(own | resolved), part))
+    return mixed
 
 
 def _options(kind: str, entry: Table) -> Table:

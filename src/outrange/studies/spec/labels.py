@@ -119,6 +119,28 @@ def model_variant(
     return replace(models[0], values=values, defaults=defaults)
 
 
+def _mixes_in_short(same: Sequence[Variant], spell: Speller) -> list[Variant]:
+    """Spell each `train.mix` by its tasks' names, and by whatever else tells two mixes apart."""
+    mixes = [mix if isinstance(mix := one.values.get("mix"), list) else [] for one in same]
+    if not (entries := [entry | entry["options"] for mix in mixes for entry in mix]):
+        return list(same)
+
+    def short(written: Table) -> str:
+        entry = written | written["options"]
+        rivals = [e for e in entries if (e["name"], e["label"]) == (entry["name"], entry["label"])]
+        keys = [k for k in entry if k != "options" and any(e.get(k) != entry[k] for e in rivals)]
+        name = entry["label"] or spell(entry["name"]).rpartition(":")[2]
+        return " ".join([name, *(f"{key}={_text(spell(entry[key]))}" for key in keys)])
+
+    texts = ["+".join(map(short, mix)) or "none" for mix in mixes]
+    return [
+        replace(one, values={**one.values, "mix": text}, defaults={**one.defaults, "mix": "none"})
+        if isinstance(one.values.get("mix"), list)
+        else one
+        for one, text in zip(same, texts, strict=True)
+    ]
+
+
 def label_variants(variants: Sequence[Variant], spell: Speller) -> list[Label]:
     namesakes: dict[tuple[str, str, str], dict[str, Variant]] = defaultdict(dict)
     owners: dict[str, set[tuple[str, str]]] = defaultdict(set)
@@ -131,8 +153,8 @@ def label_variants(variants: Sequence[Variant], spell: Speller) -> list[Label]:
         keys = [
             k for k in same[0].values if any(v.values.get(k) != same[0].values[k] for v in same)
         ]
-        for variant in same:
-            label = _label(variant, keys, spell, is_shared=len(owners[variant.label]) > 1)
+        for variant, short in zip(same, _mixes_in_short(same, spell), strict=True):
+            label = _label(short, keys, spell, is_shared=len(owners[variant.label]) > 1)
             taken[label.text] += 1
             if (number := taken[label.text]) > 1:
                 label = replace(label, text=f"{label.text} #{number}")

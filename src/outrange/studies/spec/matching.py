@@ -20,7 +20,7 @@ class Matcher:
         self._counts: dict[str, int] = {}
 
     def count(self, setup: Setup) -> int:
-        key = fingerprint([setup.identity["model"], len(setup.task.vocabulary)])
+        key = fingerprint([setup.identity["model"], len(setup.model_task.vocabulary)])
         if key not in self._counts:
             self._counts[key] = count_parameters(setup.new_model(0))
         return self._counts[key]

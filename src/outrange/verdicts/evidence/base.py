@@ -41,6 +41,8 @@ class SeenInTraining:
     """The tokens that were trained on; None where that says nothing."""
     outside_splits: set[str] = field(default_factory=set)
     """Those in or past whose range the starting weights had been trained."""
+    through_others: Mapping[str, dict[str, float]] = field(default_factory=dict)
+    """By split and task that was mixed in, the share of the split whose length that task shows."""
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Splits(PartOfEveryTest[ScoredSplit]):
             families=families,
             not_finite=fmean(not prediction.is_finite for prediction in predictions),
             in_earlier_training=test.split in seen.outside_splits,
+            seen_through=seen.through_others.get(test.split, {}),
             seconds=time.monotonic() - started,
         )
         return ScoredSplit(means, table)
