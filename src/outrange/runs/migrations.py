@@ -49,9 +49,13 @@ def as_earlier_releases_named(setup: Setup) -> Iterator[Setup]:
 
 def stored_code_of(run: RunFolder) -> list[CodeConfig]:
     """The records of the user's code in a run's config.json."""
+    return list(code_by_reference(run).values())
+
+
+def code_by_reference(run: RunFolder) -> dict[str, CodeConfig]:
     with suppress(InputError):  # damage is dealt with where the run is used
-        return list(config.code.values()) if (config := run.config()) else []
-    return []
+        return config.code if (config := run.config()) else {}
+    return {}
 
 
 def change_of_conditions(setup: Setup, stored: list[CodeConfig]) -> str | None:

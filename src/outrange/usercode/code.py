@@ -74,7 +74,11 @@ class Code:
 
     def digest(self) -> str:
         """Of the files that it has reached so far. A lone file's is that of its bytes."""
-        return self._digest(self.own_digest, self.namespace.digests() if self.namespace else {})
+        return self.digest_with(self.namespace.digests() if self.namespace else {})
+
+    def digest_with(self, files: dict[str, str]) -> str:
+        """What its digest would be if its files had these."""
+        return self._digest(self.own_digest, dict(files))
 
     def plain_digest(self) -> str:
         """What named its runs in release 0.2.0. It differs only where there are credentials."""

@@ -1,12 +1,15 @@
 """What a run keeps of the user's code, and how to tell whether that code has changed since."""
 
+import ast
 import hashlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
+from warnings import catch_warnings
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -67,6 +70,8 @@ class NamedCode:
     """A digest of its files and conditions, but for runs that keep an earlier release's name."""
     plain_digest: str
     """What named its runs in release 0.2.0."""
+    earlier_digests: frozenset[str] = frozenset()
+    """Those of stored runs' files that differ from its own only in comments and layout."""
 
     @classmethod
     def of(cls, code: Code) -> Self:
@@ -90,7 +95,25 @@ class NamedCode:
 
     def is_stored_as(self, config: CodeConfig) -> bool:
         """Whether that record is of the same files."""
-        return config.digest in (self.digest, self.plain_digest)
+        return config.digest in (self.digest, self.plain_digest, *self.earlier_digests)
+
+    def differs_only_in_comments(self, config: CodeConfig, copies: str, run: Path) -> bool:
+        """Whether that record is of the same program. `copies` names its folder in the run."""
+        if (namespace := self.code.namespace) is None:
+            return False
+        files = {key: sha for key, sha in namespace.digests().items() if key in self.keys}
+        edited = [m for m in namespace.modules.values() if m.key in files and m.key.endswith(".py")]
+        edited = [m for m in edited if config.files.get(m.key, m.digest) != m.digest]
+        if (
+            self.code.digest_with(files | {m.key: config.files[m.key] for m in edited})
+            != config.digest
+        ):
+            return False
+        return all(
+            _holds(copy := run / copy_path(copies, module.key), config.files[module.key])
+            and _are_one_program(copy.read_bytes(), module.shared)
+            for module in edited
+        )
 
     @property
     def stored_reference(self) -> str:
@@ -201,6 +224,13 @@ class NamedCode:
                 elif config.files.get(key) not in _read_again(namespace, config, key):
                     return key
         return None
+
+
+def _are_one_program(source: bytes, other: bytes) -> bool:
+    """Python's syntax tree has no comments, blank lines or line numbers, but it has docstrings."""
+    with suppress(SyntaxError, ValueError, RecursionError), catch_warnings(action="ignore"):
+        return ast.dump(ast.parse(source)) == ast.dump(ast.parse(other))
+    return False
 
 
 def _holds(path: Path, digest: str) -> bool:
