@@ -78,4 +78,4 @@ def _chunk(state: Tensor | None, *parts: Tensor) -> tuple[Tensor, Tensor]:
     return output + (read @ erase.mT).tril() @ erased, state * decay[..., -1:, :]
 
 
-WKV = Operation(_by_steps, _in_chunks, cuda=_fla, cpu="outrange.models.ops.cpu.chunked:wkv")
+WKV = Operation(_by_steps, _in_chunks, cuda=_fla, cpu="outrange.models.ops.cpu.wkv:wkv")

@@ -54,7 +54,7 @@ def attend(
             f"a rotation of the shape {tuple(rotation.shape)} does not fit {len(qkv)} tokens "
             f"with heads of width {width}"
         )
-    turns = _NO_TURNS if rotation is None else in_lanes(rotation.flatten(1))
+    turns = _NO_TURNS if rotation is None else in_lanes(rotation.flatten(1), BAND)
     seed = int(torch.randint(1 << 32, ())) if dropout else 0
     return _applied(qkv, False, layout, window or layout.shape[1], turns, float(dropout), seed)[0]
 
@@ -66,7 +66,7 @@ def break_sticks(qkv: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
 
 def _applied(qkv: Tensor, *given: Any) -> tuple[Tensor, Tensor]:
     width = qkv.shape[-1]
-    mixed, left = _Attention.apply(in_lanes(qkv), *given, width**-0.5)  # type: ignore[no-untyped-call]
+    mixed, left = _Attention.apply(in_lanes(qkv, BAND), *given, width**-0.5)  # type: ignore[no-untyped-call]
     return (mixed if mixed.shape[-1] == width else mixed[..., :width]).to(qkv.dtype), left
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from outrange.core.errors import first_line
 from outrange.models.layout import Groups, Layout, offsets_of
-from outrange.models.ops.cpu.vectors import SHORT_LANES, load_within, store_within
+from outrange.models.ops.cpu.vectors import LANES, SHORT_LANES
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Floats = NDArray[np.float32]
@@ -143,9 +143,9 @@ def _spans(groups: Groups) -> Spans:
     return np.stack([np.arange(len(offsets) - 1), offsets[:-1], offsets[1:]], axis=1)
 
 
-def in_lanes(x: Tensor) -> Tensor:
+def in_lanes(x: Tensor, lanes: int = LANES) -> Tensor:
     """Contiguous and in fp32, with zeros that fill the last dimension up to whole vectors."""
-    missing = -x.shape[-1] % SHORT_LANES
+    missing = -x.shape[-1] % lanes
     return (F.pad(x, (0, missing)) if missing else x).float().contiguous()
 
 
@@ -157,29 +157,6 @@ def zeros_in_lanes(shape: Sequence[int]) -> Floats:
     return zeros
 
 
-@helper
-def add_to(array: Floats, index: Any, vector: Any) -> None:
-    store_within(array, index, load_within(array, index) + vector)
-
-
-def in_tiles(matrices: Tensor) -> Tensor:
-    """Copy … × rows × columns into … × tiles × tiles × TILE, padded with zeros."""
-    *_, rows, columns = matrices.shape
-    padded = F.pad(matrices.float(), (0, -columns % SHORT_LANES, 0, -rows % SHORT_LANES))
-    cut: Tensor = padded.unflatten(-1, (-1, SHORT_LANES)).unflatten(-3, (-1, SHORT_LANES))
-    return cut.transpose(-3, -2).clone(memory_format=torch.contiguous_format).flatten(-2)
-
-
-def from_tiles(tiles: Floats, shape: Sequence[int]) -> Tensor:
-    """Undo `in_tiles`, for matrices whose rows and columns end this shape."""
-    cut: Tensor = torch.from_numpy(tiles).unflatten(-1, (SHORT_LANES, SHORT_LANES))
-    return cut.transpose(-3, -2).flatten(-4, -3).flatten(-2)[..., : shape[-2], : shape[-1]]
-
-
-def needs_gradient(*parts: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in parts)
-
-
-def room_for_checkpoints(layout: Layout, tokens: int, needed: bool, shape: Sequence[int]) -> Floats:
+def room_for_checkpoints(state: Tensor, tokens: int, needed: bool) -> Tensor:
     """Make room for a state at each chunk, in the row token // CHUNK + the example's number."""
-    return empty(tokens // CHUNK + layout.shape[0] if needed else 0, *shape)
+    return state.new_empty(tokens // CHUNK + len(state) if needed else 0, *state.shape[1:])

@@ -1,45 +1,23 @@
-"""Mamba's recurrence, in tiles of 16 states × 16 channels.
+"""Mamba's recurrence, for 64 channels at a time. `ops/selective_scan.py` has its definition."""
 
-`ops/selective_scan.py` has its definition.
-"""
-
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from outrange.models.layout import Layout
 from outrange.models.ops.cpu.launching import (
     CHUNK,
     Floats,
     Spans,
-    add_to,
-    aligned,
-    from_tiles,
-    in_tiles,
+    in_lanes,
+    kernel,
     launch,
-    needs_gradient,
     room_for_checkpoints,
-    strided_kernel,
-    zeros_in_lanes,
 )
-from outrange.models.ops.cpu.stages import Computed, run
-from outrange.models.ops.cpu.vectors import (
-    LOG2_E,
-    TILE,
-    across,
-    column_sums,
-    down,
-    exp2,
-    filled_tile,
-    load_tile,
-    load_within,
-    row_sums,
-    store,
-)
-from outrange.models.ops.cpu.vectors import SHORT_LANES as LANES
-from outrange.models.ops.selective_scan import SELECTIVE_SCAN
+from outrange.models.ops.cpu.vectors import LANES, LOG2_E, exp2, filled, load, store, total
 
 
 def scan(
@@ -52,118 +30,129 @@ def scan(
     state: Tensor | None,
     lowest: float = 0.0,
 ) -> tuple[Tensor, Tensor | None]:
-    parts = steps, inputs, write, read, rates
-    if state is not None and needs_gradient(state, *parts):
-        return SELECTIVE_SCAN.portable(*parts, layout, state, lowest)
-    first = torch.zeros(layout.shape[0], *rates.shape) if state is None else state
-    tiles = in_tiles(first).numpy()
-    others = *(x.float() for x in parts[1:4]), in_tiles(rates)
-    given = *others, layout, tiles, float(lowest), needs_gradient(*parts)
-    outputs = run(steps.float(), [(_scan, given)])
-    return outputs, from_tiles(tiles, rates.shape)
+    channels = steps.shape[1]
+    start = torch.zeros(layout.shape[0], *rates.shape) if state is None else state.clone()
+    parts = in_lanes(steps), in_lanes(inputs), write.float().contiguous(), read.float().contiguous()
+    last, rates = in_lanes(start), in_lanes(rates)
+    outputs = _Scan.apply(layout, last, lowest, rates, *parts)  # type: ignore[no-untyped-call]
+    return outputs[:, :channels], last[..., :channels]
 
 
-def _scan(
-    steps: Floats,  # tokens × channels, like the next
-    inputs: Floats,
-    write: Floats,  # tokens × states, like the next
-    read: Floats,
-    rates: Floats,  # tiles of states × tiles of channels × TILE
-    layout: Layout,
-    state: Floats,  # examples × the same. It is moved on.
-    lowest: float,
-    learns: bool,
-) -> Computed:
-    parts, (tokens, channels) = (steps, inputs, write, read), steps.shape
-    if any(len(x) != tokens for x in parts):  # a kernel checks no bounds
-        raise ValueError("the parts of a scan differ in their numbers of tokens")
-    kept, outputs = (
-        room_for_checkpoints(layout, tokens, learns, rates.shape),
-        zeros_in_lanes(steps.shape),
-    )
-    launch(_forward, layout, tokens, rates.size, *parts, rates, lowest, kept, state, outputs)
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, layout: Layout, state: Tensor, lowest: float, *parts: Tensor) -> Tensor:
+        """It moves `state` on to each example's end."""
+        rates, steps = parts[:2]
+        outputs = torch.empty_like(steps)
+        kept = room_for_checkpoints(state, len(steps), any(ctx.needs_input_grad))
+        launch(_forward, layout, len(steps), rates.numel(), *parts, lowest, kept, state, outputs)
+        ctx.layout, ctx.lowest = layout, lowest
+        ctx.save_for_backward(*parts, kept)
+        return outputs
 
-    def backward(d_outputs: Floats) -> Sequence[Floats]:
-        d_parts = [zeros_in_lanes(x.shape) for x in parts]
-        d_rates = np.empty((layout.shape[0], *rates.shape), np.float32)  # by example
-        given = *parts, rates, lowest, kept, d_outputs, *d_parts, d_rates
-        launch(_backward, layout, tokens, 3 * rates.size, *given)
-        return *(d[:, : x.shape[1]] for d, x in zip(d_parts, parts, strict=True)), d_rates.sum(0)
-
-    return outputs[:, :channels], backward
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        *parts, kept = ctx.saved_tensors
+        rates, steps, inputs, write, read = parts
+        d_rates = rates.new_empty(ctx.layout.shape[0], *rates.shape)  # by example
+        d_parts = *map(torch.empty_like, (steps, inputs)), *map(torch.zeros_like, (write, read))
+        given = *parts, ctx.lowest, kept, d_outputs.contiguous(), d_rates, *d_parts
+        launch(_backward, ctx.layout, len(steps), 3 * rates.numel(), *given)
+        return None, None, None, d_rates.sum(0), *d_parts
 
 
-@strided_kernel
+@kernel
 def _forward(
     spans: Spans,
-    steps: Floats,
-    inputs: Floats,
-    write: Floats,
-    read: Floats,
-    rates: Floats,
+    rates: Floats,  # states × channels
+    steps: Floats,  # tokens × channels
+    inputs: Floats,  # tokens × channels
+    write: Floats,  # tokens × states
+    read: Floats,  # tokens × states
     lowest: float,
-    kept: Floats,
-    state: Floats,
-    outputs: Floats,
+    kept: Floats,  # chunks × states × channels
+    state: Floats,  # examples × states × channels
+    outputs: Floats,  # tokens × channels
 ) -> None:
-    rows, columns, _ = rates.shape
-    for unit in range(len(spans) * rows * columns):
-        span, row, column = unit // (rows * columns), unit // columns % rows, unit % columns
-        example, start, end = spans[span, 0], spans[span, 1], spans[span, 2]
-        n, c = row * LANES, column * LANES
-        h = load_tile(state, (example, row, column, 0))
-        for t in range(start, end):
-            if len(kept) and (t - start) % CHUNK == 0:
-                store(kept, (t // CHUNK + example, row, column, 0), h)
-            step = across(load_within(steps, (t, c)) * LOG2_E)
-            decay = lowest + (1 - lowest) * exp2(step * load_tile(rates, (row, column, 0)))
-            h = decay * h + down(load_within(write, (t, n))) * across(load_within(inputs, (t, c)))
-            add_to(outputs, (t, c), column_sums(h * down(load_within(read, (t, n)))))
-        store(state, (example, row, column, 0), h)
+    states, channels = rates.shape
+    h, rate = np.empty((states, LANES), np.float32), np.empty((states, LANES), np.float32)
+    for row in range(len(spans)):
+        example, start, end = spans[row, 0], spans[row, 1], spans[row, 2]
+        for c in range(0, channels, LANES):
+            for n in range(states):
+                store(h, (n, 0), load(state, (example, n, c)))
+                store(rate, (n, 0), load(rates, (n, c)) * LOG2_E)
+            for t in range(start, end):
+                if len(kept) and (t - start) % CHUNK == 0:
+                    for n in range(states):
+                        store(kept, (t // CHUNK + example, n, c), load(h, (n, 0)))
+                step, u, y = load(steps, (t, c)), load(inputs, (t, c)), filled(0)
+                for n in range(states):
+                    decay = lowest + (1 - lowest) * exp2(step * load(rate, (n, 0)))
+                    now = decay * load(h, (n, 0)) + write[t, n] * u
+                    store(h, (n, 0), now)
+                    y += read[t, n] * now
+                store(outputs, (t, c), y)
+            for n in range(states):
+                store(state, (example, n, c), load(h, (n, 0)))
 
 
-@strided_kernel
+@kernel
 def _backward(
     spans: Spans,
+    rates: Floats,
     steps: Floats,
     inputs: Floats,
     write: Floats,
     read: Floats,
-    rates: Floats,
     lowest: float,
     kept: Floats,
     d_outputs: Floats,
-    d_steps: Floats,  # this and the next three start as zeros, and are added to
+    d_rates: Floats,  # examples × states × channels
+    d_steps: Floats,
     d_inputs: Floats,
     d_write: Floats,
     d_read: Floats,
-    d_rates: Floats,
 ) -> None:
-    rows, columns, _ = rates.shape
-    before, decays = aligned(CHUNK * TILE), aligned(CHUNK * TILE)  # at each step of a chunk
-    for unit in range(len(spans) * rows * columns):
-        span, row, column = unit // (rows * columns), unit // columns % rows, unit % columns
-        example, start, end = spans[span, 0], spans[span, 1], spans[span, 2]
-        n, c = row * LANES, column * LANES
-        d_h, d_rate = filled_tile(0), filled_tile(0)
-        for first in range(end - 1 - (end - 1 - start) % CHUNK, start - 1, -CHUNK):
-            stop = min(first + CHUNK, end)
-            h = load_tile(kept, (first // CHUNK + example, row, column, 0))
-            for t in range(first, stop):
-                step = across(load_within(steps, (t, c)) * LOG2_E)
-                decay = lowest + (1 - lowest) * exp2(step * load_tile(rates, (row, column, 0)))
-                store(before, ((t - first) * TILE,), h)
-                store(decays, ((t - first) * TILE,), decay)
-                u = across(load_within(inputs, (t, c)))
-                h = decay * h + down(load_within(write, (t, n))) * u
-                add_to(d_read, (t, n), row_sums(h * across(load_within(d_outputs, (t, c)))))
-            for t in range(stop - 1, first - 1, -1):
-                d_h += down(load_within(read, (t, n))) * across(load_within(d_outputs, (t, c)))
-                add_to(d_write, (t, n), row_sums(d_h * across(load_within(inputs, (t, c)))))
-                add_to(d_inputs, (t, c), column_sums(d_h * down(load_within(write, (t, n)))))
-                decay = load_tile(decays, ((t - first) * TILE,))
-                d_power = d_h * load_tile(before, ((t - first) * TILE,)) * (decay - lowest)
-                add_to(d_steps, (t, c), column_sums(d_power * load_tile(rates, (row, column, 0))))
-                d_rate += d_power * across(load_within(steps, (t, c)))
-                d_h = d_h * decay
-        store(d_rates, (example, row, column, 0), d_rate)
+    states, channels = rates.shape
+    h = np.empty((CHUNK + 1, states, LANES), np.float32)  # before each step, and after the last
+    decays = np.empty((CHUNK, states, LANES), np.float32)
+    rate, d_rate, d_h = np.empty_like(h[0]), np.empty_like(h[0]), np.empty_like(h[0])
+    for row in range(len(spans)):
+        example, start, end = spans[row, 0], spans[row, 1], spans[row, 2]
+        for c in range(0, channels, LANES):
+            for n in range(states):
+                store(rate, (n, 0), load(rates, (n, c)))
+                store(d_rate, (n, 0), filled(0))
+                store(d_h, (n, 0), filled(0))
+            for first in range(end - 1 - (end - 1 - start) % CHUNK, start - 1, -CHUNK):
+                count = min(CHUNK, end - first)
+                for n in range(states):
+                    store(h, (0, n, 0), load(kept, (first // CHUNK + example, n, c)))
+                for i in range(count):
+                    t = first + i
+                    step, u = load(steps, (t, c)) * LOG2_E, load(inputs, (t, c))
+                    d_y = load(d_outputs, (t, c))
+                    for n in range(states):
+                        decay = lowest + (1 - lowest) * exp2(step * load(rate, (n, 0)))
+                        now = decay * load(h, (i, n, 0)) + write[t, n] * u
+                        store(decays, (i, n, 0), decay)
+                        store(h, (i + 1, n, 0), now)
+                        d_read[t, n] += total(d_y * now)
+                for i in range(count - 1, -1, -1):
+                    t = first + i
+                    step, u = load(steps, (t, c)), load(inputs, (t, c))
+                    d_y, d_step, d_u = load(d_outputs, (t, c)), filled(0), filled(0)
+                    for n in range(states):
+                        d_now, decay = load(d_h, (n, 0)) + read[t, n] * d_y, load(decays, (i, n, 0))
+                        d_write[t, n] += total(d_now * u)
+                        d_u += write[t, n] * d_now
+                        d_exponent = d_now * load(h, (i, n, 0)) * (decay - lowest)
+                        d_step += d_exponent * load(rate, (n, 0))
+                        store(d_rate, (n, 0), load(d_rate, (n, 0)) + d_exponent * step)
+                        store(d_h, (n, 0), d_now * decay)
+                    store(d_steps, (t, c), d_step)
+                    store(d_inputs, (t, c), d_u)
+            for n in range(states):
+                store(d_rates, (example, n, c), load(d_rate, (n, 0)))

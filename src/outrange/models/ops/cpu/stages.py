@@ -48,6 +48,7 @@ DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 LEAST_POWER = -60.0
 _KINDS = "gelu", "silu", "sigmoid", "tanh", "softplus", "log_sigmoid", "elu_plus_one"
 _GELU, _SILU, _SIGMOID, _TANH, _SOFTPLUS, _LOG_SIGMOID = range(6)
+_MIN_COUNTED = 512
 # These stay in the nearest cache, and adding them up by themselves loses fewer digits.
 _ROWS_AT_ONCE = 16
 _NO_ROW, _NO_SUMS = np.zeros((1, 0), np.float32), np.zeros((0, 0, 0), np.float32)
@@ -69,13 +70,20 @@ class _Stages(torch.autograd.Function):
             x, backward = form(x, *given)
             if learns:
                 ctx.backwards.append(backward)
-        ctx.save_for_backward(*tensors)
+        # Saved too, so that a count of the memory that a pass keeps finds them.
+        ctx.save_for_backward(*tensors, *map(torch.from_numpy, _held_by(ctx.backwards)))
         return torch.from_numpy(x)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> Any:
         # The guard against a second derivative takes time, and only matters if one is recorded.
         return (once_differentiable(_back) if torch.is_grad_enabled() else _back)(ctx, d_output)
+
+
+def _held_by(backwards: Sequence[Backward]) -> list[Floats]:
+    """List the activations that these functions hold. Smaller arrays do not matter."""
+    held = [cell.cell_contents for backward in backwards for cell in backward.__closure__ or ()]
+    return [x for x in held if type(x) is np.ndarray and x.size >= _MIN_COUNTED]
 
 
 def _back(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,4 +1,4 @@
-"""Types for numba that hold 16, 64 or 16 × 16 floats in registers, on any CPU that LLVM knows.
+"""Types for numba that hold 64 or 16 floats in registers, on any CPU that LLVM knows.
 
 numba can vectorize a plain loop by itself, but not one that calls `exp`, and it checks for overlap
 each time that it enters one. A kernel's loops are too short to pay for that.
@@ -7,7 +7,6 @@ each time that it enters one. A kernel's loops are too short to pay for that.
 import math
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,6 @@ from numba.extending import models, overload, register_model
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 LANES, SHORT_LANES = 64, 16
-TILE = SHORT_LANES**2
-"""The floats of a square, row by row."""
 LANE_NUMBERS = np.arange(SHORT_LANES, dtype=np.float32)
 LOG2_E = 1 / math.log(2)
 FUSE = ("contract",)  # a product and a sum may become one instruction
@@ -144,7 +141,6 @@ def _makers(vector: _Vector) -> tuple[Any, Any]:
 
 load, filled = _makers(_Vector(LANES))
 load_short, filled_short = _makers(_SHORT)
-load_tile, filled_tile = _makers(_Vector(TILE))
 
 
 @intrinsic
@@ -190,51 +186,6 @@ def _exchange(builder: Any, upper: Any, lower: Any, bit: int) -> list[Any]:
     """Swap the upper row's lanes that have this bit for the lower row's that lack it."""
     firsts = [lane ^ bit | SHORT_LANES if lane & bit else lane for lane in range(SHORT_LANES)]
     return [_shuffle(builder, upper, lower, [n | odd for n in firsts]) for odd in (0, bit)]
-
-
-def _tile_maker(lane_at: Callable[[int], int]) -> Any:
-    @intrinsic
-    def make(_: Any, vector: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            return _shuffle(builder, given[0], given[0], map(lane_at, range(TILE)))
-
-        return _Vector(TILE)(vector), generate
-
-    return make
-
-
-across = _tile_maker(lambda place: place % SHORT_LANES)
-"""Make a tile that has the vector as each row."""
-down = _tile_maker(lambda place: place // SHORT_LANES)
-"""Make a tile that has the vector as each column."""
-
-
-def _rows(builder: Any, tile: Any) -> list[Any]:
-    starts = range(0, TILE, SHORT_LANES)
-    return [_shuffle(builder, tile, tile, range(first, first + SHORT_LANES)) for first in starts]
-
-
-@intrinsic
-def row_sums(_: Any, tile: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        rows = _rows(builder, given[0])
-        for bit in 1, 2, 4, 8:
-            pairs = zip(rows[::2], rows[1::2], strict=True)
-            rows = [builder.fadd(*_exchange(builder, *pair, bit)) for pair in pairs]
-        return rows[0]
-
-    return _SHORT(tile), generate
-
-
-@intrinsic
-def column_sums(_: Any, tile: Any) -> Any:
-    """Two running sums take in the products that made the tile, at no further cost."""
-
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        rows, add = _rows(builder, given[0]), partial(builder.fadd, flags=FUSE)
-        return add(reduce(add, rows[::2]), reduce(add, rows[1::2]))
-
-    return _SHORT(tile), generate
 
 
 @intrinsic
