@@ -68,9 +68,10 @@ def steps_by_rate(course):
 @pytest.mark.parametrize(
     ("endings", "last"),
     [
-        ([(0.01, 0.995)], 100),
-        ([(0.7, 0.0), (0.7, 0.0), (0.01, 1.0)], 400),  # a flat loss before it fits is no end
-        ([(0.7, 0.0)] * 4, 700),
+        ([(0.01, 0.995), (0.001, 0.99)], 200),
+        ([(0.01, 1.0), (0.1, 0.7), (0.01, 1.0), (0.001, 1.0)], 700),
+        ([(0.7, 0.0), (0.01, 1.0), (0.001, 1.0)], 400),
+        ([(0.7, 0.0)] * 4, 700),  # a flat loss before it fits is no end
         ([(0.3, 0.8), (0.29, 0.805)], 200),
         ([(0.3, 0.8), (0.29, 0.85), (0.2, 0.85), (0.2, 0.85)], 700),
         ([(0.3, 0.74), (0.3, 0.745), (0.3, 0.75), (0.3, 0.75)], 700),
@@ -88,7 +89,7 @@ def test_the_rule_for_stopping(tmp_path, endings, last):
 def test_the_grid_grows_toward_the_best_rate_and_losers_stop(tmp_path):
     def result(steps, rate):
         distance = abs(math.log(rate / 0.00025, 2))
-        return (1 + distance) * 100 / steps, max(0, steps / 400 - distance / 8)
+        return (1 + distance) * 100 / steps, max(0, min(steps / 400, 1) - distance / 8)
 
     course = followed(tmp_path, result, [0.001, 0.002])
     assert course.winner.values == {"train.learning_rate": 0.00025}
@@ -100,7 +101,7 @@ def test_the_grid_grows_toward_the_best_rate_and_losers_stop(tmp_path):
 
 def test_rates_that_tie_all_go_on_and_a_late_winner_grows_the_grid(tmp_path):
     def result(steps, rate):
-        return (0.01, 1.0) if (steps, rate) == (400, 0.009) else (0.7 + rate, 0.0)
+        return (0.01, 1.0) if steps >= 400 and rate == 0.009 else (0.7 + rate, 0.0)
 
     course = followed(tmp_path, result, [0.001, 0.003, 0.009])
     assert steps_by_rate(course) == {
@@ -136,7 +137,7 @@ def test_it_trains_until_it_fits_and_goes_on_when_the_ceiling_is_raised(tmp_path
     assert "40 steps: resuming at step 14" in capsys.readouterr().err
 
     # Fresh runs of each length, judged on their tests, tell where it first fit.
-    fresh = {n: run(PARITY, tmp_path / "fresh" / str(n), steps=n) for n in (steps // 2, steps)}
+    fresh = {n: run(PARITY, tmp_path / "fresh" / str(n), steps=n) for n in (20, 40, steps)}
     name = group.runs[0].run
     assert weights_of(out)[name][0] == weights_of(fresh[steps].folder)[name][0]
     fitting = [n for n, it in fresh.items() if it.summary.groups[0].verdict != "did-not-fit"]
@@ -150,7 +151,7 @@ def test_only_budgets_under_unlike_ceilings_are_warned_of(tmp_path, monkeypatch)
 
     def summary(ceiling):
         slow = PARITY["models"][0] | {"train": {"learning_rate": 1e-5, "max_steps": ceiling}}
-        train = PARITY["train"] | {"steps": 80, "max_steps": 160}
+        train = PARITY["train"] | {"steps": 40, "max_steps": 160}
         return run(PARITY | {"models": [*PARITY["models"], slow], "train": train}, tmp_path).summary
 
     alike = summary(160)

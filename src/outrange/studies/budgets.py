@@ -131,11 +131,14 @@ def has_enough(runs: Sequence[Run], fit: float) -> bool:
     now, settings = runs[-1].folder.fit(), settings_of(runs[-1].setup)
     assert now is not None
     # A run that ends before its steps has passed the check of `stop_check_steps`.
-    if now.diverged or now.steps < settings.steps or _skill(now) >= max(SOLVED, fit):
+    if now.diverged or now.steps < settings.steps:
         return True
     before = runs[-2].folder.fit() if len(runs) > 1 else None
     if before is None or not (before.fits(fit) and now.fits(fit)):
         return False
+    # The budget that first solves `val` often leaves errors on rare inputs, which the next mends.
+    if before.fits(SOLVED) and now.fits(SOLVED):
+        return True
     return _skill(now) < _skill(before) + SKILL_GAIN and not _is_lower(now, before, LOSS_GAIN)
 
 
@@ -193,8 +196,9 @@ class _Tuning:
                 return
             best, most = ranked[0], max(FEW_TRIALS, math.ceil(len(ranked) / 2))
             racing = [one for one in ranked[:most] if not self._plainly_loses(one, best)]
-            is_alone = len(racing) == 1 and _last(best).fits(self.group.thresholds.fit)
-            if is_alone or has_enough(best.runs, self.group.thresholds.fit):
+            fit = self.group.thresholds.fit
+            is_clear = _last(best).fits(fit) and (len(racing) == 1 or _last(best).fits(SOLVED))
+            if is_clear or has_enough(best.runs, fit):
                 return
 
     def _race(self, racing: Sequence[Tried], steps: int) -> list[Tried]:
