@@ -9,7 +9,8 @@ from outrange.report.build import Report
 from outrange.report.figures.canvas import styled
 from outrange.report.figures.for_papers import draw_grid
 from outrange.store.folders import RunFolder
-from outrange.studies.atlas.stored import FILE, STUDY, Atlas, Origin, Result
+from outrange.studies.atlas.protocol import atlas_study
+from outrange.studies.atlas.stored import BARE, FILE, Atlas, Origin, Result
 from outrange.studies.execution import run_study
 from outrange.verdicts.findings import Verdict
 
@@ -21,13 +22,13 @@ def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
         raise SystemExit(f"Some runs did not finish, so nothing is stored: {report.page}")
     environment = RunFolder(report.runs[0]).environment()
     origin = Origin(
-        command=f"outrange run {STUDY} --out DIR",
+        command="python scripts/rebuild_atlas.py DIR",
         commit=commit,
         hardware=hardware,
         versions=environment.versions if environment else {},
         train_seconds=round(sum(run.train_seconds or 0 for run in runs)),
     )
-    return Atlas(origin=origin, results=list(map(Result.of, groups)), has_ladders=True)
+    return Atlas(origin=origin, results=list(map(Result.of, groups)), is_older=False)
 
 
 def rebuild(
@@ -38,11 +39,15 @@ def rebuild(
         "docs/images/atlas.png"
     ),
 ) -> None:
-    """Run the atlas, store its summary in the package, and draw its grid."""
-    report = run_study(STUDY, out, device="cpu")
+    """Run the atlas by the current protocol, store its summary, and draw its grid."""
+    report = run_study(atlas_study(), out, device="cpu")
     atlas_of(report, commit, hardware).write(FILE)
+    groups = [
+        group.model_copy(update={"model": group.model.removesuffix(BARE)})
+        for group in report.summary.groups
+    ]
     with styled():
-        draw_grid(report.summary.groups).savefig(picture, dpi=130)
+        draw_grid(groups).savefig(picture, dpi=130)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from commands import cheapen
 
 import outrange
 from helpers import weights_of
-from outrange.studies.atlas.stored import Result
 
 MODEL = """
 import torch
@@ -53,7 +52,6 @@ def run(study, folder):
 def test_an_older_run_is_challenged_without_training_and_alike(study, tmp_path):
     first, weights = run(study, out := tmp_path / "out"), weights_of(out)
     assert (first.verdict, first.counterexample.input) == ("brittle", "1" * 9)
-    assert Result.of(first).verdict == "generalizes"  # as the atlas, which was not challenged
     stored = json.loads((out / "summary.json").read_text())["groups"][0]["runs"][0]["challenge"]
     assert set(stored) == {"families", "tries", "counterexample"}
 

@@ -149,6 +149,7 @@ def test_a_users_layer_that_needs_bf16_gets_it(tmp_path, capsys):
 
 def test_a_profile_has_a_way_for_a_layer_that_needs_bf16(cli, monkeypatch, tmp_path):
     sizes = {"train.steps": 1, "train.batch_size": 2, "eval.examples": 4, "eval.curve_points": 1}
+    sizes["train.max_steps"] = 0
     monkeypatch.setattr(plan, "load_study", lambda study, size, _: load_study(study, size, sizes))
     command = "profile", f"{LAYERS}:NeedsBf16", "--out", tmp_path, "--tasks=parity-check", "--quick"
     with monkeypatch.context() as patch:

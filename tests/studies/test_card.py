@@ -84,7 +84,7 @@ def test_two_results_agree_on_which_is_ahead(own, other):
 def test_a_place_counts_the_peers_ahead_and_not_the_layers_own_stored_row():
     known = {"a": N, "b": G, "c": G, "d": M, "mine": G}
     (card,) = cards({"copy": M}, **{name: {"copy": verdict} for name, verdict in known.items()})
-    assert (card.place, card.place_in_words) == (3, "=3 of 5")
+    assert (card.place, card.place_in_words) == (3, "3–4 of 5")
     assert card.best_known == "generalizes: b and c"
     assert {peer.model: peer.standing for peer in card.peers} == {
         "b": "ahead",
@@ -93,6 +93,37 @@ def test_a_place_counts_the_peers_ahead_and_not_the_layers_own_stored_row():
         "d": "level",
         "a": "behind",
     }
+
+
+def test_joint_last_reads_as_last_and_not_fitting_has_no_place():
+    known = {name: {"copy": M, "dyck": N} for name in "abc"} | {"d": {"copy": G, "dyck": G}}
+    last, unfit = cards({"copy": M, "dyck": N}, **known)
+    assert (last.place_in_words, unfit.place_in_words, unfit.place) == ("2–5 of 5", "–", None)
+
+
+def test_shared_failures_to_fit_show_no_likeness():
+    tasks = "parity-check", "dyck", "mqar", "majority", "coper", "rasp", "copy", "induction"
+    own, failing, learning = (
+        dict(zip(tasks, row, strict=True))
+        for row in ([N] * 4 + [G] * 4, [N] * 4 + [M] * 4, [G] * 7 + [M])
+    )
+    assert "most like b, with the same verdict on 3 of the 4" in " ".join(
+        sentences(cards(own, a=failing, b=learning))
+    )
+    assert "most like" not in " ".join(sentences(cards(own, a=failing)))
+
+
+def test_a_variant_is_set_against_the_first_layer():
+    rows = {"plain": {"copy": M, "dyck": G}, "gated": {"copy": G, "dyck": N}, "same": {"copy": M}}
+    tasks = [
+        card.model_copy(update={"model": layer})
+        for layer, own in rows.items()
+        for card in cards(own, a={"copy": M, "dyck": M})
+    ]
+    assert sentences(tasks)[-2:] == [
+        "gated does better than plain on copy, and worse on dyck.",
+        "No task clearly sets same apart from plain.",
+    ]
 
 
 def test_a_failed_run_has_no_place():
@@ -115,7 +146,8 @@ def test_the_sentences_say_what_the_figures_do():
         "At this budget it does not fit coper.",
         "Its seeds disagree on rasp.",
         "It does better than attention on parity-check and dyck, and worse on mqar.",
-        "It is most like lstm, with the same verdict on 4 of 6 tasks.",
+        "It is most like lstm, with the same verdict on 3 of the 4 tasks that it fits and has a "
+        "place on.",
     ]
 
 

@@ -13,15 +13,22 @@ from torch import nn
 
 import outrange
 from outrange import InputError
+from outrange.models.blocks import CausalConvolution
 from outrange.runs.progress import Countdown
 from outrange.studies import plan
-from outrange.studies.atlas.profiling import card_of, protocol_for
+from outrange.studies.atlas.card import card_page
+from outrange.studies.atlas.profiling import card_of
+from outrange.studies.atlas.protocol import atlas_study, protocol_for
 from outrange.studies.atlas.stored import Result, stored_atlas
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import Study, load_study
+from outrange.verdicts.evidence.challenge import Challenge, Counterexample
+from outrange.verdicts.findings import Tuned, Verdict
+from outrange.verdicts.wording import Note
 
 STICKS = f"{Path(__file__).parents[2] / 'examples' / 'stick_breaking.py'}:StickBreaking"
 SIZES = {"train.steps": 2, "train.batch_size": 4, "eval.examples": 12, "eval.curve_points": 1}
+SIZES["train.max_steps"] = 0
 
 
 @pytest.fixture
@@ -40,9 +47,10 @@ def test_the_command_prints_a_card_and_then_resumes(cli, tiny, tmp_path):
     command = "profile", STICKS, "--out", tmp_path, "--tasks", "copy,word-problem", "--quick"
     code, output, errors = cli(*command)
     assert (code, errors.count("trained in")) == (0, 4)
-    assert re.search(r"copy +did-not-fit .* of 18 ", output)
+    assert re.search(r"copy +did-not-fit .*] +– +generalizes", output)
     assert "best known (stored)" in output
     assert "has one seed" in output
+    assert "trained by the older protocol" in output
     assert "At this budget it does not fit word-problem and copy." in output.splitlines()[-2:]
 
     code, output, errors = cli(*command, "--json")
@@ -111,10 +119,135 @@ def test_a_known_layer_is_profiled_by_the_very_runs_of_the_atlas(stored):
     assert group.eval.test_names(group.trials[0].setup) == stored.seeds[0].tests
 
 
+def test_the_frame_is_bare_where_state_is_tracked_and_only_there():
+    tasks = "parity-check", "word-problem", "mqar"
+    _, groups = groups_of(["deltanet-negative", "mamba", Convolving], tasks)
+    for group in groups:
+        parts = group.trials[0].setup.new_model(0).modules()
+        sizes = {len(part.weight) for part in parts if isinstance(part, CausalConvolution)}
+        assert (4 in sizes) == (group.task_label == "mqar")
+    assert len(groups) == 9
+    (note,) = (n for n in groups_of(["gla", Convolving], tasks)[0].notes if "convolution" in n)
+    assert note.startswith("Convolving has a convolution of its own")
+
+    _, (group,) = groups_of("deltanet", ["parity-check"], convolution_size=3)
+    assert group.trials[0].setup.model_part.options.mixer_options == {"convolution_size": 3}
+
+
+class Convolving(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.convolution = nn.Conv1d(width, width, 3, groups=width)
+
+
+def test_a_rebuilt_atlas_would_train_the_runs_of_a_profile():
+    atlas = atlas_study()
+    models = [model for model in atlas["models"] if model.get("mixer") == "gla"]
+    _, ours = groups_of("gla", ["parity-check", "mqar"])
+    theirs = {g.label: g for g in expand(Study.parse(atlas | {"models": models}), Path.cwd())}
+    for group in ours:
+        assert group.trials[0].setup == theirs[group.label].trials[0].setup
+
+
+@pytest.mark.parametrize(
+    ("quick", "overrides", "budgets"),
+    [
+        (False, {}, [500, 1000, 2000, 4000]),
+        (True, {}, [500, 1000]),
+        (True, {"train.steps": 2000}, [2000]),
+        (True, {"train.max_steps": 1500}, [500, 1000, 1500]),
+    ],
+)
+def test_a_profile_doubles_up_to_its_ceiling(quick, overrides, budgets):
+    study = protocol_for("gru", {}, ["copy"], quick, overrides=overrides).study
+    (group,) = expand(Study.parse(study), Path.cwd())
+    assert group.trials[0].setup.train.budgets == budgets
+
+
+def test_wider_layers_have_that_width_and_as_many_parameters_as_each_other():
+    study = protocol_for(["gru", "gla"], {}, ["copy"], True, overrides={"models.width": 96}).study
+    setups = [group.trials[0].setup for group in expand(Study.parse(study), Path.cwd())]
+    first, second = (sum(p.numel() for p in s.new_model(0).parameters()) for s in setups)
+    assert {setup.model_part.options.width for setup in setups} == {96}
+    assert first == pytest.approx(second, rel=0.04)
+    assert first > 120_000
+
+
+def test_variants_share_a_card_and_a_higher_ceiling_goes_on(cli, no_figures, tmp_path):
+    sizes = SIZES | {"train.learning_rate": 0.01, "train.max_steps": 2}
+    command = ["profile", "sliding-window", "--vary", "window=2,8", "--quick", "--tasks=majority"]
+    command += ["--out", tmp_path, *(f"--set={key}={value}" for key, value in sizes.items())]
+    with few_examples(16):
+        code, output, errors = cli(*command)
+        assert (code, errors.count("trained in")) == (0, 2)
+        assert re.search(r"\(window=8\) − sliding-window \(window=2\) +id: [+-]", output)
+        assert "at most 2 steps" in output
+        code, output, errors = cli(*command, "--set=train.max_steps=4", "--json")
+    assert (code, errors.count("4 steps: trained in"), errors.count("trained in")) == (0, 2, 2)
+    card = json.loads(output)
+    narrow, wide = card["tasks"]
+    assert card["layers"] == [f"sliding-window (window={size})" for size in (2, 8)]
+    (gap,) = (gap["mean"] for gap in card["differences"] if gap["split"] == "id")
+    assert gap == pytest.approx(wide["inside"] - narrow["inside"], abs=1e-3)
+
+
+def test_a_folder_of_the_older_protocol_keeps_it_and_trains_nothing(cli, tiny, tmp_path):
+    atlas = load_study("atlas", "small", {}).study.model_dump()
+    older = atlas | {
+        "name": "profile of gru",
+        "description": "The layer is trained as the models of the atlas are.",
+        "seeds": [0],
+        "tasks": atlas["tasks"][:1],
+        "models": [model for model in atlas["models"] if model.get("label") == "gru"],
+    }
+    outrange.run_study(older, tmp_path, progress=False)
+    for _ in range(2):
+        code, output, errors = cli(
+            "profile", "gru", "--tasks=parity-check", "--quick", "--out", tmp_path
+        )
+        assert (code, errors.count("trained in")) == (0, 0)
+        assert "begun by the older protocol" in output
+
+
+def test_no_place_rests_on_a_difference_in_protocol(tiny, tmp_path):
+    protocol = protocol_for("gru", {}, ["mqar"], quick=True)
+    report = outrange.run_study(protocol.study, tmp_path, progress=False)
+    (trained,) = report.summary.groups
+
+    def card_with(verdict="generalizes", protocol=protocol, rate=0.005, **changes):
+        wrong = Counterexample(input="<1>", target="1", answer="0", split="longer")
+        challenge = Challenge(families={}, tries=1, counterexample=wrong)
+        runs = [
+            trained.runs[0].model_copy(update={"verdict": Verdict(verdict), "challenge": challenge})
+        ]
+        notes = [Note.of(Tuned(3, {"train.learning_rate": rate}))]
+        own = {"verdict": Verdict(verdict), "runs": runs, "notes": notes, "max_steps": 1000}
+        report.summary.groups[0] = trained.model_copy(update=own | changes)
+        return card_of(report, protocol, stored_atlas())
+
+    card = card_with()
+    standings = {peer.model: peer.standing for peer in card.tasks[0].peers}
+    # In the stored atlas, mamba2 has too few steps to fit.
+    assert (standings["mamba2"], standings["attention"] is None) == (None, False)
+    assert card.tasks[0].place_in_words.endswith(f"of {sum(map(bool, standings.values())) + 1}")
+    assert "On mqar, gru fails on `<1>`: it gives `0` for `1`." in str(card)
+    assert "<code>&lt;1&gt;</code>" in card_page(card, stored_atlas())
+
+    longer = protocol_for("gru", {}, ["mqar"], True, overrides={"train.steps": 2000})
+    for card, cause in [
+        (card_with(task="parity-check"), "had convolutions there"),
+        (card_with("brittle"), "were not challenged"),
+        (card_with(rate=0.045), "lies beyond those"),
+        (card_with(protocol=longer), "with this train.steps"),
+    ]:
+        assert (card.tasks[0].place, cause in str(card)) == (None, True)
+        assert not re.search("better than|no other model", str(card))
+
+
 def test_an_option_reaches_the_layer_and_makes_it_a_new_one():
-    protocol, (group,) = groups_of("mamba2", state_size=4)
+    _, (group,) = groups_of("mamba2", state_size=4)
     options = group.trials[0].setup.model_part.options.mixer_options
-    assert (protocol.label, options) == (
+    assert (group.model_label, options) == (
         "mamba2 (state_size=4)",
         {"state_size": 4, "head_width": 16},
     )
@@ -129,10 +262,10 @@ def test_an_option_reaches_the_layer_and_makes_it_a_new_one():
     ],
 )
 def test_a_layer_keeps_its_own_heads(layer, label, heads):
-    protocol, (group,) = groups_of(layer)
+    _, (group,) = groups_of(layer)
     built = group.trials[0].setup.new_model(0).modules()
     assert {part.told[:2] for part in built if hasattr(part, "told")} == {(48, heads)}
-    assert protocol.label == label
+    assert group.model_label == label
 
 
 def test_a_mixer_gets_the_heads_and_positions_of_the_known_layers():
@@ -147,9 +280,12 @@ class Large(nn.Sequential):
 
 
 def test_a_layer_too_large_to_match_is_trained_and_said_to_be_larger():
-    protocol, (group,) = groups_of(Large, tasks=["parity-check"])
+    protocol, (group,) = groups_of(Large, tasks=["majority"])
     size = sum(p.numel() for p in group.trials[0].setup.new_model(0).parameters())
-    assert f"it has {size:,} parameters, and the known layers have 60,000" in protocol.notes[0]
+    said = re.search(
+        r"has ([\d,]+) parameters, and the known layers have 60,000", protocol.notes[0]
+    )
+    assert int(said[1].replace(",", "")) == pytest.approx(size, rel=0.001)
 
 
 class Bidirectional(nn.Linear):
@@ -172,6 +308,13 @@ class Bidirectional(nn.Linear):
         ("orbit", {"options": {"heads": 2}}, "not a single layer"),
         ("sliding-window", {"options": {"windw": 2}}, "Did you mean 'window'"),
         (Tagged, {}, "its other arguments from --set KEY=VALUE"),
+        ([], {}, "holds 1 to 12 layers"),
+        (["gru", "gru"], {}, "gru is named twice"),
+        ("sliding-window", {"vary": {"window": 4}}, "give a list of values"),
+        ("sliding-window", {"vary": {"window": [4]}, "options": {"window": 2}}, "set and varied"),
+        ("gru", {"vary": {"train.steps": [4]}}, "train.steps is none"),
+        ("gru", {"overrides": {"grid.models.width": [8]}}, "cannot set grid.models.width"),
+        ("gru", {"overrides": {"train.stesp": 8}}, "Did you mean 'steps'"),
         (Bidirectional, {"tasks": ["copy"]}, "future"),
     ],
 )

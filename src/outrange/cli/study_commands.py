@@ -1,5 +1,6 @@
 """The commands that train or follow models: `run`, `profile`, `status`, `report` and `bench`."""
 
+import re
 import shlex
 import sys
 from collections import Counter
@@ -142,7 +143,12 @@ def _span(least: str, most: str) -> str:
 
 
 def profile(
-    layer: Annotated[str, typer.Argument(help="my_file.py:Layer, or a built-in mixer.")],
+    layers: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="LAYER...", help="my_file.py:Layer, or a built-in mixer. Several share a card."
+        ),
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Its folder. By default, one in outrange-results/."),
@@ -151,10 +157,21 @@ def profile(
         list[str] | None,
         typer.Option(metavar="NAMES", help="Only these tasks of the atlas, as in copy,mqar."),
     ] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="One seed in place of three.")] = False,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="One seed in place of three, and fewer steps at most.")
+    ] = False,
     assignments: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="An option of the layer, as in window=8."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="An option of the layer, as in window=8, or a dotted path of the study, as in "
+            "train.max_steps=8000 or models.width=64.",
+        ),
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUES", help="An option's values to compare, as in window=4,8."),
     ] = None,
     precision: Annotated[
         str, typer.Option(help="fp32 as in the atlas, or bf16 for a layer whose kernels need it.")
@@ -163,16 +180,17 @@ def profile(
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Train a layer as the atlas does, and set it beside the known ones."""
-    from outrange.studies.atlas.card import HEADER
-
+    """Train layers on the atlas's tasks, and set them beside the known ones."""
     names = tasks and [name for text in tasks for name in text.replace(",", " ").split()]
-    options = parse_assignments(assignments or [])
+    values = parse_assignments(assignments or [])
+    lists = [re.sub(r"^([^=]*)=\s*([^\[\s].*)", r"\1=[\2]", text) for text in vary or []]
     with results_alone():
         card = outrange.profile(
-            layer,
+            layers,
             out,
-            options=options,
+            options={key: value for key, value in values.items() if "." not in key},
+            vary=parse_assignments(lists),
+            overrides={key: value for key, value in values.items() if "." in key},
             tasks=names,
             quick=quick,
             precision=precision,
@@ -184,9 +202,11 @@ def profile(
     if as_json:
         print(card.model_dump_json(indent=1))
     else:
-        print(card.heading)
-        print_table(HEADER, card.rows(), left=len(HEADER))
-        print(f"\n{card.closing}")
+        for heading, header, rows in card.tables():
+            print(heading)
+            print_table(header, rows, left=len(header))
+            print()
+        print(card.closing)
     raise typer.Exit(1 if card.failures else 0)
 
 

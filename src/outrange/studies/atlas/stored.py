@@ -6,20 +6,26 @@ from statistics import fmean, median_low
 from typing import Literal, Self
 
 from outrange.store.records import Part, Record
+from outrange.studies.budgets import SOLVED
 from outrange.verdicts.cohorts import counted_outside
-from outrange.verdicts.findings import Verdict, majority
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.summary import GroupSummary, SeedSummary
 
 STUDY = "atlas"
 FILE = Path(__file__).with_name("atlas.json")
 DIGITS = 4
+BARE_TASKS = "parity-check", "word-problem"
+"""The tasks that track state, on which the current protocol leaves out convolutions."""
+BARE = ", bare frame"
+"""What a layer's label gains in the study on those tasks."""
 Standing = Literal["ahead", "level", "behind"]
 LEVELS = {
     Verdict.DIVERGED: 0,
     Verdict.DID_NOT_FIT: 0,
     Verdict.MEMORIZED: 1,
     Verdict.PARTIAL: 2,
-    Verdict.GENERALIZES: 3,
+    Verdict.BRITTLE: 3,
+    Verdict.GENERALIZES: 4,
 }
 SKILL_MARGIN, REACH_RATIO = 0.05, 1.5
 
@@ -33,6 +39,7 @@ class SeedResult(Part):
     holds_to: int | None
     outside_skill: float | None
     """The mean over the outside splits that count."""
+    examples_needed: int | None = None
 
 
 class Result(Part):
@@ -49,6 +56,8 @@ class Result(Part):
     """The best trivial ones, inside and outside."""
     parameters: int | None
     seeds: list[SeedResult]
+    examples_needed: int | None = None
+    """The least budget at which more than half of the seeds had fit, if they doubled."""
 
     @classmethod
     def of(cls, group: GroupSummary) -> Self:
@@ -56,18 +65,18 @@ class Result(Part):
         scores = {split: metrics[group.headline] for split, metrics in group.splits.items()}
         trivial = {split: best[group.headline] for split, best in group.baselines.items()}
         seeds = [_seed_result(run, outside) for run in group.runs]
-        verdict, agreeing = majority([seed.verdict for seed in seeds])
         return cls(
             task=group.task,
-            model=group.model,
-            verdict=verdict,
-            verdict_count=agreeing,
+            model=group.model.removesuffix(BARE),
+            verdict=group.verdict,
+            verdict_count=group.verdict_count,
             holds_to=group.holds_to,
             inside=_mean([scores.get("id")]),
             outside=_mean([scores[split] for split in outside]),
             baselines=(_mean([trivial.get("id")]), _mean([trivial[split] for split in outside])),
             parameters=group.parameters,
             seeds=seeds,
+            examples_needed=group.examples_needed,
         )
 
 
@@ -85,8 +94,8 @@ class Atlas(Record):
 
     origin: Origin
     results: list[Result]
-    has_ladders: bool = False
-    """Whether `holds_to` comes from ladders of lengths. A profile is judged in the same way."""
+    is_older: bool = True
+    """Whether it was made by the older protocol: one frame and budget, no ladder, no challenge."""
 
     def on(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
@@ -102,10 +111,10 @@ def _seed_result(run: SeedSummary, outside: list[str]) -> SeedResult:
         seed=run.seed,
         run=run.run,
         tests=run.tests or {},
-        # The atlas's verdicts are those of the tests alone, from before the challenge.
-        verdict=Verdict.GENERALIZES if run.verdict == Verdict.BRITTLE else run.verdict,
+        verdict=run.verdict,
         holds_to=run.holds_to,
         outside_skill=_mean([run.skill.get(split) for split in outside]),
+        examples_needed=run.examples_needed,
     )
 
 
@@ -123,6 +132,13 @@ def level(result: Result) -> int | None:
     if any(seed.verdict not in LEVELS for seed in result.seeds):
         return LEVELS.get(result.verdict)
     return median_low(LEVELS[seed.verdict] for seed in result.seeds)
+
+
+def has_solved_range(result: Result) -> bool:
+    """Tell whether it had all but solved its range, so that doubling would have stopped too."""
+    inside, baseline = result.inside or 0, result.baselines[0] or 0
+    has_fit = all(seed.verdict.is_of_outside for seed in result.seeds)
+    return has_fit and inside >= baseline + SOLVED * (1 - baseline)
 
 
 def standing(result: Result, other: Result) -> Standing | None:
