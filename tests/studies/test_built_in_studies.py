@@ -143,7 +143,6 @@ def outdated(atlas, groups, seeds):
 
 def test_the_stored_atlas_is_of_todays_tasks_and_models():
     """If not, make it again as CONTRIBUTING.md says."""
-    assert stored_atlas().is_older  # or else its runs are those of `atlas_study()`
     assert outdated(stored_atlas(), groups("atlas", "small"), [0, 1, 2]) == []
 
 

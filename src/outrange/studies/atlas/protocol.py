@@ -80,7 +80,7 @@ def protocol_for(
     models = _models_of(layers, options, vary or {}, atlas)
     settings = dict(flatten(overrides or {}))
     _check_settable(settings)
-    study = atlas.model_dump() | {
+    study: Table = atlas.model_dump() | {
         # The first layer alone names it, so that others can join it in its folder later.
         "name": shorten(f"profile of {_model_of(layers[0], options, atlas)['label']}", MAX_NAME),
         "description": OLDER_DESCRIPTION if is_older else DESCRIPTION,
