@@ -233,7 +233,7 @@ def test_the_frames_have_every_example_and_every_point(original):
 
     assert list(curves) == ["task", "model", "seed", "split", "step", "loss", "headline"]
     stored = pd.read_csv(load_results([original]).groups[0].runs[1].folder.path / "curves.csv")
-    assert curves.query("seed == 1")["loss"].tolist() == stored["loss"].tolist()
+    assert curves.query("seed == 1")["loss"].tolist() == pytest.approx(stored["loss"].tolist())
 
 
 @pytest.mark.usefixtures("no_figures")

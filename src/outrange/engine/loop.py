@@ -140,10 +140,9 @@ class TrainingRun:
         self.recent_loss.zero_()
         for split, examples in self.watched.items():
             objective.model.eval()
-            passes = objective.passes(examples)
-            total = sum(objective.loss_sum(one).item() for one in passes)
-            weight = sum(one.weights.sum().item() for one in passes)
-            curves.append(CurvePoint(step, split, total / weight, self.headline(examples)))
+            predictions = self._predict(examples)
+            mean = objective.mean_loss(examples, predictions)
+            curves.append(CurvePoint(step, split, mean, self._score(examples, predictions)))
         objective.model.train()
         headline = self.headline(self.trained_sample) if self.trained_sample else None
         curves.append(CurvePoint(step, "train", loss, headline))
@@ -152,13 +151,24 @@ class TrainingRun:
     @torch.no_grad()
     def headline(self, examples: Sequence[Example]) -> float | None:
         """Score the examples by the task's headline, or give None if that is no mean over them."""
+        self.objective.model.eval()
+        predictions = self._predict(examples)
+        self.objective.model.train()
+        return self._score(examples, predictions)
+
+    def _predict(self, examples: Sequence[Example]) -> list[Prediction] | None:
         task, first = self.objective.task, examples[0]
         if task.headline not in task.score(first, Prediction(first.target, first.target)):
             return None
         own = task.needs_generation or task.headline == "generated_accuracy"
-        self.objective.model.eval()
-        pairs = zip(examples, self.objective.predict(examples, own), strict=True)
-        self.objective.model.train()
+        return self.objective.predict(examples, own)
+
+    def _score(
+        self, examples: Sequence[Example], predictions: Sequence[Prediction] | None
+    ) -> float | None:
+        if predictions is None:
+            return None
+        task, pairs = self.objective.task, zip(examples, predictions, strict=True)
         scores = [task.score(*pair).get(task.headline, math.nan) for pair in pairs]
         return sum(scores) / len(scores)
 

@@ -43,6 +43,8 @@ AUXILIARY_NOTE = (
 # Enough for a model that is rebuilt without some of its state to answer otherwise.
 EXAMPLES_TO_COMPARE = 64
 MIXED_EXAMPLES = 500
+# The tested splits' curves may cost this share of training, but keep at least so many examples.
+CURVES_SHARE, MIN_CURVE_EXAMPLES = 0.05, 16
 
 
 def train_run(
@@ -113,7 +115,7 @@ def _start_training(
         objective,
         run.seed,
         folder.checkpoint,
-        run.setup.task.watched(run.eval.counts(run.setup.task), run.seed),
+        _watched(run),
         run.eval.curve_points,
         show,
         folder.before_decay,
@@ -141,6 +143,18 @@ def _keep_weights(run: Run, training: TrainingRun) -> None:
         examples = run.setup.task.example_source.trial_examples
         _store_weights(run, training, run.folder.kept(step), partial(examples, EXAMPLES_TO_COMPARE))
         training.objective.model.train()
+
+
+def _watched(run: Run) -> dict[str, list[Example]]:
+    """Choose the curves' samples. Short runs take fewer, except of `val`, which verdicts read."""
+    assert run.setup.train is not None
+    task, train = run.setup.task, run.setup.train
+    samples = task.watched(run.eval.counts(task), run.seed)
+    tested = [name for name in run.eval.counts(task) if name in samples]
+    # A step's forward and backward pass cost as much as three forward passes.
+    affordable = CURVES_SHARE * 3 * train.steps * train.batch_size
+    each = affordable / min(run.eval.curve_points, train.steps) / max(1, len(tested))
+    return samples | {name: samples[name][: max(MIN_CURVE_EXAMPLES, int(each))] for name in tested}
 
 
 class _LiveRecord:

@@ -1,5 +1,7 @@
 """curves.csv: each watched split's loss and headline score, as training goes."""
 
+import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,15 +25,26 @@ def write_curves(path: Path, points: Sequence[CurvePoint]) -> None:
     write_file(path, pd.DataFrame(points, columns=list(_TYPES)).to_csv(index=False))
 
 
-def read_curves(path: Path) -> pd.DataFrame | None:
-    """None if the file is absent or damaged."""
+def read_points(path: Path) -> list[CurvePoint] | None:
+    """Read the points, far quicker than a frame. None if the file is absent or damaged."""
     try:
-        table = pd.read_csv(
-            path, dtype=_TYPES, index_col=False, keep_default_na=False, na_values=""
-        )
-        whole = path.read_bytes().endswith(b"\n")
-    except (OSError, ValueError):
+        rows = csv.DictReader(io.StringIO(text := path.read_text(encoding="utf-8")), restval="")
+        points = [
+            CurvePoint(
+                int(row["step"]),
+                row["split"],
+                float(row["loss"] or "nan"),
+                float(row["headline"]) if row.get("headline") else None,
+            )
+            for row in rows
+        ]
+    except (OSError, ValueError, KeyError, csv.Error):
         return None
-    if not (whole and {"step", "split", "loss"} <= set(table) and table.split.notna().all()):
-        return None
-    return table.reindex(columns=list(_TYPES))
+    is_whole = text.endswith("\n") and {"step", "split", "loss"} <= set(rows.fieldnames or ())
+    return points if is_whole and all(point.split for point in points) else None
+
+
+def read_curves(path: Path) -> pd.DataFrame | None:
+    """Read the points as a frame. None if the file is absent or damaged."""
+    points = read_points(path)
+    return None if points is None else pd.DataFrame(points, columns=list(_TYPES)).astype(_TYPES)

@@ -18,7 +18,7 @@ from pyarrow.parquet import ParquetFile
 
 from outrange.core.errors import InputError
 from outrange.core.files import check_writable, explaining_full_disk, write_file
-from outrange.store.curves import CurvePoint, read_curves, write_curves
+from outrange.store.curves import CurvePoint, read_curves, read_points, write_curves
 from outrange.store.records import (
     ComponentConfig,
     Environment,
@@ -190,8 +190,12 @@ class RunFolder:
         """None if there are none yet, or they are damaged."""
         return read_curves(self.path / "curves.csv")
 
+    def curve_points(self) -> list[CurvePoint] | None:
+        """The same as `curves`, for those who read many runs."""
+        return read_points(self.path / "curves.csv")
+
     def has_damaged_curves(self) -> bool:
-        return (self.path / "curves.csv").exists() and self.curves() is None
+        return (self.path / "curves.csv").exists() and self.curve_points() is None
 
     def save_curves(self, points: Sequence[CurvePoint]) -> None:
         write_curves(self.path / "curves.csv", points)

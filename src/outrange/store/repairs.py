@@ -80,9 +80,8 @@ def _damaged(folder: RunFolder) -> Iterator[Path]:
 
 def _curves_end_early(folder: RunFolder) -> bool:
     fit = None if _cannot_be_read(folder.fit) else folder.fit()
-    return bool(
-        fit and (curves := folder.curves()) is not None and fit.steps not in set(curves.step)
-    )
+    points = folder.curve_points()
+    return bool(fit and points is not None and all(point.step != fit.steps for point in points))
 
 
 def _cannot_be_read(read: Callable[[], object]) -> bool:

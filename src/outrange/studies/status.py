@@ -73,13 +73,14 @@ def study_status(folder: str | PathLike[str]) -> Status:
 def _status(
     folder: RunFolder, group: GroupEntry, seed: int | None, tests: dict[str, str], headline: str
 ) -> RunStatus:
-    progress, fit, curves = folder.progress(), folder.fit(), folder.curves()
+    progress, fit, curves = folder.progress(), folder.fit(), folder.curve_points()
     finished = {split: test for split, name in tests.items() if (test := folder.test(name))}
     scores, loss, left = {}, None, None
-    if curves is not None and len(curves):
-        latest = curves[curves.step == curves.step.max()].set_index("split")
-        scores = {str(split): score for split, score in latest.headline.dropna().items()}
-        loss = next((v for v in latest.loss[latest.index == "train"] if math.isfinite(v)), None)
+    if curves:
+        last = max(point.step for point in curves)
+        latest = [point for point in curves if point.step == last]
+        scores = {p.split: p.headline for p in latest if p.headline is not None}
+        loss = next((p.loss for p in latest if p.split == "train" and math.isfinite(p.loss)), None)
     scores |= {split: test.metrics[headline] for split, test in finished.items()}
     step, steps = 0, (group.train or {}).get("steps", 0)
     if fit:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 
 from outrange.store.study_record import TrialEntry
 from outrange.verdicts import findings
@@ -72,12 +73,15 @@ def not_fitting(group: StoredGroup, seeds: Sequence[SeedSummary]) -> findings.Di
 
 def _trend(run: StoredRun) -> Trend:
     """Compare the last validation loss with that after half the steps."""
-    curves, losses = run.folder.curves(), dict[int, float]()
+    points, losses = run.folder.curve_points() or [], dict[int, float]()
     if len(budgets := run.entry.budgets) > 1:
         losses = {budget.steps: budget.val_loss for budget in budgets}
-    elif curves is not None:
-        of_val = curves[curves.split.str.match("val(:|$)")].groupby("step").loss.mean()
-        losses = dict(zip(of_val.index, of_val, strict=True))
+    else:
+        by_step: dict[int, list[float]] = {}
+        for step, split, loss, _ in points:
+            if split.partition(":")[0] == "val":
+                by_step.setdefault(step, []).extend([] if math.isnan(loss) else [loss])
+        losses = {step: fmean(found or [math.nan]) for step, found in by_step.items()}
     if len(losses) < 2:
         return Trend.UNKNOWN
     *earlier, last = losses
@@ -85,7 +89,7 @@ def _trend(run: StoredRun) -> Trend:
     if now < before - FLAT * abs(before):
         return Trend.FALLING
     # A loss also rises by chance. It is overfitting only if the training loss has left it behind.
-    trained = [] if curves is None else curves.loss[curves.split == "train"].tolist()
+    trained = [point.loss for point in points if point.split == "train"]
     is_overfit = now > before + FLAT * abs(before) and trained and trained[-1] < now / 2
     return Trend.RISING if is_overfit else Trend.FLAT
 
