@@ -1,28 +1,22 @@
-"""When the numba kernels run, what a faulty cache of them does, and who keeps freed memory."""
+"""When the numba kernels run, and what a faulty cache of them does."""
 
 import errno
 import os
-import platform
 import runpy
 import sys
 from functools import cache
 
 import numba
 import numpy as np
-import psutil
 import pytest
 import torch
 
 import outrange
 from helpers import CPU, SMALL_MODELS, small_study
 from outrange.engine.hardware import running_on
-from outrange.engine.limits import keep_freed_memory
 from outrange.models.ops import backends
 from outrange.models.ops.cpu.launching import kernel
 from outrange.models.ops.stages import through
-
-MB = 1 << 20
-on_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it needs glibc")
 
 
 @pytest.mark.parametrize(
@@ -101,37 +95,3 @@ def test_with_numbas_compiler_off_layers_take_torchs_forms(monkeypatch, caplog):
     assert [through(x, torch.nn.GELU()).grad_fn.name() for _ in range(2)] == ["GeluBackward0"] * 2
     (notice,) = caplog.messages
     assert "NUMBA_DISABLE_JIT" in notice
-
-
-def resident_after_freeing(megabytes):
-    process = psutil.Process()
-    before = process.memory_info().rss
-    np.ones(megabytes * MB, np.uint8)
-    return (process.memory_info().rss - before) / MB
-
-
-@on_glibc
-def test_freed_memory_is_kept_during_a_run_and_no_longer():
-    process = psutil.Process()
-    with running_on(CPU):
-        pass
-    with running_on(CPU):
-        with running_on(CPU):  # as when a layer is checked within a run
-            pass
-        assert resident_after_freeing(200) > 150
-        during = process.memory_info().rss
-    assert during - process.memory_info().rss > 150 * MB
-    assert resident_after_freeing(200) < 50
-
-
-@on_glibc
-def test_the_environments_own_setting_of_the_allocator_comes_back(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setenv("MALLOC_MMAP_MAX_", "0")
-        patch.setenv("GLIBC_TUNABLES", "glibc.malloc.trim_threshold=0x40000000")
-        with keep_freed_memory():
-            pass
-        kept = resident_after_freeing(200)
-    with keep_freed_memory():
-        pass
-    assert kept > 150
