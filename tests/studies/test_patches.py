@@ -122,6 +122,13 @@ def test_what_torch_changes_in_itself_is_no_patch(found_after):
         assert patches.first_patch(patched).endswith("Plain.step")
 
 
+def test_what_the_compiler_registers_when_an_optimizer_loads_it_is_no_patch():
+    name = "torch.compiler._cache.CacheInfo.pgo_artifacts"
+    with replaced(name, property(torch.compiler.is_compiling)):
+        theirs = patches.survey()
+    assert patches.first_patch(theirs) is None
+
+
 def test_a_study_with_a_users_code_leaves_nothing_that_looks_like_a_patch(tmp_path, monkeypatch):
     cheapen(monkeypatch)
     skip_page(monkeypatch)

@@ -228,6 +228,7 @@ def _function_in(value: object) -> object:
 def _is_watched(module: str) -> bool:
     package, part, *_ = *module.split("."), ""
     is_hidden = package == "torch" and part.startswith("_") and part not in _PRIVATE_PARTS
+    is_hidden |= module == "torch.compiler._cache"  # making any optimizer loads what changes it
     return package in _PACKAGES and not is_hidden and "__main__" not in module
 
 
