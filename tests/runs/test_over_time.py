@@ -5,7 +5,7 @@ import torch
 from shortcuts import cheapen
 
 import outrange
-from helpers import SMALL_TRANSFORMER, small_study
+from helpers import EXAMPLES, SMALL_TRANSFORMER, small_study
 
 MODELS = [{"name": "transformer", **SMALL_TRANSFORMER, "dropout": 0.2}]
 FLAT = {"batch_size": 8, "warmup_steps": 0, "decay_share": 0.0}
@@ -69,3 +69,13 @@ def test_only_a_fixed_training_set_has_a_headline_in_the_curves(run, tmp_path):
     assert last["train"] == sum(answer.correct for answer in answers) / 3 > last["val"]
     run("fresh", tasks=[task | {"train_examples": "fresh"}], steps=2)
     assert outrange.curves_frame(tmp_path / "fresh").query("split == 'train'").headline.isna().all()
+
+
+def test_the_grokking_example_tests_no_pair_that_it_trains_on_in_either_order():
+    task = outrange.make_task(f"{EXAMPLES}/grokking/modular.py:ModularAddition")
+    trained, tested = (
+        {frozenset(example.input.split()) for example in task.sample(split, 2000, 0)}
+        for split in ("train", "id")
+    )
+    assert trained.isdisjoint(tested)
+    assert task.solve("40 12 =").target == "5"
