@@ -50,7 +50,7 @@ def seen_in_training(
     fit: FitRecord,
     earlier: Sequence[Ancestor],
     counter: OverlapCounter,
-    mixture: Mixture | None,
+    mixture: Mixture | None = None,
 ) -> SeenInTraining:
     """Find what the run has met of the tests, in its own training and in `earlier` ones."""
     task = counter.task
