@@ -15,7 +15,13 @@ from outrange.report.wording import explain_challenge
 from outrange.runs.progress import Reporter
 from outrange.store.folders import StudyFolder
 from outrange.studies.atlas.card import Card, TaskCard, card_page, sentences
-from outrange.studies.atlas.protocol import CEILING, OLDER_DESCRIPTION, Protocol, protocol_for
+from outrange.studies.atlas.protocol import (
+    CEILING,
+    OLDER_DESCRIPTION,
+    QUICK_CEILING,
+    Protocol,
+    protocol_for,
+)
 from outrange.studies.atlas.stored import (
     BARE,
     BARE_TASKS,
@@ -27,11 +33,12 @@ from outrange.studies.atlas.stored import (
     stored_atlas,
 )
 from outrange.studies.execution import default_folder, run_study
-from outrange.verdicts.findings import Tuned, Verdict
+from outrange.verdicts.findings import NoLadder, Tuned, Verdict
 from outrange.verdicts.notes import groups_by_note, is_of_tuning, merged_notes
 from outrange.verdicts.results import load_results
 from outrange.verdicts.summarizing import summarize
 from outrange.verdicts.summary import GroupSummary
+from outrange.verdicts.wording import is_about
 
 PAGE = "card.html"
 
@@ -112,7 +119,11 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas, quick: bool = Fals
         )
         for group, obstacle in zip(groups, obstacles, strict=True)
     ]
-    of_verdicts = [note for note in groups_by_note(groups) if not is_of_tuning(note)]
+    of_verdicts = [
+        note
+        for note in groups_by_note(groups)
+        if not (is_of_tuning(note) or (atlas.is_older and is_about(note, NoLadder)))
+    ]
     notes = [
         *_of_protocols(groups, protocol, atlas, quick, had_less),
         *_of_missing_places(groups, obstacles),
@@ -210,7 +221,7 @@ def _of_protocols(
     if quick:
         ceiling = groups[0].max_steps or 0
         limit = f" and at most {plural(ceiling, 'step')}" if ceiling else ""
-        further = f", up to {CEILING:,} steps" if 0 < ceiling < CEILING else ""
+        further = f", up to {CEILING:,} steps" if ceiling == QUICK_CEILING else ""
         seeds = "one seed" if len(groups[0].seeds) == 1 else plural(len(groups[0].seeds), "seed")
         yield (
             f"This quick profile has {seeds}{limit}, and another seed can have other verdicts. "
