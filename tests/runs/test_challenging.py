@@ -93,3 +93,76 @@ def test_the_studys_thresholds_decide_whether_a_run_meets_the_families(study, tm
     assert strict.counterexample.input == "1 " * 9 + "="
     lenient = run(study | {"verdict": {"generalizes": 0.5}}, tmp_path / "out")
     assert "long runs" in lenient.runs[0].challenge.families
+
+
+TOUCHY = MODEL.replace(
+    "    def __init__",
+    """    class options_class(outrange.Options):
+        slips_at: int = 99
+        crashes_at: int = 99
+
+    def __init__""",
+).replace(
+    "        slips = is_one.cumprod(1).cumsum(1) >= 9\n",
+    """        ones = is_one.cumprod(1).cumsum(1)
+        if ones.max() >= self.options.crashes_at:
+            raise RuntimeError(f"{self.options.crashes_at} ones")
+        slips = ones >= self.options.slips_at
+""",
+)
+
+
+def with_variants(study, folder, **variants):
+    (folder / "touchy.py").write_text(TOUCHY)
+    study["models"] = [{"name": f"{folder / 'touchy.py'}:Parity", "label": "m"}]
+    study["eval"]["variants"] = [{"label": name, **table} for name, table in variants.items()]
+    return outrange.run_study(study, folder / "out", workers=0, progress=False)
+
+
+def test_a_crash_in_a_challenge_fails_its_own_row_and_no_other(study, tmp_path):
+    limits = {"late": 19, "early": 1, "never": 98}
+    variants = {name: {"model": {"crashes_at": n}} for name, n in limits.items()}
+    report = with_variants(study, tmp_path, **variants)
+    verdicts = [group.verdict for group in report.summary.groups]
+    assert verdicts == ["generalizes", "failed", "failed", "generalizes"]
+    states = [one.state for one in outrange.study_status(tmp_path / "out").runs]
+    assert states == ["done", "failed", "failed", "done"]
+    late, early = report.failures
+    assert ("(late)" in late, "19 ones" in late, "1 ones" in early) == (True, True, True)
+    assert report.summary.groups[1].splits["21-30"]["exact_match"] == 1
+
+
+def test_a_doubled_run_and_its_variants_each_have_their_own_challenge_and_ladder(study, tmp_path):
+    study["train"]["max_steps"] = 8
+    variants = {"slip": {"model": {"slips_at": 9}}, "far": {"task": {"test_lengths": [[21, 64]]}}}
+    groups = with_variants(study, tmp_path, **variants).summary.groups
+    assert [(g.verdict, g.holds_to, g.examples_needed) for g in groups] == [
+        *[("generalizes", 30, 8), ("brittle", 30, 8), ("generalizes", 64, 8)]
+    ]
+    assert [g.counterexample and g.counterexample.input for g in groups] == [None, "1" * 9, None]
+
+    # The command has the trained model, so it must never answer for a variant.
+    folder = tmp_path / "out" / "runs" / groups[0].runs[0].run
+    for name in groups[0].runs[0].tests.values():
+        (folder / "tests" / f"{name}.json").unlink()
+    with pytest.raises(outrange.InputError, match="has not been tested"):
+        outrange.challenge(folder, 0)
+
+
+def test_the_command_stores_its_search_with_the_ranges_that_it_searched(study, tmp_path):
+    (task,) = study["tasks"]
+    study["tasks"] = [
+        task | {"label": label, "test_lengths": [[21, top]]}
+        for label, top in [("a", 24), ("b", 30)]
+    ]
+    out = tmp_path / "out"
+    groups = outrange.run_study(study, out, workers=0, progress=False).summary.groups
+    (folder,) = out.glob("runs/*")
+    for file in folder.glob("tests/*.challenge.json"):
+        file.unlink()
+    searched = outrange.challenge(folder, 0)
+    after = outrange.build_report(out).summary.groups
+    pairs = [
+        (g.runs[0].challenge, was.runs[0].challenge) for g, was in zip(after, groups, strict=True)
+    ]
+    assert [pair for pair in pairs if pair[0]] == [(searched, searched)]

@@ -79,12 +79,29 @@ class Backward(outrange.TokenTask):
         return "id" if size <= 20 else "longer" if size <= 48 else None
 
 
+class Sums(Backward):
+    """A user's own addition, which names no hard inputs."""
+
+    vocabulary = outrange.Vocabulary.of("0123456789+=")
+
+    def letters(self, size, rng):
+        first, second = ("".join(map(str, row)) for row in rng.integers(10, size=(2, size)))
+        return f"{first}+{second}"
+
+    def solve(self, text):
+        first, second = text.removesuffix("=").split("+")
+        if len(first) != len(second):
+            raise outrange.InputError("write two numbers of one length")
+        return self.fed_back(text, str(int(first) + int(second)), length=len(first))
+
+
 @pytest.mark.parametrize(
     ("task", "options", "is_fault", "family", "size"),
     [
         ("addition", RANGES, carries_past_20, "long carries", 42),
         ("copy", RANGES, has_run_of_25, "long runs", 25),
         ("sort", RANGES, has_share_over_80, "skewed shares", 10),
+        (Sums, None, carries_past_20, "long runs", 42),
         (Backward, None, has_run_of_25, "long runs", 25),
         (Backward, None, has_share_over_80, "skewed shares", 10),
     ],
@@ -195,6 +212,46 @@ class NeverAB(Backward):
         return "ab" not in example.input
 
 
+class HalfA(Backward):
+    def letters(self, size, rng):
+        keys = rng.random(size)
+        return ["a" if key < np.sort(keys)[size // 2] else "b" for key in keys]
+
+    def could_draw(self, example):
+        return True
+
+
+class OpenEnds(NeverShort):
+    def split_of(self, example):
+        return "id" if example.coordinates["length"] <= 20 else "longer"
+
+    def could_draw(self, example):
+        return True
+
+
+def test_a_task_that_counts_on_floats_that_never_tie_keeps_its_form():
+    found = judged(HalfA, None, lambda text: abs(text.count("a") - text.count("b")) > 3)
+    assert found.verdict == "generalizes"
+
+
+def test_a_challenge_with_nothing_fair_to_ask_is_refused():
+    class Forgetful(Backward):
+        def could_draw(self, example):
+            pass
+
+    with pytest.raises(outrange.InputError, match="Make could_draw return True"):
+        judged(Forgetful)
+
+
+def test_under_milder_thresholds_a_model_holds_past_where_the_ladder_stopped():
+    def is_fault(text):
+        return len(text) > 41 and hashlib.sha256(text.encode()).digest()[0] < 64
+
+    mild = outrange.Thresholds(generalizes=0.5, memorized=0.2)
+    found = judged("copy", RANGES, is_fault, thresholds=mild, tries=1)
+    assert (found.verdict, found.holds_to) == ("generalizes", 48)
+
+
 @pytest.mark.parametrize(
     ("task", "options", "is_unfair"),
     [
@@ -203,6 +260,7 @@ class NeverAB(Backward):
         (NoLeadingA, None, lambda text: text[0] == "a"),
         (NeverAB, None, lambda text: "ab" in text),
         (NeverShort, None, lambda text: not 7 <= len(text) <= 49),
+        (OpenEnds, None, lambda text: not 7 <= len(text) <= 49),
     ],
 )
 def test_inputs_that_a_users_task_never_draws_are_not_asked(task, options, is_unfair):
@@ -268,3 +326,13 @@ def test_a_torch_module_is_judged_and_left_as_it_was():
 def test_a_model_that_cannot_be_judged_is_refused(model, said):
     with pytest.raises(outrange.InputError, match=said):
         outrange.judge("parity-check", model, SHORT | {"feed_back": True}, **QUICK)
+
+
+def test_a_task_of_stored_rows_says_that_it_cannot_challenge(tmp_path):
+    for name, numbers in {"train": range(1000, 1400), "long": range(10**5, 10**5 + 60)}.items():
+        rows = (f"{' '.join(str(n))} =,{' '.join(str(n)[::-1])}\n" for n in numbers)
+        (tmp_path / f"{name}.csv").write_text("input,target\n" + "".join(rows))
+    options = {"train": str(tmp_path / "train.csv"), "test": {"long": str(tmp_path / "long.csv")}}
+    found = outrange.judge("file", lambda inputs: [text[-3::-1] for text in inputs], options)
+    assert (found.verdict, found.challenge) == ("generalizes", None)
+    assert any("only stored rows" in note for note in found.notes)

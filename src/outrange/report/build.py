@@ -105,7 +105,7 @@ def build_report(
             notices = write_report(target, {n: c for n, c in files.items() if n not in kept}, kept)
             album.save()
     runs = [run.folder.path for group in results.groups for run in group.runs]
-    return Report(target / PAGE, summary, _failures(results), runs, notices)
+    return Report(target / PAGE, summary, _failures(results, summary), runs, notices)
 
 
 def _compose(
@@ -155,17 +155,21 @@ def _earlier_pictures(summary: Summary, places: Sequence[Path]) -> list[Picture]
     return []
 
 
-def _failures(results: Results) -> list[str]:
+def _failures(results: Results, summary: Summary) -> list[str]:
     found = []
+    failed = [(s.run, s.tests) for group in summary.groups for s in group.runs if s.failure]
     for group in results.groups:
-        unfinished = [run for run in group.runs if len(run.tests) < len(run.entry.tests)]
-        runs = {f"seed {run.entry.seed}": run.folder for run in unfinished}
+        runs = {
+            f"seed {run.entry.seed}": run.failure()
+            for run in group.runs
+            if len(run.tests) < len(run.entry.tests) or (run.entry.run, run.entry.tests) in failed
+        }
         for number, trial in enumerate(group.entry.trials, 1):
             if not trial.chosen:
-                runs[f"trial {number}"] = group.study.run(trial.run)
+                runs[f"trial {number}"] = group.study.run(trial.run).failure()
         found += [
             f"{group.model} on {group.task.label}, {name}: {failure.cause}"
-            for name, folder in runs.items()
-            if (failure := folder.failure())
+            for name, failure in runs.items()
+            if failure
         ]
     return found

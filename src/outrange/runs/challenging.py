@@ -18,6 +18,8 @@ from outrange.runs.run import Run
 from outrange.runs.testing import TorchModelUnderTest
 from outrange.runs.trained import load, under_test
 from outrange.store.folders import RunFolder, StudyFolder
+from outrange.store.records import RunConfig
+from outrange.store.study_record import StudyRecord
 from outrange.tasks.fair_inputs import can_be_challenged
 from outrange.tasks.position_ids import with_position_ids
 from outrange.verdicts.evidence.challenge import Challenge, Effort, StoredChallenge
@@ -80,15 +82,24 @@ def _tests_of(folder: RunFolder, known: set[str]) -> Mapping[str, str]:
     """Find the run's tests by split: those that its study names, or else those in its folder."""
     path = folder.path.resolve()
     study = StudyFolder(path.parent.parent).record()
-    entries = (run for group in (study.groups if study else ()) for run in group.runs)
-    for tests in (entry.tests for entry in entries if entry.run == path.name):
-        if known.issuperset(tests) and all(map(folder.test, tests.values())):
-            return tests
-    names = sorted(file.stem for file in folder.test_files("json"))
+    named = _tests_in_study(study, path.name, folder.finished_config()) if study else None
+    names = named.values() if named else sorted(file.stem for file in folder.test_files("json"))
     found = {t.split: name for name in names if (t := folder.test(name)) and t.split in known}
-    if "id" not in found:
+    if "id" not in found or (named and found != named):
         raise InputError(f"{folder.path} has not been tested. Run its study again first.")
     return found
+
+
+def _tests_in_study(study: StudyRecord, run: str, config: RunConfig) -> dict[str, str] | None:
+    """Of the rows that share a run, choose the one that is tested as the run is loaded."""
+    ranges = {task.label: task.config.options for task in study.tasks}
+    rows = [
+        (ranges[group.task] != config.task.options, entry.tests)
+        for group in study.groups
+        for entry in group.runs
+        if entry.run == run and not group.variant
+    ]
+    return min(rows, key=lambda row: row[0])[1] if rows else None
 
 
 def _usual_effort(stored: StoredChallenge, model: TorchModelUnderTest) -> Effort:

@@ -153,8 +153,23 @@ class FitRecord(Record):
 
 
 class Failure(Record):
+    """Why an attempt at a run stopped. Rows that share its weights each fail on their own."""
+
     cause: Annotated[str, AfterValidator(scrubbed), AfterValidator(shareable)]
     traceback: Annotated[str, AfterValidator(scrubbed), AfterValidator(shareable)]
+    tests: dict[str, str] = {}
+    """The tests that it was to make. Empty if training failed, which stops every row."""
+    earlier: list["Failure"] = []
+    """The failures of other tests on the same weights."""
+
+    def of(self, tests: dict[str, str]) -> "Failure | None":
+        """Find the failure that stopped the row with these tests."""
+        return next((one for one in (self, *self.earlier) if one.tests in ({}, tests)), None)
+
+    def besides(self, tests: dict[str, str]) -> list["Failure"]:
+        """List the failures that a new attempt at these tests would not mend."""
+        every = self.model_copy(update={"earlier": []}), *self.earlier
+        return [one for one in every if one.tests not in ({}, tests)]
 
 
 class FamilyRecord(Part):

@@ -93,7 +93,7 @@ def _status(
         model=group.model,
         seed=seed,
         run=folder.path.name,
-        state=_state(folder, all_tested=len(finished) == len(tests)),
+        state=_state(folder, tests, all_tested=len(finished) == len(tests)),
         step=step,
         steps=steps,
         headline=headline,
@@ -103,12 +103,13 @@ def _status(
     )
 
 
-def _state(folder: RunFolder, all_tested: bool) -> str:
-    fit = folder.fit()
-    if fit and (fit.diverged or all_tested):
+def _state(folder: RunFolder, tests: dict[str, str], all_tested: bool) -> str:
+    fit, stored = folder.fit(), folder.failure()
+    failure = stored.of(tests) if stored else None
+    if fit and (fit.diverged or (all_tested and not (failure and failure.tests))):
         return "diverged" if fit.diverged else "done"
     if is_held(folder.path):
         return "testing" if fit else "training"
-    if folder.failure():
+    if failure:
         return "failed"
     return "stopped" if fit or folder.progress() or folder.checkpoint.exists() else "waiting"

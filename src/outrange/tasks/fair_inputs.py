@@ -52,6 +52,8 @@ class FairInputs:
         self.is_vouched_for = _is_written_for_its_draws(task, "could_draw")
         """Whether `could_draw` has the last word. If not, an input must resemble the draws too."""
         self._cells = {split: set(task.cells(split)) for split in splits}
+        self.learns_sizes = not (is_built_in(task) or all(self._cells.values()))
+        """Whether only the draws show a split's sizes. A `split_of` often leaves its ends open."""
         self._traits: set[Hashable] = set()
         self._symbols: set[str] = set()
         self._sizes: dict[str | None, set[int]] = {split: set() for split in splits}
@@ -75,10 +77,11 @@ class FairInputs:
         if shape and not is_built_in(self.task):
             # Its `draw` may count on luck, as on keys that never collide. `solve` does not.
             kept = [e for e in kept if (own := self._solve(e.input)) and own.target == e.target]
+        if self.learns_sizes or not self.is_vouched_for:
+            self._sizes[split].update(len(self.symbols(example)) for example in kept)
         if not self.is_vouched_for:
             for symbols in map(self.symbols, kept):
                 self._symbols.update(symbols)
-                self._sizes[split].add(len(symbols))
                 self._traits.update(_traits(symbols), pairwise(symbols))
         return kept
 
@@ -90,9 +93,9 @@ class FairInputs:
     def edited(self, symbols: Symbols) -> Example | None:
         """Give the example of these symbols, if it is fair."""
         example = self.typed(self.task.vocabulary.separator.join(symbols)) if symbols else None
-        if example is None or self.is_vouched_for:
-            return example
-        return example if self._resembles_draws(example) else None
+        if example is None or (self.learns_sizes and not self._has_drawn_size(example)):
+            return None
+        return example if self.is_vouched_for or self._resembles_draws(example) else None
 
     def _solve(self, text: str) -> Example | None:
         with suppress(Exception):  # a user's methods may refuse a strange input in any way
@@ -110,12 +113,15 @@ class FairInputs:
             could_be_drawn = self.task.could_draw(example)
         return split if could_be_drawn and self._fits(example) else None
 
+    def _has_drawn_size(self, example: Example) -> bool:
+        sizes = self._sizes[self.task.split_of(example)]
+        return min(sizes, default=1) <= len(self.symbols(example)) <= max(sizes, default=0)
+
     def _resembles_draws(self, example: Example) -> bool:
-        # A `split_of` often leaves its outer ranges open, so the sizes are taken from the draws.
-        symbols, sizes = self.symbols(example), self._sizes[self.task.split_of(example)]
+        symbols = self.symbols(example)
         has_few_symbols = len(self._symbols) <= MAX_SYMBOLS_WITH_PAIRS
         return (
-            min(sizes, default=1) <= len(symbols) <= max(sizes, default=0)
+            self._has_drawn_size(example)
             and self._symbols.issuperset(symbols)
             and self._traits.issuperset(_traits(symbols))
             and (not has_few_symbols or self._traits.issuperset(pairwise(symbols)))

@@ -18,6 +18,7 @@ Shape = Callable[[int, int, np.random.Generator], Places]
 MAX_SHAPED_CALLS = 200
 # Numbers that are asked for one by one come from rows of this width.
 STREAM_WIDTH = 128
+NUDGE = 1e-9
 LEAST_SHARE, SHORTEST_MEAN_RUN, LONGEST_PATTERN = 0.6, 4, 6
 
 
@@ -92,4 +93,7 @@ class ShapedGenerator(np.random.Generator):
             return numbers
         rows = numbers.reshape(-1, numbers.shape[-1])
         places = self._shape(len(rows), rows.shape[1], self._plain)
-        return np.take_along_axis(rows, places, axis=1).reshape(numbers.shape)
+        shaped = np.take_along_axis(rows, places, axis=1)
+        if shaped.dtype.kind == "f":  # plain floats never tie, and a task may count on that
+            shaped = shaped * (1 - NUDGE) + NUDGE * np.arange(rows.shape[1]) / rows.shape[1]
+        return shaped.reshape(numbers.shape)

@@ -244,8 +244,15 @@ class FailsOnFamily(Finding):
 class NotChallenged(Finding):
     """The model would generalize, but has met no families."""
 
-    failure: str | None = None
-    """What stopped its challenge, if one was begun."""
+    is_possible: bool = True
+    """False for a task of stored rows, which cannot answer new inputs."""
+
+
+@dataclass(frozen=True)
+class SearchFailed(Finding):
+    """The tests settle the verdict, but the search for a smallest wrong input raised an error."""
+
+    cause: str
 
 
 # A group of seeds

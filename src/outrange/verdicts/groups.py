@@ -23,6 +23,7 @@ from outrange.verdicts.findings import (
     FromEarlierReport,
     NotChallenged,
     Remark,
+    SearchFailed,
     SeedsDisagree,
     Verdict,
     majority,
@@ -166,14 +167,21 @@ def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
     challenge = StoredChallenge(run.folder, run.entry.tests).read()
     found = judge(evidence, group.criteria, group.thresholds, others, challenge=challenge)
     has_families = challenge is not None and bool(challenge.families)
-    if found.verdict == Verdict.GENERALIZES and group.task.can_be_challenged and not has_families:
-        stopped = run.folder.failure()
-        found.findings.append(NotChallenged(stopped.cause if stopped else None))
-    judgment, failure = None, None
+    is_unchallenged = (
+        found.verdict == Verdict.GENERALIZES and group.task.can_be_challenged and not has_families
+    )
+    judgment, failure, stopped = None, None, run.failure()
+    if is_unchallenged:
+        found.findings.append(NotChallenged())
+    elif found.verdict == Verdict.GENERALIZES and "id" in group.task.fixed_splits:
+        found.findings.append(NotChallenged(is_possible=False))
+    elif stopped and found.verdict.is_of_outside and group.task.can_be_challenged and not challenge:
+        found.findings.append(SearchFailed(stopped.cause))
     if fit and fit.diverged:
         verdict = Verdict.DIVERGED
-    elif len(run.tests) < len(run.entry.tests):
-        failure = run.folder.failure()
+    elif len(run.tests) < len(run.entry.tests) or (is_unchallenged and stopped):
+        # A model that crashes on a fair input has not passed its challenge.
+        failure = stopped
         verdict = Verdict.FAILED if failure else Verdict.UNFINISHED
     else:
         judgment, verdict = found, found.verdict

@@ -236,6 +236,9 @@ class _Case:
             return [(n, is_kept and n < split.lengths.min()) for n, is_kept in found]
         if found and (name in self.not_finite or self._falls_short(name, kept)):
             found.append((split.ladder.longest, False))
+        elif found and found[-1][1] and split.ladder.rungs[-1].length < split.lengths.max():
+            # The climb ended by the usual thresholds, and this study's are milder.
+            found.append((int(split.lengths.max()), True))
         return found
 
     def _on_examples(self, name: str, lengths: Values, trained: int) -> list[tuple[int, bool]]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from outrange.core.errors import InputError
 from outrange.store.folders import RunFolder, StudyFolder
-from outrange.store.records import FitRecord, SplitRecord
+from outrange.store.records import Failure, FitRecord, SplitRecord
 from outrange.store.study_record import (
     GroupEntry,
     RunEntry,
@@ -36,6 +36,13 @@ class StoredRun:
     fit: FitRecord | None
     tests: dict[str, SplitRecord]
     """The finished ones, by split."""
+
+    def failure(self) -> Failure | None:
+        """Give what stopped its training, or else its own tests or challenge."""
+        if (stored := self.folder.failure()) is None:
+            return None
+        found = stored.of(self.entry.tests)
+        return found if found and (found.tests or len(self.tests) < len(self.entry.tests)) else None
 
     def examples(self, split: str) -> pd.DataFrame:
         table = self.folder.examples(self.entry.tests[split])

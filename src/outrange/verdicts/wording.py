@@ -192,10 +192,17 @@ def _(found: findings.FailsOnFamily) -> str:
 
 @sentence.register
 def _(found: findings.NotChallenged) -> str:
-    then = "Running its study again challenges it, from its stored weights."
-    if found.failure:
-        then = f"Its challenge failed: {found.failure}"
-    return f"It was not challenged, so the verdict rests on random inputs alone. {then}"
+    if not found.is_possible:
+        return "It was not challenged, since its task has only stored rows to ask about."
+    return (
+        "It was not challenged, so the verdict rests on random inputs alone. "
+        "Running its study again challenges it, from its stored weights."
+    )
+
+
+@sentence.register
+def _(found: findings.SearchFailed) -> str:
+    return f"The search for its smallest wrong input failed: {found.cause}"
 
 
 # A group of seeds

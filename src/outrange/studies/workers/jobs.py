@@ -49,7 +49,7 @@ def do_job(run: Run, placement: Placement, reporter: Reporter) -> Outcome:
     with holding(run) as free:
         if not free:
             return Outcome(held=True)
-        run.folder.clear_failure()
+        _store_failure(run, None)
         try:
             if not run.is_done():
                 finish_run(run, placement.device_of(run), placement.device_is_named, reporter)
@@ -80,7 +80,17 @@ def holding(run: Run) -> Iterator[bool]:
 
 def fail(run: Run, cause: str, trace: str, reporter: Reporter) -> None:
     reporter.note(f"{run.label}: failed: {cause}")
-    run.folder.save(Failure(cause=cause, traceback=trace))
+    tests = run.test_names() if run.folder.fit() else {}
+    _store_failure(run, Failure(cause=cause, traceback=trace, tests=tests))
+
+
+def _store_failure(run: Run, own: Failure | None) -> None:
+    """Replace the run's last failure, and keep those of other rows that share its folder."""
+    others = stored.besides(run.test_names()) if (stored := run.folder.failure()) else []
+    if failures := [own, *others] if own else others:
+        run.folder.save(failures[0].model_copy(update={"earlier": failures[1:]}))
+    else:
+        run.folder.clear_failure()
 
 
 def _free_memory(error: BaseException) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from scipy.special import bdtrc
 
+from outrange.core.errors import InputError
 from outrange.core.examples import Example
 from outrange.core.randomness import derive_rng
 from outrange.store.folders import RunFolder, fingerprint
@@ -152,9 +153,16 @@ class StoredChallenge:
         """
         splits = [s for s in task.splits if s in self.tests and s not in task.apart_splits]
         inputs, rng = FairInputs(task, splits, fits), derive_rng(seed, "challenge")
-        count = SAMPLE if inputs.is_vouched_for else SAMPLE_TO_LEARN_FROM
+        count = (
+            SAMPLE if inputs.is_vouched_for and not inputs.learns_sizes else SAMPLE_TO_LEARN_FROM
+        )
         samples = [inputs.draw(split, count, rng) for split in splits]
-        tokens = fmean([example.length for sample in samples for example in sample] or [1])
+        if not any(samples):
+            raise InputError(
+                "the task takes none of its own draws for fair, so a challenge has nothing to ask. "
+                "Make could_draw return True for each example that draw gives."
+            )
+        tokens = fmean(example.length for sample in samples for example in sample)
         tries = min(effort.tries, effort.tokens / tokens)
         search = Search(model, inputs, samples, Budget(tries, tokens, effort.until))
         families = {}
