@@ -76,7 +76,7 @@ def test_the_notebook_resumes_its_stopped_run_and_trains_no_other(stored, monkey
     unmarked = {"models.0.mark_start": False}
     report = outrange.run_study(notebook.study, stored, overrides=unmarked, device="cpu", workers=0)
     log = capsys.readouterr().err
-    assert "4 of 5 runs are done already" in log
+    assert log.count("trained in") == 1  # two finished runs gain a ladder, from their weights
     assert "resuming at step 29" in log
     assert weights_of(stored).items() > weights.items()
     assert {run.name for run in stored.glob("runs/*")} == set(FINISHED)
