@@ -1,5 +1,6 @@
 """Commands in processes of their own, forked from one that has loaded torch already."""
 
+import ctypes
 import gc
 import json
 import multiprocessing
@@ -35,6 +36,13 @@ FORKER = multiprocessing.get_context("fork" if FORKS_ITSELF else "forkserver")
 FORKER.set_forkserver_preload(PRELOADED)
 PATIENCE = 180
 _numbers = count()
+
+
+def _end_openmp_threads():
+    """A forked process would wait forever for the threads that an earlier test left here."""
+    for path in {part.path for part in psutil.Process().memory_maps() if "libgomp" in part.path}:
+        ctypes.CDLL(path).omp_pause_resource_all(2)
+
 
 STUDY = """
 name = "tiny"
@@ -195,6 +203,8 @@ def started(folder, action, before=None):
     """A process with its standard error in `log`. `before` is called in it first."""
     log = folder / f"{next(_numbers)}.log"
     log.touch()
+    if FORKS_ITSELF:
+        _end_openmp_threads()
     child = FORKER.Process(target=_child, args=(log, action, before))
     with warnings.catch_warnings(action="ignore"):  # of forking beside xdist's threads
         for module in PRELOADED:

@@ -20,6 +20,8 @@ def test_run_report_and_predict(cli, study, tmp_path):
     out = tmp_path / "out"
     code, table, progress = cli("run", study, "--out", out)
     assert (code, "did-not-fit" in table, "trained in" in progress) == (0, True, True)
+    table, next_step = table.split("To train on where it did not fit: ")
+    assert next_step.endswith("--set train.max_steps=24\n")
     assert cli("report", out)[:2] == (0, table)
     assert json.loads(cli("report", out, "--json")[1]) == json.loads(
         (out / "summary.json").read_text()
@@ -42,7 +44,8 @@ def test_the_verdicts_are_printed_before_the_figures_are_drawn(cli, study, tmp_p
     output = sys.stdout
     monkeypatch.setattr("outrange.report.build.draw_task", draw)
     before, after = cli("run", study, "--out", tmp_path / "out")[1].split("drawing\n")
-    assert ("did-not-fit" in before, after) == (True, f"Report: {tmp_path / 'out/report.html'}\n")
+    assert "did-not-fit" in before
+    assert after.startswith(f"Report: {tmp_path / 'out/report.html'}\nTo train on ")
 
 
 def test_a_dry_run_writes_nothing_and_counts_what_is_left(cli, study, tmp_path):

@@ -51,9 +51,10 @@ def assert_same(one, other):
         ("gru", "Gru", {}),
     ],
 )
-def test_a_copy_of_a_built_in_mixer_trains_to_its_very_weights(built_in, copy, options, tmp_path):
+def test_a_copy_of_a_built_in_mixer_trains_to_its_weights(built_in, copy, options, tmp_path):
     (ours, theirs), weights = train(study_of(built_in, own(copy), **options), tmp_path)
-    assert_same(*weights)
+    # On some CPUs the built-in layer's products take a kernel of ours, which rounds otherwise.
+    torch.testing.assert_close(*weights, rtol=0, atol=1e-6)
     assert ours.runs[0].run != theirs.runs[0].run
     assert ours.splits == theirs.splits
     assert ours.state_size == theirs.state_size > 0

@@ -166,7 +166,7 @@ def whole(tmp_path_factory):
         ("runs/*/fit.json", "the run is trained again"),
         ("runs/*/weights.safetensors", "the run is trained again"),
         ("runs/*/curves.csv", "it is set aside"),
-        ("runs/*/tests/*.json", "that split is tested again"),
+        (f"runs/*/tests/{'?' * 16}.json", "that split is tested again"),
         ("runs/*/tests/*.parquet", "that split is tested again"),
         ("runs/*/tests/*.npz", "that split is tested again"),
         ("runs/*/sources/*/mine.py", None),

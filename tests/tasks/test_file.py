@@ -282,7 +282,8 @@ def test_a_file_named_far_is_an_outside_split_like_any_other():
     file = predictions(task_of(**options), lambda given: len(given.split()) < 5)
     scored = outrange.score("file", file, options)
     assert (list(scored.splits), scored.verdict) == (["id", "far"], "memorized")
-    assert (scored.far_verdict, scored.notes) == (None, [])
+    assert scored.far_verdict is None
+    assert [note for note in scored.notes if "ladder of lengths" not in note] == []
 
 
 @pytest.mark.parametrize("spell", [str, "Answer:  e\u0301 {}".format])
