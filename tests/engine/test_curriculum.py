@@ -180,7 +180,7 @@ def test_a_curriculum_that_fell_short_is_noted(run, tmp_path, train, reached):
 
 def test_keys_that_have_no_effect_are_in_no_name():
     def named(**train):
-        return TrainSettings.parse(train).deciding_values()
+        return TrainSettings.parse(train).values_in_run_name()
 
     assert not any("curriculum" in key for key in named())
     assert named(curriculum="none", curriculum_every=7) == named() != named(curriculum="steps")

@@ -249,6 +249,6 @@ def test_what_is_unclear_is_refused_with_what_to_paste(kind, options, message):
 def test_axes_are_for_plain_layers_and_name_a_run_only_when_set():
     with pytest.raises(InputError, match="mixer_axes is for plain layers"):
         model_of("gru", mixer_axes="batch-width-time")
-    assert "mixer_axes" not in model_of(Keeps).options.deciding_values()
+    assert "mixer_axes" not in model_of(Keeps).options.values_in_run_name()
     mixed = model_of(["gru", Keeps], mixer_axes=["batch-time-width", "batch-width-time"])
-    assert "mixer_axes" in mixed.options.deciding_values()
+    assert "mixer_axes" in mixed.options.values_in_run_name()

@@ -83,7 +83,7 @@ def test_what_cannot_reach_a_mixer_is_refused(options, message):
 def test_arguments_name_a_run_only_where_they_change_it():
     def named(**options):
         values = TransformerOptions.parse({"mixer": own("DefaultHeads"), **options})
-        return "mixer_arguments" in values.deciding_values()
+        return "mixer_arguments" in values.values_in_run_name()
 
     assert [named(), named(heads=2), named(heads=4)] == [False, False, True]
 

@@ -146,7 +146,10 @@ def test_a_styles_defaults_give_way_to_what_is_written():
 
 def test_the_plain_style_is_in_no_name():
     options = small_setup().model_part.options
-    assert not {"style", "tied_head"} & {*options.naming_values(), *options.deciding_values()}
+    assert not {"style", "tied_head"} & {
+        *options.values_in_test_name(),
+        *options.values_in_run_name(),
+    }
     assert small_setup(options={"tied_head": True}).run_name(0) != small_setup().run_name(0)
 
 

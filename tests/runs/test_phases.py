@@ -103,8 +103,8 @@ def test_a_later_option_keeps_old_names_at_its_old_value():
     class New(Old):
         gated: Annotated[bool, AddedLater(old_value=False)] = False
 
-    assert New().deciding_values() == Old().deciding_values()
-    assert New(gated=True).deciding_values() == {"width": 8, "gated": True}
+    assert New().values_in_run_name() == Old().values_in_run_name()
+    assert New(gated=True).values_in_run_name() == {"width": 8, "gated": True}
 
 
 def test_the_callers_random_state_is_left_alone(tmp_path):

@@ -196,7 +196,7 @@ def test_each_test_row_is_scored_once_and_a_changed_file_leaves_nothing_stale(tm
 
 def test_only_what_training_reads_names_a_run():
     def name(**options):
-        return task_of(**options).options.deciding_values()
+        return task_of(**options).options.values_in_run_name()
 
     assert name() == name(test={}) == name(test={"other": "train.jsonl"})
     assert name() != name(test={"id": "test.jsonl"}) == name(test={"id": "train.jsonl"})
@@ -321,13 +321,13 @@ def test_a_very_long_row_is_refused_before_training(name, row, cause):
     assert not list(Path().glob("out/runs/*"))
     raised = task_of(max_tokens=50_000)
     assert max(map(raised.longest, raised.splits)) > 8192
-    assert raised.options.naming_values() == task_of().options.naming_values()
+    assert raised.options.values_in_test_name() == task_of().options.values_in_test_name()
 
 
 def test_only_a_file_that_was_misread_names_new_runs():
     def keeps_name(name):
         options = task_of(train=name).options
-        return options.deciding_values()["train"] == sha256(Path(name).read_bytes()).hexdigest()
+        return options.values_in_run_name()["train"] == sha256(Path(name).read_bytes()).hexdigest()
 
     Path("dashes.txt").write_text("input|target\n+|+\n---|+\n-|-\n")
     Path("table.md").write_text("|input|target|\n|---|---|\n|a|b|\n")

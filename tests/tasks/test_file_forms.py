@@ -211,7 +211,7 @@ def test_an_empty_input_is_an_input_like_any_other():
 
 def test_a_run_is_named_by_both_files_and_by_its_pattern():
     def name(**options):
-        return outrange.make_task("file", options).options.deciding_values()
+        return outrange.make_task("file", options).options.values_in_run_name()
 
     for file in "abc":
         Path(file).write_text("1=2" if file == "a" else "3=4")

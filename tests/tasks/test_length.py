@@ -129,7 +129,7 @@ def test_holding_apart_keeps_the_count_of_ones_uniform(split):
 def test_how_a_task_is_tested_decides_nothing_of_its_training():
     task = make_task("copy")
     other = make_task("copy", {"test_lengths": [[200, 300]], "oracle_length": True})
-    assert task.options.deciding_values() == other.options.deciding_values()
+    assert task.options.values_in_run_name() == other.options.values_in_run_name()
     assert (task.vocabulary, draw(task, "train")) == (other.vocabulary, draw(other, "train"))
     assert task.outside_splits == ("1-10", "11-20", "41-50", "91-100")
     assert (task.headline, other.headline) == ("exact_match", "oracle_exact_match")

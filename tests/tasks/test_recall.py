@@ -364,7 +364,7 @@ def test_the_length_of_mambas_tasks_has_outside_splits():
 @pytest.mark.parametrize("name", NAMES)
 def test_outside_splits_change_training_only_if_they_name_the_run(name):
     one, other = (outrange.make_task(name, SMALL | o) for o in ({}, {"outside": {}}))
-    is_same_run = one.options.deciding_values() == other.options.deciding_values()
+    is_same_run = one.options.values_in_run_name() == other.options.values_in_run_name()
     assert is_same_run == (name != "flip-flop")
     assert is_same_run == (drawn(one, "train", 200) == drawn(other, "train", 200))
 

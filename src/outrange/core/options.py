@@ -78,7 +78,7 @@ class Options(BaseModel):
             users_own = getattr(first.get("ctx", {}).get("error"), "__cause__", None)
             raise InputError(_explain(first, cls)) from users_own
 
-    def naming_values(self) -> dict[str, Any]:
+    def values_in_test_name(self) -> dict[str, Any]:
         """Give every value, but those of later options that keep the old behavior."""
         fields = type(self).model_fields
         return {
@@ -87,17 +87,17 @@ class Options(BaseModel):
             if AddedLater(getattr(self, key)) not in fields[key].metadata
         }
 
-    def deciding_values(self) -> dict[str, Any]:
+    def values_in_run_name(self) -> dict[str, Any]:
         """Give the values that can change a run's weights, defaults included."""
         fields = type(self).model_fields
-        values = self.naming_values().items()
+        values = self.values_in_test_name().items()
         return {key: value for key, value in values if NotInRunName not in fields[key].metadata}
 
     def revised_parts(self) -> tuple[type, ...]:
         """Name the other classes with a `revision` that its task or model is built from."""
         return ()
 
-    def pinned_values(self) -> dict[str, Any]:
+    def values_read_from_files(self) -> dict[str, Any]:
         """Give what was read from files to check these options, so that a worker reads none."""
         return {}
 

@@ -196,15 +196,15 @@ class TrainSettings(CurriculumSettings):
             budgets.append(min(2 * budgets[-1], self.max_steps))
         return budgets
 
-    def naming_values(self) -> dict[str, Any]:
+    def values_in_test_name(self) -> dict[str, Any]:
         """Starting weights are known by their content, not by where they lie."""
         if self.init_from is None:
-            return super().naming_values()
+            return super().values_in_test_name()
         with located("init_from"):
             (folder := RunFolder(Path(self.init_from))).finished_config()
             if not folder.weights.exists():
                 raise InputError(f"{folder.path} has no weights to start from.")
-        return {**super().naming_values(), "init_from": file_digest(folder.weights)}
+        return {**super().values_in_test_name(), "init_from": file_digest(folder.weights)}
 
     @property
     def _decay_steps(self) -> float:

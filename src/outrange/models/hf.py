@@ -64,15 +64,19 @@ class HfOptions(PromptOptions):
     batch_size: Annotated[Count, NotInRunName] = Field(32, le=65_536)
     """How many examples are decoded at once."""
 
-    def naming_values(self) -> dict[str, Any]:
+    def values_in_test_name(self) -> dict[str, Any]:
         """Give the values that name its tests, with a folder known by its content."""
         name = self.checkpoint
         known_as = model_digest(name) if Path(name).is_absolute() else name
-        return {**super().naming_values(), "checkpoint": known_as, "decoding": DECODING_REVISION}
+        return {
+            **super().values_in_test_name(),
+            "checkpoint": known_as,
+            "decoding": DECODING_REVISION,
+        }
 
-    def deciding_values(self) -> dict[str, Any]:
+    def values_in_run_name(self) -> dict[str, Any]:
         """Give the values that name the run, which leave out how it is decoded."""
-        values = self.naming_values().items()
+        values = self.values_in_test_name().items()
         return {key: value for key, value in values if key not in ("batch_size", "decoding")}
 
 

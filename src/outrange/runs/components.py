@@ -74,7 +74,7 @@ class Component:
         kind = component_class(role, name)
         with located(f"{role} {shown(name)}"):
             options = kind.options_class.parse(values, base)
-            values |= options.pinned_values()
+            values |= options.values_read_from_files()
             for key, references in options.references().items():
                 values[key] = getattr(options, key)
                 found = {reference: read_code(reference) for reference in references} | found
@@ -118,7 +118,9 @@ class Component:
         values, base = map_leaves(_plain, {**dict(self.options), **changes}), self.written[1]
         with self.own_code():
             options = type(self.options).parse(values, base)
-        return replace(self, options=options, written=(values | options.pinned_values(), base))
+        return replace(
+            self, options=options, written=(values | options.values_read_from_files(), base)
+        )
 
     def as_released(self, digest: Callable[[NamedCode], str]) -> Self:
         """Named as by an earlier release, which took this digest of the user's code."""

@@ -106,7 +106,7 @@ class EvalSettings(Options):
     def test_names(self, setup: Setup) -> dict[str, str]:
         """Name each split's test. The names are not the run's, so a new test trains nothing."""
         task, model = (
-            part.identity(part.options.naming_values())
+            part.identity(part.options.values_in_test_name())
             for part in (setup.task_part, setup.model_part)
         )
         with located(f"task {setup.task_part.name}"):

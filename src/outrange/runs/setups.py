@@ -114,8 +114,8 @@ class Setup:
     @cached_property
     def identity(self) -> dict[str, Any]:
         return {
-            "task": self.task_part.identity(self.task_part.options.deciding_values()),
-            "model": self.model_part.identity(self.model_part.options.deciding_values()),
+            "task": self.task_part.identity(self.task_part.options.values_in_run_name()),
+            "model": self.model_part.identity(self.model_part.options.values_in_run_name()),
             "train": self.train and self._train_identity(self.train),
             "engine": settings.REVISION,
             **({"patches": self.patches} if self.patches else {}),
@@ -123,12 +123,12 @@ class Setup:
 
     def _train_identity(self, train: TrainSettings) -> dict[str, Any]:
         """The code and the tasks that [train] names are known by their content."""
-        values = train.deciding_values()
+        values = train.values_in_run_name()
         if self.optimizer:
             values["optimizer"] = f"{self.optimizer.named_by}:{self.optimizer.code.name}"
         if train.mix:
             values["mix"] = [
-                [part.identity(part.options.deciding_values()), entry.weight, entry.mark]
+                [part.identity(part.options.values_in_run_name()), entry.weight, entry.mark]
                 for entry, part in zip(train.mix, self.mixed_parts, strict=True)
             ]
         return values
@@ -147,7 +147,7 @@ class Setup:
         model, task = self.model_part, self.model_task
         symbols = len(task.vocabulary).bit_length() // 4
         kind = [self.task_part.name, symbols, self.train and self.train.loss_on]
-        return fingerprint([model.identity(model.options.naming_values()), kind])
+        return fingerprint([model.identity(model.options.values_in_test_name()), kind])
 
     @property
     def folders_digest(self) -> str | None:
@@ -156,7 +156,7 @@ class Setup:
         if self.train or self.model_part.code:
             return None
         has_folder = any(map(is_local_path, leaves(options.model_dump())))
-        return fingerprint(options.deciding_values()) if has_folder else None
+        return fingerprint(options.values_in_run_name()) if has_folder else None
 
     def device(self, chosen: str, is_named: bool) -> str:
         """Give the device of its runs: the chosen one, unless that was left to outrange."""

@@ -99,13 +99,13 @@ class AttentionStackOptions(StackOptions):
     def revised_parts(self) -> tuple[type, ...]:
         return tuple(kind for choice in self.pattern if (kind := choice.built_in))
 
-    def naming_values(self) -> dict[str, Any]:
-        values = super().naming_values()
+    def values_in_test_name(self) -> dict[str, Any]:
+        values = super().values_in_test_name()
         if self.mark_start is not True:  # the same network, whatever the reason for no mark
             values.pop("mark_start", None)
         each = values["mixer_options"] or {}
         written = each if isinstance(each, list) else [each] * len(self.pattern)
-        full = list(map(MixerChoice.naming_values, self.pattern, written))
+        full = list(map(MixerChoice.values_in_test_name, self.pattern, written))
         return {**values, "mixer_options": full[0] if isinstance(self.mixer, str) else full}
 
     @model_validator(mode="after")

@@ -33,8 +33,8 @@ class StackOptions(Options):
     """The standard deviation of learned and frozen-random rows at the start; a factor on
     pretrained ones."""
 
-    def deciding_values(self) -> dict[str, Any]:
-        return {**super().deciding_values(), "embedding": identify(self.embedding)}
+    def values_in_run_name(self) -> dict[str, Any]:
+        return {**super().values_in_run_name(), "embedding": identify(self.embedding)}
 
     def check_size(self, per_channel: int) -> None:
         """Refuse a model whose blocks have too many weights, at `per_channel` for each channel."""

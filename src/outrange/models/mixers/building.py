@@ -75,11 +75,11 @@ class MixerChoice:
         kind = MIXERS.load(self.name)
         return is_mixer(kind) and bool(kind.takes_positions)
 
-    def naming_values(self, written: dict[str, Any]) -> dict[str, Any]:
+    def values_in_test_name(self, written: dict[str, Any]) -> dict[str, Any]:
         """Give the options that name a run. A user's defaults are in the code, which names it."""
         if (kind := self.built_in) is None:
             return written
-        return kind.options_class.parse(self.options).deciding_values()
+        return kind.options_class.parse(self.options).values_in_run_name()
 
     def find_arguments(self, width: int, chosen_heads: int | None) -> Arguments:
         kind = MIXERS.load(self.name)

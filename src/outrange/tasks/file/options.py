@@ -108,17 +108,17 @@ class FileOptions(TaskOptions):
             raise InputError("a pattern names the columns. Remove input_column and target_column.")
         return self
 
-    def pinned_values(self) -> dict[str, Any]:
+    def values_read_from_files(self) -> dict[str, Any]:
         return {"digests": self.digests}
 
-    def naming_values(self) -> dict[str, Any]:
+    def values_in_test_name(self) -> dict[str, Any]:
         by_content = {split: self.digests.get(split) for split in ("train", "val")}
-        values = super().naming_values() | by_content | {"test": sorted(self.test)}
+        values = super().values_in_test_name() | by_content | {"test": sorted(self.test)}
         del values["max_tokens"]  # it changes neither weights nor scores
         return values
 
-    def deciding_values(self) -> dict[str, Any]:
-        return super().deciding_values() | {"id_is_held_out": "id" not in self.test}
+    def values_in_run_name(self) -> dict[str, Any]:
+        return super().values_in_run_name() | {"id_is_held_out": "id" not in self.test}
 
 
 def _paths(values: dict[str, Any]) -> dict[str, tuple[Path, ...]]:
