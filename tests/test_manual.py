@@ -103,6 +103,7 @@ def test_the_tour_runs(follow):
     ("page", "section", "expected"),
     [
         ("extending", "Look inside the trained model", "should be 5 4 <end>"),
+        ("extending", "Edit it and run again", "0 to train"),
         ("own-task", "Add a baseline", "'last bit'"),
         ("own-model", "A model that needs no training", "generalizes"),
         ("training", "Your own optimizer", "Report: "),

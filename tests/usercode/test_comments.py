@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
 
     def run(layer=LAYER, common="SCALE = 2\n", seeds=(0,)):
         Path("layer.py").write_text(layer)
-        Path("common.py").write_text(common)
+        Path("common.py").write_text(common, encoding="utf-8")
         models = [{"name": "transformer", **SMALL_TRANSFORMER, "mixer": "layer.py:Layer"}]
         study = small_study(models=models, seeds=list(seeds))
         assert not outrange.run_study(study, "out", workers=0, progress=False).failures
@@ -59,6 +59,14 @@ def test_an_edit_of_the_program_or_of_a_text_in_it_trains_again(run):
     assert len(run(common="SCALE = 3  # thrice\n")) == 2
     assert len(run(LAYER.replace("# a text", "# another"))) == 3
     assert len(run(LAYER.replace("It scales.", "A docstring may be a prompt."))) == 4
+
+
+def test_an_indentation_or_a_coding_line_that_changes_the_program_trains_again(run):
+    common = "SCALE = len('\N{LATIN SMALL LETTER E WITH ACUTE}')\nif not SCALE:\n    pass\n"
+    run(common=f"{common}SCALE += 1\n")
+    assert len(run(common=f"# coding: utf-8\n{common}SCALE += 1\n")) == 1
+    assert len(run(common=f"# coding: latin-1\n{common}SCALE += 1\n")) == 2
+    assert len(run(common=f"{common}    SCALE += 1\n")) == 3
 
 
 def test_a_stored_copy_that_was_edited_is_not_believed(run):
