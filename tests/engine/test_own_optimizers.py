@@ -46,6 +46,16 @@ class Wrapping(torch.optim.Optimizer):
         self.inner.step()
 
 
+class KeepsItsRate(Wrapping):
+    def __init__(self, params, lr):
+        super().__init__(params, lr)
+        self.param_groups = [dict(group) for group in self.param_groups]
+
+
+def matrices_only(params, lr):
+    return torch.optim.SGD([p for p in params if p.ndim > 1], lr)
+
+
 class SlowWeights(torch.optim.SGD):
     def step(self):
         self.slow = {p: p.detach().clone() for p in self.param_groups[0]["params"]}
@@ -99,6 +109,22 @@ def test_state_that_cannot_be_stored_leaves_no_checkpoint(run, capsys):
     folder = run(optimizer="mine.py:SlowWeights", progress=True)
     assert "SlowWeights.slow cannot be stored" in capsys.readouterr().err
     assert not (folder / "before-decay.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "decay", "said"),
+    [
+        ("mine.py:KeepsItsRate", 0, "may not follow the schedule"),
+        ("mine.py:matrices_only", 0, "out of its param_groups"),
+        ("mine.py:Wrapping", 0.1, "train.weight_decay does nothing"),
+        ("torch.optim:AdamW", 0.1, None),
+    ],
+)
+def test_what_it_ignores_is_said_before_training(run, capsys, name, decay, said):
+    run(steps=2, optimizer=name, weight_decay=decay, progress=True)
+    errors = " ".join(capsys.readouterr().err.split())
+    assert errors.count("the optimizer ") == bool(said)
+    assert not said or said in errors
 
 
 def test_its_code_and_options_name_the_run_and_loading_needs_neither(run, tmp_path, monkeypatch):

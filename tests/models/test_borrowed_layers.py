@@ -13,9 +13,10 @@ from small_mixers import model_of
 from torch import nn
 
 import outrange
-from helpers import EXAMPLES, shaken
+from helpers import EXAMPLES, shaken, small_study
 from outrange import InputError
 from outrange.models.mixers.plain import inferences
+from outrange.studies.plan import check_study
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 CASES = Path(__file__).parents[1] / "cases" / "layers"
@@ -65,6 +66,30 @@ def test_width_before_time_is_refused_with_the_option_that_trains_it(run_case):
     (run,) = Path("out/runs").iterdir()
     mixer = outrange.load(run).model.blocks[0].mixer
     torch.testing.assert_close(output(mixer), mixer.layer(X.mT).mT)
+
+
+class Headed(nn.Linear):
+    def __init__(self, dim, num_heads=2):
+        super().__init__(dim, dim)
+
+
+@pytest.mark.parametrize(
+    ("options", "variant", "is_said"),
+    [
+        ({"heads": 8, "mixer_arguments": {"width": "dim"}}, {}, True),
+        ({"heads": 8, "mixer_arguments": {"heads": "num_heads"}}, {}, False),
+        ({"heads": 8, "mixer_arguments": {}, "mixer_options": {"num_heads": 1}}, {}, False),
+        ({"heads": 2, "mixer_arguments": {}}, {}, False),
+        ({}, {"dropout": 0.1}, False),
+        ({}, {"heads": 8}, True),
+    ],
+)
+def test_heads_that_do_not_reach_a_layer_are_named(options, variant, is_said):
+    model = {"name": "transformer", "width": 16, "layers": 1, "mixer": Headed, **options}
+    variants = [{"label": "other", "model": variant}] if variant else []
+    study, notes = small_study(models=[model], eval={"variants": variants}), []
+    check_study(study, "small", None, "cpu", None, False, notes.append)
+    assert sum("does not get heads" in note for note in notes) == is_said
 
 
 def test_the_manuals_study_runs(tmp_path):

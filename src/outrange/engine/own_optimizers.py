@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from outrange.core.errors import InputError, located
+from outrange.core.formatting import some_of
 from outrange.engine.checkpoints import changes_as_tensors, take_changes
 from outrange.engine.layer_state import HeldValues
-from outrange.engine.optimizers import parameter_groups
+from outrange.engine.optimizers import parameter_groups, set_rate
 from outrange.engine.settings import TrainSettings
 from outrange.usercode import describe_fault, shown
 
@@ -132,9 +134,10 @@ def _groups_for(model: nn.Module, settings: TrainSettings, decays: bool) -> list
     return [{"params": held, **dict(own)} for own, held in found.items() if held]
 
 
-def check_optimizer(make: MakeOptimizer, spare: nn.Module, settings: TrainSettings) -> None:
-    """Refuse an optimizer that cannot be built, or cannot take a step. It spoils `spare`."""
-    with located(f"optimizer {shown(settings.optimizer)}"), torch.random.fork_rng([]):
+def check_optimizer(make: MakeOptimizer, spare: nn.Module, settings: TrainSettings) -> list[str]:
+    """Refuse an optimizer that cannot take a step, and say what it ignores. It spoils `spare`."""
+    name = f"optimizer {shown(settings.optimizer)}"
+    with located(name), torch.random.fork_rng([]):
         try:
             optimizer = OwnOptimizer(make, spare, settings)
             for parameter in spare.parameters():
@@ -147,3 +150,26 @@ def check_optimizer(make: MakeOptimizer, spare: nn.Module, settings: TrainSettin
                 "it is built as Name(parameters, lr=..., **optimizer_options), and stepped with no "
                 f"closure. That fails: {describe_fault(error)}"
             ) from error
+        return [f"the {name} {text}" for text in _ignored(make, optimizer, spare, settings)]
+
+
+def _ignored(
+    make: MakeOptimizer, built: OwnOptimizer, spare: nn.Module, settings: TrainSettings
+) -> Iterator[str]:
+    held = {parameter for group in built.param_groups for parameter in group["params"]}
+    if left := [n for n, p in spare.named_parameters() if p.requires_grad and p not in held]:
+        yield f"leaves {some_of(left)} out of its param_groups, so it may never train them."
+    is_asked = settings.weight_decay and "weight_decay" in settings.model_fields_set
+    if is_asked and "weight_decay" not in _keywords_of(make):
+        yield "has no argument weight_decay, so train.weight_decay does nothing."
+    before = [parameter.detach().clone() for parameter in spare.parameters()]
+    with suppress(Exception):  # one that fails at a rate of 0 does read the rate
+        set_rate(fresh := OwnOptimizer(make, spare, settings), 0.0)
+        fresh.step()
+        if any(
+            (a - b).abs().gt(1e-6).any() for a, b in zip(before, spare.parameters(), strict=True)
+        ):
+            yield (
+                "moves the weights at a rate of 0, so it may not follow the schedule. Let it read "
+                "lr from its param_groups in each step, and hand that to any optimizer inside it."
+            )

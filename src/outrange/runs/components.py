@@ -60,6 +60,8 @@ class Component:
     """It comes from a run's folder, so it may load no other code than that."""
     keeps_released_name: bool = False
     """Earlier releases let the credentials among its options name its runs."""
+    given: frozenset[str] = field(default=frozenset(), compare=False)
+    """The options that were set, which `written` no longer tells once one has been changed."""
 
     @classmethod
     def resolve(cls, role: str, name: object, options: Mapping[str, Any], base: Path) -> Self:
@@ -86,7 +88,7 @@ class Component:
                 for namespace in namespaces:
                     namespace.data.note_given(value, base)
         code = {reference: NamedCode.of(code) for reference, code in found.items()}
-        return cls(role, name, kind, options, code, (values, base))
+        return cls(role, name, kind, options, code, (values, base), given=frozenset(values))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker takes the classes from its own copy of the code."""
@@ -118,9 +120,8 @@ class Component:
         values, base = map_leaves(_plain, {**dict(self.options), **changes}), self.written[1]
         with self.own_code():
             options = type(self.options).parse(values, base)
-        return replace(
-            self, options=options, written=(values | options.values_read_from_files(), base)
-        )
+        written = values | options.values_read_from_files(), base
+        return replace(self, options=options, written=written, given=self.given.union(changes))
 
     def as_released(self, digest: Callable[[NamedCode], str]) -> Self:
         """Named as by an earlier release, which took this digest of the user's code."""

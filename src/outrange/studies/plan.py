@@ -20,6 +20,7 @@ from outrange.engine.optimizers import check_parameter_groups
 from outrange.engine.own_optimizers import check_optimizer
 from outrange.engine.position_ids import check_split_fits
 from outrange.models.base import Model
+from outrange.models.frames.attention_stack import AttentionStackOptions
 from outrange.models.mixers.plain import inferences
 from outrange.report.ownership import check_report_replaceable
 from outrange.runs.init_from import check_start
@@ -81,7 +82,6 @@ def check_study(
             groups = _with_patches(groups, deciding_patches(device), note)
             groups = keep_released_names(groups, seeds, folder, note) if folder else groups
             checker, needs = _Checker(device, is_named), {}
-            inferred: dict[str, None] = {}
             for group, trial in [(one, trial) for one in groups for trial in one.trials]:
                 with located(group.label), faults_as_input_errors():
                     checker.check_task(trial.setup, group)
@@ -89,12 +89,11 @@ def check_study(
                     model = checker.check_model(trial.setup, group, passed)
                     check_start(trial.setup, trust_code)
                 needs[trial.run_name] = model.checkpoints
-                inferred |= dict.fromkeys(inferences(model))
-            for text in inferred:
-                note(text)
             for row in (variants := variant_rows(groups)):
                 with located(row.group.label), faults_as_input_errors():
                     checker.check_variant(row.group)
+            for text in dict.fromkeys(checker.notices):
+                note(text)
             with faults_as_input_errors():
                 published = published_by_task(file, written, groups)
     return CheckedStudy(
@@ -131,6 +130,8 @@ class _Checker:
     """Setups that share a network share its model, and the checks that it has passed."""
 
     def __init__(self, device: str, is_named: bool) -> None:
+        self.notices: list[str] = []
+        """What was inferred, and which settings will have no effect."""
         self._device = device, is_named
         self._tasks: set[str] = set()
         self._models: dict[str, Model[Any]] = {}
@@ -173,12 +174,16 @@ class _Checker:
             check_curriculum(task, setup.train)
             check_parameter_groups(model, setup.train)
             if setup.optimizer:
-                check_optimizer(setup.optimizer.code.value, setup.new_model(0), setup.train)
+                make = setup.optimizer.code.value
+                self.notices += check_optimizer(make, setup.new_model(0), setup.train)
             if not setup.model_part.is_built_in:
                 passed, device = self._passed[network], setup.device(*self._device)
                 check_untrained(spare, task, setup.train, splits, device, passed)
             else:  # outrange's own tests have run it, and its trained weights are still checked
                 check_suited(model, task, setup.train, splits)
+        self.notices += inferences(model)
+        if isinstance(options := setup.model_part.options, AttentionStackOptions):
+            self.notices += options.unused_heads(setup.model_part.given)
         for parameter in filterfalse(is_lazy, model.parameters()):
             parameter.data, parameter.grad = parameter.new_zeros(()).expand(parameter.shape), None
         self._models[network] = model

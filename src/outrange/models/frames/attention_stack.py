@@ -21,6 +21,7 @@ from outrange.models.mixers.attention import check_heads
 from outrange.models.mixers.base import Mixer
 from outrange.models.mixers.building import Arguments, MixerChoice, Slot, pattern_of
 from outrange.models.mixers.calling import USUAL_AXES, Axes
+from outrange.usercode import shown
 from outrange.usercode.registry import NameOrReference
 
 Position = Literal[
@@ -95,6 +96,15 @@ class AttentionStackOptions(StackOptions):
             for choice in self.pattern
             if (kind := choice.built_in)
         )
+
+    def unused_heads(self, given: frozenset[str]) -> list[str]:
+        """Name each mixer whose `mixer_arguments` leave out `heads`, if those were `given`."""
+        return [
+            f"the mixer {shown(choice.name)} does not get heads = {self.heads}, since "
+            'mixer_arguments names no argument for them. If it has one, add heads = "its name".'
+            for choice in self.pattern
+            if "heads" in given and choice.misses_heads(self.heads, "mixer_arguments" in given)
+        ]
 
     def revised_parts(self) -> tuple[type, ...]:
         return tuple(kind for choice in self.pattern if (kind := choice.built_in))

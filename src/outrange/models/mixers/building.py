@@ -86,6 +86,19 @@ class MixerChoice:
         given = self._own_arguments(kind)
         return {} if is_mixer(kind) else _find_arguments(kind, given, width, chosen_heads)
 
+    def misses_heads(self, heads: int, is_named_by_hand: bool) -> bool:
+        """Tell whether it is a plain layer that may have heads, and is not given this number."""
+        if is_mixer(kind := MIXERS.load(self.name)) or "heads" in self.arguments:
+            return False
+        given, parameters = _with_keywords(kind, self._own_arguments(kind)), _parameters(kind)
+        if config := _config_parameter(kind, given, self.arguments):
+            if (made_by := config_class(kind, config)) is None:  # it gets every usual name
+                return False
+            parameters |= _parameters(made_by)
+        defaults = [parameters[name].default for name in HEADS if name in parameters]
+        may_have = is_named_by_hand or bool(defaults)
+        return may_have and heads not in defaults and given.keys().isdisjoint(HEADS)
+
     def build(self, slot: Slot) -> Mixer:
         kind = MIXERS.load(self.name)
         own = self._own_arguments(kind)
