@@ -211,7 +211,8 @@ def growth(earlier):
     return [table(caption, ["Study", "Seconds", "Memory in GB"], rows)]
 
 
-PARTS = {part.__name__: part for part in (rivals, steps, study, matrix, growth, demo)}
+# Growth goes first, since a child's peak of memory starts from its parent's.
+PARTS = {part.__name__: part for part in (growth, rivals, steps, study, matrix, demo)}
 
 
 def record(part, tables, seconds, given):
@@ -251,7 +252,7 @@ def main():
     if not (given.earlier / "outrange").is_dir() or set(given.parts) - set(PARTS):
         parser.error(f"Give a folder that holds outrange/, and any of {', '.join(PARTS)}.")
     given.name = given.earlier.absolute().parent.name
-    for part in given.parts or PARTS:
+    for part in (part for part in PARTS if part in (given.parts or PARTS)):
         started = time.monotonic()
         tables = PARTS[part](given.earlier.absolute())
         for one in tables:
