@@ -82,7 +82,7 @@ def test_the_results_page_is_current():
 
 
 def test_the_readme_quotes_the_stored_quickstart():
-    (stored,) = results_page.read(ROOT / "docs" / "explanation" / "results" / "quickstart.json")[
+    stored, *_ = results_page.read(ROOT / "docs" / "explanation" / "results" / "quickstart.json")[
         "tables"
     ]
     scores = {float(cell) for row in stored["rows"] for cell in row if cell[:1].isdigit()}

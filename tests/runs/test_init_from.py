@@ -1,5 +1,6 @@
 """A run can start from another's weights, and its report counts what they were trained on."""
 
+import gc
 import json
 import shutil
 
@@ -122,6 +123,7 @@ def test_a_start_whose_data_is_lost_is_refused_before_training(tmp_path, edit):
     (first,), data = on_file("first").runs, tmp_path / "first.csv"
     rows = data.read_text()
     data.write_text(edit) if edit else data.unlink()
+    gc.collect()  # or the first study's rows may still be in memory, and would serve
     with pytest.raises(outrange.InputError, match=r"init_from: the training data of .* is gone"):
         on_file("second", first)
     assert not (tmp_path / "second").exists()
