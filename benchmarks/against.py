@@ -30,7 +30,10 @@ ROOT = Path(__file__).absolute().parents[1]
 OWN = ROOT / "src"
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 TURNS, STEPS_IN_A_TURN = 5, 5
-STEP_TASKS = "mqar", "parity-check"
+STEP_TASKS = {
+    "mqar": {"length": 32, "pairs": 8, "symbols": 32, "train_examples": "fresh"},
+    "parity-check": {"train_lengths": [1, 20], "test_lengths": [[21, 64], [65, 256]]},
+}
 RECENT_MIXERS = "path", "mamba3", "kda", "pd-ssm", "slstm", "mlstm"
 TINY_STUDY = """
 name = "tiny"
@@ -98,18 +101,19 @@ def log(text):
 
 
 def atlas_cases(others, only=None):
-    """Give the task, model and training of the atlas's mixers, and of others in their frame."""
+    """Give the task, model and training of the older mixers, and of others in their frame."""
+    from outrange.studies.atlas.protocol import atlas_study, known_models
     from outrange.studies.spec.groups import expand
-    from outrange.studies.spec.study_file import load_study
 
-    file = load_study("atlas", "small", {})
-    models = [model for model in file.study.models if "mixer" in model]
+    atlas = atlas_study()
+    known = known_models(atlas).values()
+    models = [model for model in known if "mixer" in model and model["mixer"] not in RECENT_MIXERS]
     added = [{**models[0], "label": label, "mixer": mixer} for label, mixer in others.items()]
     models = [model for model in models if only in (None, model["label"])] + added
-    train = {key: file.study.train[key] for key in ("optimizer", "batch_size", "precision")}
-    for task in (task for name in STEP_TASKS for task in file.study.tasks if task["name"] == name):
-        study = file.study.model_copy(update={"tasks": [task], "models": models})
-        for model, group in zip(models, expand(study, file.base), strict=True):
+    train = {key: atlas.train[key] for key in ("optimizer", "batch_size", "precision")}
+    for task in ({"name": name, **options} for name, options in STEP_TASKS.items()):
+        study = atlas.model_copy(update={"tasks": [task], "models": models})
+        for model, group in zip(models, expand(study, ROOT), strict=True):
             matched = {"ffn_width": group.trials[0].setup.model_part.options.ffn_width}
             parts = [
                 (part["name"], {k: v for k, v in part.items() if k not in ("name", "label")})
@@ -138,7 +142,7 @@ def steps(earlier):
     *mixers, plain = rows
     mean = ["Geometric mean", *map(geometric_mean, zip(*(row[1:] for row in mixers), strict=True))]
     columns = [f"{what} on `{task}`" for task in STEP_TASKS for what in ("Our ms", "Speedup")]
-    caption = "This is one step of each mixer of the atlas on one thread, and of a user's layer."
+    caption = "This is one step of each mixer of 0.2.0 on one thread, and of a user's layer."
     return [table(caption, ["Mixer", *columns], [*mixers, mean, plain])]
 
 

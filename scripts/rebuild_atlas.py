@@ -1,4 +1,4 @@
-"""Makes the stored atlas again: `python scripts/rebuild_atlas.py --help`."""
+"""Makes columns of the stored atlas again: `python scripts/rebuild_atlas.py --help`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,13 +9,15 @@ from outrange.report.build import Report
 from outrange.report.figures.canvas import styled
 from outrange.report.figures.for_papers import draw_grid
 from outrange.store.folders import RunFolder
-from outrange.studies.atlas.protocol import atlas_study
-from outrange.studies.atlas.stored import BARE, FILE, Atlas, Origin, Result
+from outrange.studies.atlas.protocol import atlas_study, known_models, protocol_for
+from outrange.studies.atlas.stored import COLUMNS, Atlas, Origin, Result, stored_atlas
 from outrange.studies.execution import run_study
 from outrange.verdicts.findings import Verdict
 
+PICTURE = Path(__file__).parents[1] / "docs" / "images" / "atlas.png"
 
-def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
+
+def column_of(report: Report, commit: str, hardware: str) -> Atlas:
     groups = report.summary.groups
     runs = [run for group in groups for run in group.runs]
     if report.failures or any(run.verdict == Verdict.UNFINISHED for run in runs):
@@ -28,26 +30,26 @@ def atlas_of(report: Report, commit: str, hardware: str) -> Atlas:
         versions=environment.versions if environment else {},
         train_seconds=round(sum(run.train_seconds or 0 for run in runs)),
     )
-    return Atlas(origin=origin, results=list(map(Result.of, groups)), is_older=False)
+    return Atlas(origin=origin, results=list(map(Result.of, groups)))
 
 
 def rebuild(
-    out: Annotated[Path, typer.Argument(help="The study's folder. Finished runs are kept.")],
+    out: Annotated[Path, typer.Argument(help="Each model gets a folder here, and resumes in it.")],
     commit: Annotated[str, typer.Option(help="The commit whose code trained the runs.")],
     hardware: Annotated[str, typer.Option(help="The machine, in words.")],
-    picture: Annotated[Path, typer.Option(help="Where the grid is drawn.")] = Path(
-        "docs/images/atlas.png"
-    ),
+    models: Annotated[list[str] | None, typer.Argument(help="By default, all.")] = None,
+    workers: Annotated[int | None, typer.Option(help="By default, one for each core.")] = None,
 ) -> None:
-    """Run the atlas by the current protocol, store its summary, and draw its grid."""
-    report = run_study(atlas_study(), out, device="cpu")
-    atlas_of(report, commit, hardware).write(FILE)
-    groups = [
-        group.model_copy(update={"model": group.model.removesuffix(BARE)})
-        for group in report.summary.groups
-    ]
+    """Profile models of the atlas, store each one's column as it ends, and draw the grid."""
+    known = known_models(atlas_study())
+    if strays := [name for name in models or () if name not in known]:
+        raise typer.BadParameter(f"{strays[0]} is not in the atlas's study file. Add it there.")
+    for name in models or known:
+        study = protocol_for(name, {}, None, quick=False).study
+        report = run_study(study, out / name, device="cpu", workers=workers)
+        column_of(report, commit, hardware).write(COLUMNS / f"{name}.json")
     with styled():
-        draw_grid(groups).savefig(picture, dpi=130)
+        draw_grid(stored_atlas().results).savefig(PICTURE, dpi=130)
 
 
 if __name__ == "__main__":

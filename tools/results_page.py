@@ -21,11 +21,13 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+from atlas_page import atlas_text
 from ledger_page import ledger_text
 from markdown_text import table
 
 import outrange
 from outrange.cli.claims import print_own_claims
+from outrange.studies.atlas.stored import stored_atlas
 from outrange.studies.ledger.results import Result, measure, verdict_in_words
 from outrange.studies.ledger.statuses import CLAIMS, ClaimFile
 from outrange.verdicts.summary import read_summary
@@ -40,11 +42,12 @@ def read(path):
 
 
 def pages(page=PAGE, claims=CLAIMS):
-    """Give the current text of the results page and of the ledger beside it, by their paths."""
+    """Give the text of the results page, the ledger and the atlas's cells, by their paths."""
     origins = {path.stem: describe_origin(path, page) for path in claims.glob("*.json")}
     return {
         page: with_current_tables(page, claims),
         page.with_name("ledger.md"): ledger_text(claims, origins),
+        page.with_name("atlas-cells.md"): atlas_text(stored_atlas()),
     }
 
 

@@ -15,6 +15,7 @@ from outrange.bench import compare, recurrence
 from outrange.bench.cases import CASES, our_work, path_of, their_work
 from outrange.bench.recurrence import RECURRENCE_CASES
 from outrange.models.base import count_parameters
+from outrange.studies.atlas.protocol import known_models
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import load_study
 
@@ -107,13 +108,12 @@ def test_a_rival_of_the_atlass_step_has_our_losses(name, monkeypatch):
     assert [theirs() for _ in range(5)] == pytest.approx(expected, rel=2e-4)
 
 
-def test_the_atlass_step_has_the_atlass_model_examples_and_batch():
+def test_the_atlass_step_has_the_atlass_model_and_batch():
     file = load_study("atlas", "small", {})
-    tasks = [task for task in file.study.tasks if task["name"] == "mqar"]
-    study = file.study.model_copy(update={"tasks": tasks, "models": file.study.models[:1]})
+    (name, options), model = ATLAS_STEP.task, known_models(file.study)["attention"]
+    study = file.study.model_copy(update={"tasks": [{"name": name, **options}], "models": [model]})
     atlas, timed = expand(study, file.base)[0].trials[0].setup, ATLAS_STEP.setup()
     assert timed.identity["model"] == atlas.identity["model"]
-    assert timed.task.sample("train", 3, 0) == atlas.task.sample("train", 3, 0)
     assert (timed.train.batch_size, timed.train.optimizer) == (atlas.train.batch_size, "muon")
 
 

@@ -9,7 +9,8 @@ from outrange.engine.position_ids import check_split_fits
 from outrange.models import MODELS
 from outrange.models.mixers import MIXERS
 from outrange.studies.atlas.card import ABILITIES
-from outrange.studies.atlas.stored import stored_atlas
+from outrange.studies.atlas.stored import BARE, stored_atlas
+from outrange.studies.budgets import possible_runs
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.published import published_by_task
 from outrange.studies.spec.study_file import load_study
@@ -126,25 +127,22 @@ def test_paper_size_builds_each_classic_task_the_model_of_huang_et_al():
         assert setup.task.cells("101-150")[-1] == (150,)
 
 
-def outdated(atlas, groups, seeds):
-    """The groups whose stored runs or tests are not those that the study would make today."""
-    stored = {
-        f"{result.model} on {result.task}": [(seed.run, seed.tests) for seed in result.seeds]
-        for result in atlas.results
-    }
-    today = {
-        group.label: [
-            [(trial.setup.run_name(seed), group.eval.test_names(trial.setup)) for seed in seeds]
-            for trial in group.trials
-        ]
-        for group in groups
-    }
-    return [label for label in today | stored if stored.get(label) not in today.get(label, [])]
+def outdated(atlas, groups):
+    """The groups whose stored runs or tests are not among those that the study can make today."""
+    stored = {f"{result.model} on {result.task}": result.seeds[0] for result in atlas.results}
+    today = {group.label.replace(BARE, ""): group for group in groups}
+
+    def is_current(seed, group):
+        names = (setup.run_name(number) for setup, number in possible_runs(group, [seed.seed]))
+        return seed.run in names and seed.tests == group.eval.test_names(group.trials[0].setup)
+
+    both = stored.keys() & today.keys()
+    return sorted({*stored, *today} - {key for key in both if is_current(stored[key], today[key])})
 
 
 def test_the_stored_atlas_is_of_todays_tasks_and_models():
     """If not, make it again as CONTRIBUTING.md says."""
-    assert outdated(stored_atlas(), groups("atlas", "small"), [0, 1, 2]) == []
+    assert outdated(stored_atlas(), groups("atlas", "small")) == []
 
 
 @pytest.mark.parametrize(
@@ -166,13 +164,26 @@ def test_a_new_revision_outdates_its_part_of_the_atlas(kind, moved, monkeypatch)
     fresh = [
         replace(g, trials=[replace(t, setup=replace(t.setup)) for t in g.trials]) for g in some
     ]
-    assert set(outdated(atlas.model_copy(update={"results": results}), fresh, [0, 1, 2])) == moved
+    assert set(outdated(atlas.model_copy(update={"results": results}), fresh)) == moved
 
 
-def test_the_atlas_has_the_older_mixers_and_each_task_is_fitted_and_has_its_sentence():
+def test_the_atlas_has_every_mixer_and_each_task_tells_them_apart_and_has_its_sentence():
+    atlas = stored_atlas()
+    assert set(atlas.models) >= {*MIXERS.entries, "orbit", "orbit-machine"}
+    assert {result.task for result in atlas.results} == set(ABILITIES)
+    for task in ABILITIES:
+        mixers = [r for r in atlas.on(task) if r.model in MIXERS.entries and r.examples_needed]
+        needs = [result.examples_needed for result in mixers]
+        assert len({result.verdict for result in mixers}) > 1 or max(needs) >= 4 * min(needs)
+    sizes = [result.parameters for result in atlas.results]
+    assert sizes == pytest.approx([60_000] * len(sizes), 0.02)
+
+
+def test_the_atlas_agrees_with_what_is_well_established():
     results = stored_atlas().results
-    older = set(MIXERS.entries) - {"kda", "mamba3", "mlstm", "path", "pd-ssm", "slstm"}
-    assert {result.model for result in results} >= {*older, "orbit", "orbit-machine"}
-    fitted = {r.task for r in results if r.verdict in ("generalizes", "partial", "memorized")}
-    assert fitted == {result.task for result in results} == set(ABILITIES)
-    assert [result.parameters for result in results] == pytest.approx([60_000] * len(results), 0.02)
+    learned = {(r.model, r.task) for r in results if r.verdict == "generalizes"}
+    assert learned >= {("lstm", "parity-check"), ("deltanet-negative", "parity-check")}
+    assert learned >= {("mamba", "induction"), ("mamba2", "mqar")}
+    positive = "linear-attention", "gla", "mamba", "mamba2", "deltanet", "gated-deltanet", "kda"
+    assert not learned & {(model, "parity-check") for model in positive}
+    assert sum(result.verdict == "did-not-fit" for result in results) <= 0.15 * len(results)

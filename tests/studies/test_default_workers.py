@@ -14,7 +14,7 @@ from outrange.engine.code_paths import choose_path
 from outrange.runs import progress
 from outrange.runs.progress import Reporter, StepNews
 from outrange.store.folders import StudyFolder
-from outrange.studies.atlas.profiling import protocol_for
+from outrange.studies.atlas.protocol import protocol_for
 from outrange.studies.budgets import Course
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import Study

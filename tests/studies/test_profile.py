@@ -14,18 +14,16 @@ from torch import nn
 import outrange
 from outrange import InputError
 from outrange.models.blocks import CausalConvolution
-from outrange.models.mixers import MIXERS
 from outrange.runs.progress import Countdown
 from outrange.studies import plan
 from outrange.studies.atlas.card import card_page
 from outrange.studies.atlas.profiling import card_of
-from outrange.studies.atlas.protocol import atlas_study, protocol_for
-from outrange.studies.atlas.stored import Result, stored_atlas
+from outrange.studies.atlas.protocol import atlas_study, known_models, protocol_for
+from outrange.studies.atlas.stored import BARE, Atlas, Result, stored_atlas
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.study_file import Study, load_study
 from outrange.verdicts.evidence.challenge import Challenge, Counterexample
-from outrange.verdicts.findings import Tuned, Verdict
-from outrange.verdicts.wording import Note
+from outrange.verdicts.findings import Verdict
 
 STICKS = f"{Path(__file__).parents[2] / 'examples' / 'stick_breaking.py'}:StickBreaking"
 SIZES = {"train.steps": 2, "train.batch_size": 4, "eval.examples": 12, "eval.curve_points": 1}
@@ -51,7 +49,6 @@ def test_the_command_prints_a_card_and_then_resumes(cli, tiny, tmp_path):
     assert re.search(r"copy +did-not-fit .*] +– +generalizes", output)
     assert "best known (stored)" in output
     assert "has one seed" in output
-    assert "trained by the older protocol" in output
     assert "At this budget it does not fit word-problem and copy." in output.splitlines()[-2:]
 
     code, output, errors = cli(*command, "--json")
@@ -60,11 +57,12 @@ def test_the_command_prints_a_card_and_then_resumes(cli, tiny, tmp_path):
     assert (card["layer"], card["seeds"], card["quick"]) == ("StickBreaking", [0], True)
     found = [(task["task"], task["verdict"], task["holds_to"]) for task in card["tasks"]]
     assert found == [("word-problem", "did-not-fit", None), ("copy", "did-not-fit", None)]
-    peers = {
-        p["model"]: (p["verdict"], p["holds_to"], p["source"]) for p in card["tasks"][1]["peers"]
+    keys = "verdict", "holds_to", "examples_needed", "source"
+    peers = {peer["model"]: [peer[key] for key in keys] for peer in card["tasks"][1]["peers"]}
+    assert peers == {
+        r.model: [r.verdict, r.holds_to, r.examples_needed, "stored atlas"]
+        for r in stored_atlas().on("copy")
     }
-    stored = stored_atlas().on("copy")
-    assert peers == {r.model: (r.verdict, r.holds_to, "stored atlas") for r in stored}
 
     (tmp_path / "card.html").write_text("my notes")
     code, _, errors = cli(*command)
@@ -93,17 +91,19 @@ def test_a_known_layer_is_told_where_it_departs_from_its_stored_verdict(tiny, tm
     protocol = protocol_for("gru", {}, ["copy"], quick=True)
     report = outrange.run_study(protocol.study, tmp_path, progress=False)
 
-    def departs(stored, own):
+    def departs(stored, own, name="same", protocol=protocol):
         (group,), atlas = report.summary.groups, stored_atlas()
-        group.runs[0] = group.runs[0].model_copy(update={"verdict": stored})
+        group.runs[0] = group.runs[0].model_copy(update={"verdict": stored, "run": "same"})
         atlas = atlas.model_copy(update={"results": [Result.of(group), *atlas.on("copy")[:1]]})
-        group.runs[0] = group.runs[0].model_copy(update={"verdict": own})
+        group.runs[0] = group.runs[0].model_copy(update={"verdict": own, "run": name})
         notes = card_of(report, protocol, atlas).notes
         return any("On copy, a seed's verdict is not the one" in note for note in notes)
 
     assert departs("memorized", "partial")
     assert not departs("partial", "partial")
     assert not departs("partial", "failed")
+    assert not departs("memorized", "partial", "shorter")
+    assert departs("memorized", "partial", "shorter", protocol_for("gru", {}, ["copy"], False))
     with pytest.raises(InputError, match="holds the study 'profile of gru'"):
         outrange.profile("lstm", tmp_path)
 
@@ -112,24 +112,21 @@ def test_a_known_layer_is_told_where_it_departs_from_its_stored_verdict(tiny, tm
     assert ("It is within noise." in notes, "grid" in notes) == (True, False)
 
 
-@pytest.mark.parametrize("stored", stored_atlas().on("copy"), ids=lambda result: result.model)
-def test_a_known_layer_is_profiled_by_the_very_runs_of_the_atlas(stored):
-    protocol, (group,) = groups_of(stored.model)
-    names = [[t.setup.run_name(seed) for seed in protocol.study["seeds"]] for t in group.trials]
-    assert [seed.run for seed in stored.seeds] in names
-    assert group.eval.test_names(group.trials[0].setup) == stored.seeds[0].tests
+@pytest.mark.parametrize("name", known_models(atlas_study()))
+def test_a_known_layer_is_profiled_as_the_atlass_study_trains_it(name):
+    chosen = "parity-check", "copy"
 
+    def runs(study):
+        tasks = [task for task in study.tasks if task["name"] in chosen]
+        models = [m for m in study.models if m.get("label", m["name"]) in (name, name + BARE)]
+        for model in models:  # it may name only these two tasks
+            for key in model.keys() & {"only_for", "not_for"}:
+                model[key] = [task for task in model[key] if task in chosen] or None
+        groups = expand(study.model_copy(update={"tasks": tasks, "models": models}), Path.cwd())
+        return [(g.label, g.eval, [trial.setup for trial in g.trials]) for g in groups]
 
-@pytest.mark.parametrize(
-    "name", sorted(MIXERS.entries.keys() - {r.model for r in stored_atlas().results})
-)
-def test_a_built_in_mixer_that_the_atlas_lacks_is_profiled_in_its_frame(name):
-    _, (group,) = groups_of(name)
-    setup = group.trials[0].setup
-    model, options = setup.new_model(0), setup.model_part.options
-    assert sum(isinstance(part, MIXERS.load(name)) for part in model.modules()) == 2
-    assert (options.width, options.heads, options.short_convolution) == (48, 3, 4)
-    assert sum(p.numel() for p in model.parameters()) == pytest.approx(60_000, rel=0.02)
+    profiled = protocol_for(name, {}, chosen, quick=False).study
+    assert runs(Study.parse(profiled)) == runs(atlas_study())
 
 
 def test_the_frame_is_bare_where_state_is_tracked_and_only_there():
@@ -153,22 +150,28 @@ class Convolving(nn.Module):
         self.convolution = nn.Conv1d(width, width, 3, groups=width)
 
 
-def test_a_rebuilt_atlas_would_train_the_runs_of_a_profile():
-    atlas = atlas_study()
-    models = [model for model in atlas["models"] if model.get("mixer") == "gla"]
-    _, ours = groups_of("gla", ["parity-check", "mqar"])
-    theirs = {g.label: g for g in expand(Study.parse(atlas | {"models": models}), Path.cwd())}
-    for group in ours:
-        assert group.trials[0].setup == theirs[group.label].trials[0].setup
+def test_columns_from_several_machines_join_and_name_each():
+    whole = stored_atlas()
+    first, second = (
+        Atlas(
+            origin=whole.origin.model_copy(update={"hardware": machine, "train_seconds": 2}),
+            results=[result for result in whole.results if result.model == name],
+        )
+        for name, machine in [("gru", "a laptop"), ("gla", "a server")]
+    )
+    joined = Atlas.joining([first, second])
+    own = {"hardware": "a laptop and a server", "train_seconds": 4}
+    assert (joined.models, joined.origin) == (["gru", "gla"], whole.origin.model_copy(update=own))
 
 
 @pytest.mark.parametrize(
     ("quick", "overrides", "budgets"),
     [
-        (False, {}, [500, 1000, 2000, 4000]),
-        (True, {}, [500, 1000]),
+        (False, {}, [250, 500, 1000, 2000, 4000, 8000]),
+        (False, {"train.steps": 9000}, [9000]),
+        (True, {}, [250, 500, 1000]),
         (True, {"train.steps": 2000}, [2000]),
-        (True, {"train.max_steps": 1500}, [500, 1000, 1500]),
+        (True, {"train.max_steps": 1500}, [250, 500, 1000, 1500]),
     ],
 )
 def test_a_profile_doubles_up_to_its_ceiling(quick, overrides, budgets):
@@ -204,54 +207,68 @@ def test_variants_share_a_card_and_a_higher_ceiling_goes_on(cli, no_figures, tmp
     assert gap == pytest.approx(wide["inside"] - narrow["inside"], abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("layer", "task", "run"),
+    [
+        ("mamba2", "parity-check", "f7da3e16aea972e2"),
+        ("orbit-machine", "copy", "4e76b88e37b10399"),
+        ("gru", "modular-arithmetic", "3cba1103c7bec13e"),
+        ("orbit", "coper", "8fd6dd2dff76c7c8"),
+    ],
+)
+def test_the_older_protocol_has_the_runs_of_the_released_atlas(layer, task, run):
+    study = protocol_for(layer, {}, [task], quick=True, is_older=True).study
+    (group,) = expand(Study.parse(study), Path.cwd())
+    assert run in [trial.run_name for trial in group.trials]
+
+
 def test_a_folder_of_the_older_protocol_keeps_it_and_trains_nothing(cli, tiny, tmp_path):
-    atlas = load_study("atlas", "small", {}).study.model_dump()
-    older = atlas | {
-        "name": "profile of gru",
-        "description": "The layer is trained as the models of the atlas are.",
-        "seeds": [0],
-        "tasks": atlas["tasks"][:1],
-        "models": [model for model in atlas["models"] if model.get("label") == "gru"],
-    }
+    older = protocol_for("gru", {}, ["modular-arithmetic"], quick=True, is_older=True).study
+    older["description"] = "The layer is trained as the models of the atlas are."
     outrange.run_study(older, tmp_path, progress=False)
     for _ in range(2):
         code, output, errors = cli(
-            "profile", "gru", "--tasks=parity-check", "--quick", "--out", tmp_path
+            "profile", "gru", "--tasks=modular-arithmetic", "--quick", "--out", tmp_path
         )
         assert (code, errors.count("trained in")) == (0, 0)
         assert "begun by the older protocol" in output
+    assert "Stored in the atlas" not in (tmp_path / "card.html").read_text(encoding="utf-8")
 
 
 def test_no_place_rests_on_a_difference_in_protocol(tiny, tmp_path):
-    protocol = protocol_for("gru", {}, ["mqar"], quick=True)
-    report = outrange.run_study(protocol.study, tmp_path, progress=False)
+    report = outrange.run_study(
+        protocol_for("gru", {}, ["mqar"], quick=True).study, tmp_path, progress=False
+    )
     (trained,) = report.summary.groups
+    known = [
+        result.model_copy(update={"inside": inside})
+        for result, inside in zip(stored_atlas().on("mqar"), [1.0, 0.96], strict=False)
+    ]
+    atlas = stored_atlas().model_copy(update={"results": known})
 
-    def card_with(verdict="generalizes", protocol=protocol, rate=0.005, **changes):
+    def card_with(inside=1.0, quick=False, **overrides):
         wrong = Counterexample(input="<1>", target="1", answer="0", split="longer")
         challenge = Challenge(families={}, tries=1, counterexample=wrong)
-        runs = [
-            trained.runs[0].model_copy(update={"verdict": Verdict(verdict), "challenge": challenge})
-        ]
-        notes = [Note.of(Tuned(3, {"train.learning_rate": rate}))]
-        own = {"verdict": Verdict(verdict), "runs": runs, "notes": notes, "max_steps": 1000}
-        report.summary.groups[0] = trained.model_copy(update=own | changes)
-        return card_of(report, protocol, stored_atlas())
+        verdict = {"verdict": Verdict.GENERALIZES}
+        runs = [trained.runs[0].model_copy(update=verdict | {"challenge": challenge})]
+        splits = trained.splits | {"id": {trained.headline: inside}}
+        own = verdict | {"runs": runs, "splits": splits}
+        report.summary.groups[0] = trained.model_copy(update=own)
+        protocol = protocol_for("gru", {}, ["mqar"], quick, overrides=overrides)
+        return card_of(report, protocol, atlas)
 
     card = card_with()
-    standings = {peer.model: peer.standing for peer in card.tasks[0].peers}
-    # In the stored atlas, mamba2 has too few steps to fit.
-    assert (standings["mamba2"], standings["attention"] is None) == (None, False)
-    assert card.tasks[0].place_in_words.endswith(f"of {sum(map(bool, standings.values())) + 1}")
     assert "On mqar, gru fails on `<1>`: it gives `0` for `1`." in str(card)
-    assert "<code>&lt;1&gt;</code>" in card_page(card, stored_atlas())
+    assert "<code>&lt;1&gt;</code>" in card_page(card, atlas)
+    assert "<1>" not in card_page(card, atlas)
+    for card in card_with(), card_with(0.96), card_with(quick=True):
+        assert card.tasks[0].place_in_words.endswith("of 3")
+    assert card_with(**{"train.max_steps": 16000}).tasks[0].rivals[0].model == known[0].model
+    assert card_with(**{"train.max_steps": 16000}).tasks[0].place_in_words.endswith("of 2")
 
-    longer = protocol_for("gru", {}, ["mqar"], True, overrides={"train.steps": 2000})
     for card, cause in [
-        (card_with(task="parity-check"), "had convolutions there"),
-        (card_with("brittle"), "were not challenged"),
-        (card_with(rate=0.045), "lies beyond those"),
-        (card_with(protocol=longer), "with this train.steps"),
+        (card_with(0.96, quick=True), "could train for 8,000 steps"),
+        (card_with(**{"train.steps": 2000}), "with this train.steps"),
     ]:
         assert (card.tasks[0].place, cause in str(card)) == (None, True)
         assert not re.search("better than|no other model", str(card))

@@ -132,6 +132,17 @@ def test_a_model_can_be_for_some_tasks_only():
     ]
 
 
+def test_a_model_can_leave_some_tasks_out():
+    study = two_tasks(["periodic", "twice"], ["periodic", "twice"])
+    study["models"][0]["not_for"] = ["twice"]
+    study["models"][1] = transformer(label="1", not_for=["periodic"])
+    assert [group.label for group in groups(study)] == ["0 on periodic", "1 on twice"]
+    for wrong, message in (["twise"], "not_for: .*twice"), (["periodic", "twice"], "no task"):
+        study["models"][0]["not_for"] = wrong
+        with pytest.raises(outrange.InputError, match=message):
+            groups(study)
+
+
 @pytest.mark.parametrize(
     ("only_for", "message"),
     [(["twise"], "twice"), ("twice", "needs names"), (["twice"], "no model runs on the task")],

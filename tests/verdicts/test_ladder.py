@@ -8,7 +8,6 @@ import pytest
 import outrange
 from outrange.report.figures.lengths import draw_lengths
 from outrange.report.figures.looks import Scheme
-from outrange.studies.atlas.profiling import _without_ladders
 from outrange.tasks import make_task
 from outrange.tasks.ladder import longest_lengths, rungs_of
 from outrange.verdicts.evidence.base import SplitTest
@@ -153,12 +152,6 @@ def test_a_run_without_a_ladder_says_so_until_the_next_run(tmp_path):
     assert judged(tmp_path, cliff=160).holds_to == 128
     assert tests == {path: path.stat().st_mtime_ns for path in tests}
     assert "The ladder of lengths" in (tmp_path / "report.html").read_text()
-
-
-def test_a_profile_is_judged_without_the_ladder_as_the_atlas_was(tmp_path):
-    assert judged(tmp_path, cliff=160).holds_to == 128
-    (group,) = _without_ladders(outrange.build_report(tmp_path)).summary.groups
-    assert 128 < group.holds_to <= 160
 
 
 def test_the_figure_has_the_baseline_of_each_length(tmp_path):

@@ -155,7 +155,7 @@ def _interval(
 
 def _summarize_seed(run: StoredRun, group: StoredGroup) -> _Seed:
     fit, evidence, moments = run.fit, {}, {}
-    by_length = dict(Lengths().stored(run.folder, run.entry.tests)) if group.has_ladders else {}
+    by_length = dict(Lengths().stored(run.folder, run.entry.tests))
     for split, test in run.tests.items():
         columns = run.columns(split)
         ladder = by_length[split].ladder if split in by_length else None

@@ -85,8 +85,6 @@ class StoredGroup:
     """Its summary in the folder's report, if that has scores whose runs are no longer there."""
     longest: int = 0
     """The most steps that any group of its study may take."""
-    has_ladders: bool = True
-    """False judges it as if no ladder of lengths were stored, to compare it with such runs."""
 
     @property
     def model(self) -> str:

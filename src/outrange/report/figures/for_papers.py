@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from os import PathLike
+from typing import Protocol
 
 from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import EngFormatter
 
 from outrange.core.errors import InputError
 from outrange.core.metrics import is_share
@@ -16,6 +19,7 @@ from outrange.report.paper_subset import Choice, Metric, Names, choose
 from outrange.report.pictures import OVERVIEW_STEM, stem_of
 from outrange.report.wording import MARKS
 from outrange.verdicts.cohorts import cohorts_of
+from outrange.verdicts.findings import Verdict
 from outrange.verdicts.results import StoredGroup
 from outrange.verdicts.summary import GroupSummary, by_task
 
@@ -82,18 +86,37 @@ def _narrowed(
     )
 
 
-def draw_grid(groups: Sequence[GroupSummary]) -> Figure:
+class Cell(Protocol):
+    """What the grid shows of one model on one task."""
+
+    @property
+    def task(self) -> str: ...
+    @property
+    def model(self) -> str: ...
+    @property
+    def verdict(self) -> Verdict: ...
+    @property
+    def holds_to(self) -> int | None: ...
+    @property
+    def examples_needed(self) -> int | None: ...
+
+
+def draw_grid(groups: Sequence[Cell]) -> Figure:
     """Draw every verdict at once, as the grid that opens the page has them."""
     tasks = list(dict.fromkeys(group.task for group in groups))
     models = list(dict.fromkeys(group.model for group in groups))
-    size = max(4.5, 2.4 + 0.42 * len(models)), 2.2 + 0.36 * len(tasks)
+    has_needs = any(group.examples_needed for group in groups)
+    size = max(4.5, 2.4 + 0.42 * len(models)), 2.2 + (0.48 if has_needs else 0.36) * len(tasks)
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.add_subplot()
     for group in groups:
         x, y, mark = models.index(group.model), tasks.index(group.task), MARKS[group.verdict]
         axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=mark.wash, edgecolor="white"))
         text = mark.sign if group.holds_to is None else f"{mark.sign}\n{group.holds_to:,}"
-        axes.text(x, y, text, color=mark.ink, ha="center", va="center", size=8, linespacing=1)
+        write = partial(axes.text, x, color=mark.ink, ha="center", va="center")
+        write(y - 0.13 * has_needs, text, size=8, linespacing=1)
+        if group.examples_needed:
+            write(y + 0.33, EngFormatter(sep="")(group.examples_needed), size=6.5, style="italic")
     axes.set(xlim=(-0.5, len(models) - 0.5), ylim=(len(tasks) - 0.5, -0.5))
     axes.xaxis.tick_top()
     names = [wrap(model, 40) for model in models]
@@ -101,8 +124,9 @@ def draw_grid(groups: Sequence[GroupSummary]) -> Figure:
     axes.set_yticks(range(len(tasks)), list(map(wrap, tasks)))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    if any(group.holds_to is not None for group in groups):
-        axes.set_xlabel("A number is the length that the model holds to.")
+    has_reach = any(group.holds_to is not None for group in groups)
+    keys = ["A number is the length that the model holds to."] * has_reach
+    axes.set_xlabel("\n".join(keys + ["In italics are the examples that it needed."] * has_needs))
     found = {group.verdict for group in groups}
     handles = [
         Patch(color=mark.wash, label=f"{mark.sign} {verdict}")

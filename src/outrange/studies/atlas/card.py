@@ -20,16 +20,16 @@ MIN_TASKS_FOR_LIKENESS = 4
 ABILITIES = {
     "parity-check": "tracks parity",
     "word-problem": "composes permutations",
+    "flip-flop": "remembers the last bit that was written",
     "mqar": "recalls values by their keys",
     "induction": "recalls what followed a trigger",
+    "n-back": "recalls a key's earlier values",
     "copy": "copies",
     "majority": "counts to find a majority",
     "dyck": "closes nested brackets",
-    "modular-arithmetic": "evaluates arithmetic modulo 5",
     "binary-addition": "adds binary numbers",
     "periodic": "continues new periods",
     "coper": "adds strings of new periods",
-    "rasp": "runs a RASP-L program",
 }
 _SHORT_OF_THE_RULE = {
     Verdict.BRITTLE: "It passes its tests, but the challenge finds it brittle, on {}.",
@@ -47,8 +47,10 @@ class Peer(Part):
     verdict: Verdict
     seed_verdicts: list[Verdict]
     holds_to: int | None
+    examples_needed: int | None
     inside: float | None
     outside: float | None
+    counterexample: Counterexample | None
     standing: Standing | None
     """Where this peer stands against the layer. None if the two cannot be compared."""
 
@@ -61,8 +63,6 @@ class TaskCard(Result):
     place: int | None
     """One more than the number of peers that are ahead. None if it did not fit, or has no peer."""
     notes: list[str]
-    counterexample: Counterexample | None = None
-    """The shortest input that any seed was found to get wrong."""
 
     @classmethod
     def beside(
@@ -71,7 +71,6 @@ class TaskCard(Result):
         atlas: Atlas,
         notes: list[str],
         comparable: Collection[str] | None = None,
-        counterexample: Counterexample | None = None,
     ) -> Self:
         """Place a result among the known layers, or among the `comparable` ones alone."""
         known = sorted(atlas.on(result.task), key=lambda r: (-(level(r) or 0), -(r.outside or 0)))
@@ -87,9 +86,7 @@ class TaskCard(Result):
         ]
         ahead = sum(peer.standing == "ahead" for peer in peers)
         place = ahead + 1 if level(result) and rivals else None
-        return cls(
-            **dict(result), peers=peers, place=place, notes=notes, counterexample=counterexample
-        )
+        return cls(**dict(result), peers=peers, place=place, notes=notes)
 
     @property
     def others(self) -> list[Peer]:
@@ -111,6 +108,8 @@ class TaskCard(Result):
 
     @property
     def best_known(self) -> str:
+        if not self.others:
+            return "–"
         best = self.others[0].verdict
         return f"{best}: {some_of([p.model for p in self.others if p.verdict == best], most=2)}"
 
@@ -208,9 +207,7 @@ def _beside_baseline(score: float | None, baseline: float | None) -> str:
 
 
 def card_page(card: Card, atlas: Atlas) -> str:
-    known = list(dict.fromkeys(result.model for result in atlas.results))
-    page = template("card.html").render(card=card, known=known, is_older=atlas.is_older)
-    return without_controls(page)
+    return without_controls(template("card.html").render(card=card, known=atlas.models))
 
 
 def sentences(tasks: Sequence[TaskCard]) -> list[str]:
@@ -260,15 +257,16 @@ def _with_reach(task: TaskCard) -> str:
 
 def _ability(task: TaskCard) -> str:
     reach = "" if task.holds_to is None else f" to length {task.holds_to:,}"
+    ability = ABILITIES.get(task.task, f"solves {task.task}")
     if alike := [peer.model for peer in task.others if peer.verdict == Verdict.GENERALIZES]:
         company = f"like {some_of(alike)}"
     elif once := [peer.model for peer in task.others if Verdict.GENERALIZES in peer.seed_verdicts]:
         company = f"like one seed of {some_of(once)}"
-    elif task.rivals == task.others:
+    elif task.others and task.rivals == task.others:
         company = "which no other model in the atlas does"
     else:  # the others might, if they were trained in the same way
-        return f"It {ABILITIES[task.task]}{reach}."
-    return f"It {ABILITIES[task.task]}{reach}, {company}."
+        return f"It {ability}{reach}."
+    return f"It {ability}{reach}, {company}."
 
 
 def _against_reference(tasks: Sequence[TaskCard]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ from outrange.runs.progress import Reporter
 from outrange.store.folders import StudyFolder
 from outrange.studies.atlas.card import Card, TaskCard, card_page, sentences
 from outrange.studies.atlas.protocol import (
-    CEILING,
     OLDER_DESCRIPTION,
     QUICK_CEILING,
     Protocol,
@@ -33,12 +31,8 @@ from outrange.studies.atlas.stored import (
     stored_atlas,
 )
 from outrange.studies.execution import default_folder, run_study
-from outrange.verdicts.findings import NoLadder, Tuned, Verdict
 from outrange.verdicts.notes import groups_by_note, is_of_tuning, merged_notes
-from outrange.verdicts.results import load_results
-from outrange.verdicts.summarizing import summarize
 from outrange.verdicts.summary import GroupSummary
-from outrange.verdicts.wording import is_about
 
 PAGE = "card.html"
 
@@ -63,7 +57,7 @@ def profile(
     atlas, and `options` are its keyword arguments. A list of layers stands on one card, with each
     one's differences from the first. So do the values in `vary`, as in {"window": [4, 8]}.
 
-    `overrides` changes the training by dotted paths, as in {"train.max_steps": 8000} or
+    `overrides` changes the training by dotted paths, as in {"train.max_steps": 16000} or
     {"models.width": 64}. `tasks` picks some of the atlas's. `quick` trains one seed in place of
     three, with a lower ceiling on its steps. `precision="bf16"` is for a layer whose kernels
     refuse the atlas's fp32. Without `out`, it gets a folder in `outrange-results/`. The same call
@@ -78,8 +72,8 @@ def profile(
         out = default_folder(protocol.study["name"], None, Reporter(progress))
     OwnFiles(Path(out)).check([PAGE])
     report = run_study(protocol.study, out, device=device, workers=workers, progress=progress)
-    atlas = stored_atlas()
-    card = card_of(_without_ladders(report) if atlas.is_older else report, protocol, atlas, quick)
+    atlas = stored_atlas().model_copy(update={"results": []} if is_older else {})
+    card = card_of(report, protocol, atlas, quick)
     with (own := OwnFiles(report.folder)).locked():
         own.replace({PAGE: card_page(card, atlas).encode()}, stale=())
     return card
@@ -93,43 +87,29 @@ def _has_older_protocol(folder: Path) -> bool:
     return False
 
 
-def _without_ladders(report: Report) -> Report:
-    """Find each `holds_to` by the test examples alone, as those of the known layers were found."""
-    results = load_results([report.folder])
-    groups = [replace(group, has_ladders=False) for group in results.groups]
-    return replace(report, summary=summarize(replace(results, groups=groups)))
-
-
 def card_of(report: Report, protocol: Protocol, atlas: Atlas, quick: bool = False) -> Card:
     """Make the card of a profile's report."""
     groups = [
         group.model_copy(update={"model": group.model.removesuffix(BARE)})
         for group in report.summary.groups
     ]
-    obstacles = [_obstacle(group, protocol, atlas) for group in groups]
-    # One that stopped short of solving its range might have come further with doubling.
-    had_less = atlas.is_older and any(group.max_steps for group in groups)
+    obstacles = [_obstacle(Result.of(group), protocol) for group in groups]
     tasks = [
         TaskCard.beside(
             Result.of(group),
             atlas,
             group.notes,
-            set() if obstacle else _settled(atlas.on(group.task), had_less),
-            group.counterexample,
+            set() if obstacle else _comparable(atlas.on(group.task), protocol),
         )
         for group, obstacle in zip(groups, obstacles, strict=True)
     ]
-    of_verdicts = [
-        note
-        for note in groups_by_note(groups)
-        if not (is_of_tuning(note) or (atlas.is_older and is_about(note, NoLadder)))
-    ]
+    of_verdicts = [note for note in groups_by_note(groups) if not is_of_tuning(note)]
     notes = [
-        *_of_protocols(groups, protocol, atlas, quick, had_less),
+        *_of_protocols(groups, protocol, atlas, quick),
         *_of_missing_places(groups, obstacles),
         *merged_notes(groups, of_verdicts),
         *protocol.notes,
-        *_departures(tasks, atlas),
+        *_departures(tasks, protocol, atlas),
         *report.notices,
     ]
     layers = list(dict.fromkeys(group.model for group in groups))
@@ -160,24 +140,21 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas, quick: bool = Fals
     )
 
 
-def _settled(known: Sequence[Result], had_less: bool) -> set[str]:
+def _comparable(known: Sequence[Result], protocol: Protocol) -> set[str]:
+    """Name the known layers that a higher ceiling than theirs would not have taken further."""
+    had_less = protocol.ceiling > protocol.known_ceiling
     return {peer.model for peer in known if not had_less or has_solved_range(peer)}
 
 
-def _obstacle(group: GroupSummary, protocol: Protocol, atlas: Atlas) -> str:
+def _obstacle(result: Result, protocol: Protocol) -> str:
     """Name a difference from the known layers' training that could explain a place, if any."""
     if protocol.changed:
         return f"the known layers were not trained with this {series(protocol.changed)}"
-    if not atlas.is_older:
-        return "the known layers were trained by the current protocol" if protocol.is_older else ""
-    if group.task in BARE_TASKS and not protocol.is_older:
-        return "the known layers had convolutions there, which the bare frame leaves out"
-    if level(Result.of(group)) == LEVELS[Verdict.BRITTLE]:
-        return "the known layers were not challenged, and may be brittle too"
-    tunings = (getattr(note, "finding", None) for note in group.notes)
-    rates = (one.values.get("train.learning_rate") for one in tunings if isinstance(one, Tuned))
-    if any(rate not in protocol.rates for rate in rates):
-        return "the best learning rate lies beyond those that the known layers tried"
+    if protocol.ceiling < protocol.known_ceiling and not has_solved_range(result):
+        return (
+            "the training range is not quite solved, and the known layers could train for "
+            f"{protocol.known_ceiling:,} steps"
+        )
     return ""
 
 
@@ -194,34 +171,30 @@ def _of_missing_places(groups: Sequence[GroupSummary], obstacles: Sequence[str])
 
 
 def _of_protocols(
-    groups: Sequence[GroupSummary], protocol: Protocol, atlas: Atlas, quick: bool, had_less: bool
+    groups: Sequence[GroupSummary], protocol: Protocol, atlas: Atlas, quick: bool
 ) -> Iterator[str]:
     """Say how the known layers and the profiled ones were trained."""
+    if protocol.is_older:
+        yield (
+            "This folder was begun by the older protocol, and keeps it. Its tasks and budget are "
+            "not those of the known layers, so it has no place. To compare, name a new folder."
+        )
+        return
     yield (
         "The known layers were not trained again. Their figures are stored in the atlas, from "
         f"{plural(len(atlas.results[0].seeds), 'seed')} on {atlas.origin.hardware}."
     )
-    if atlas.is_older:
-        yield (
-            "They were trained by the older protocol: 500 steps in one frame, with no challenge "
-            "and no ladder of lengths. So this card leaves out the ladder, which the report has."
-        )
-    if had_less:
+    if protocol.ceiling > protocol.known_ceiling:
         yield (
             "A place counts only the known layers that had solved their training range. The others "
-            "might come further with the steps that a profile allows."
+            f"might come further with more than {protocol.known_ceiling:,} steps."
         )
-    if protocol.is_older:
-        yield (
-            "This folder was begun by the older protocol, and keeps it. To train until the layer "
-            "fits, in a frame that suits each task, name a new folder."
-        )
-    elif bare := [task for task in BARE_TASKS if any(group.task == task for group in groups)]:
+    if bare := [task for task in BARE_TASKS if any(group.task == task for group in groups)]:
         yield f"On {series(bare)} the frame is bare: it has no convolutions."
     if quick:
         ceiling = groups[0].max_steps or 0
         limit = f" and at most {plural(ceiling, 'step')}" if ceiling else ""
-        further = f", up to {CEILING:,} steps" if ceiling == QUICK_CEILING else ""
+        further = f", up to {protocol.known_ceiling:,} steps" if ceiling == QUICK_CEILING else ""
         seeds = "one seed" if len(groups[0].seeds) == 1 else plural(len(groups[0].seeds), "seed")
         yield (
             f"This quick profile has {seeds}{limit}, and another seed can have other verdicts. "
@@ -229,16 +202,18 @@ def _of_protocols(
         )
 
 
-def _departures(tasks: Sequence[TaskCard], atlas: Atlas) -> Iterator[str]:
-    """Say where a run of the atlas, trained again, does not have its stored verdict."""
-    stored = {seed.run: seed.verdict for result in atlas.results for seed in result.seeds}
+def _departures(tasks: Sequence[TaskCard], protocol: Protocol, atlas: Atlas) -> Iterator[str]:
+    """Say where a known layer, trained again as it was, does not have its stored verdict."""
+    stored = {(r.task, r.model, r.parameters, s.seed): s for r in atlas.results for s in r.seeds}
+    # Rounding can also change the rate or the budget that is chosen, and so the run's name.
+    is_alike = protocol.ceiling == protocol.known_ceiling and not protocol.changed
     if names := dict.fromkeys(
         task.task
         for task in tasks
         for seed in task.seeds
-        # Only the challenge finds a run brittle, and the older protocol had none.
-        if seed.verdict in LEVELS and not (atlas.is_older and seed.verdict == Verdict.BRITTLE)
-        if stored.get(seed.run, seed.verdict) != seed.verdict
+        if (known := stored.get((task.task, task.model, task.parameters, seed.seed)))
+        if (is_alike or seed.run == known.run) and seed.verdict in LEVELS
+        if seed.verdict != known.verdict
     ):
         yield (
             f"On {series(list(names))}, a seed's verdict is not the one in the atlas. Training "

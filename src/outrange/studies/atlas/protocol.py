@@ -1,8 +1,6 @@
 """The protocol by which layers are trained for a card: their frames, their budget and their size.
 
-The atlas's study file holds the tasks, the known layers and the older protocol, which has one
-frame and one budget. The current protocol is that study with doubling, and with a bare frame on
-the tasks that track state.
+The atlas's study file is the protocol. A profile is that study with other layers in it.
 """
 
 from collections import Counter
@@ -25,20 +23,22 @@ from outrange.models.mixers.building import is_mixer
 from outrange.studies.atlas.stored import BARE, BARE_TASKS, STUDY
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.matching import TOLERANCE
-from outrange.studies.spec.study_file import Study, Table, flatten, load_study
+from outrange.studies.spec.study_file import Study, Table, flatten, load_study, read_toml
 from outrange.usercode import faults_as_input_errors, is_reference, shown
 from outrange.usercode.code import is_code
 from outrange.usercode.loading import reading_once
 from outrange.usercode.registry import name_of
 
 MAX_NAME, MAX_LAYERS = 200, 12
-CEILING, QUICK_CEILING = 4000, 1000
-"""The `train.max_steps` of a full profile, and of a quick one."""
+QUICK_CEILING = 1000
+"""The `train.max_steps` of a quick profile."""
 SETTABLE = "train", "tune", "eval", "verdict", "models", "seeds"
 # The stored description is how a folder tells by which protocol it was begun.
 OLDER_DESCRIPTION = "The layer is trained as the models of the atlas are."
 DESCRIPTION = "Each layer trains on the atlas's tasks until it fits, in a frame that suits each."
+OLDER_FILE = Path(__file__).with_name("older.toml")
 _OWN_CONVOLUTION = "convolution_size"
+_CHOICES_OF_TASKS = "only_for", "not_for"
 
 
 @dataclass(frozen=True)
@@ -48,17 +48,35 @@ class Protocol:
     study: Table
     notes: list[str]
     is_older: bool
-    """Whether it has one frame and one budget."""
+    """Whether it is that of 0.2.0, with other tasks, one frame and one budget."""
     changed: list[str]
     """The settings in which the user has left the protocol, besides its ceiling and seeds."""
-    rates: list[float]
-    """The learning rates that the known layers were tuned on."""
+    ceiling: int
+    """Its `train.max_steps`."""
+    known_ceiling: int
+    """That of the known layers."""
 
 
-def atlas_study() -> Table:
-    """Give the study of all known layers by the current protocol."""
-    atlas = load_study(STUDY, "small", {"train.max_steps": CEILING}).study
-    return atlas.model_dump() | {"models": _framed(atlas.models, atlas.tasks)}
+def atlas_study(is_older: bool = False) -> Study:
+    atlas = load_study(STUDY, "small", {}).study
+    if not is_older:
+        return atlas
+    older = read_toml(OLDER_FILE)
+    return atlas.model_copy(update=older | {"models": [*atlas.models, *older["models"]]})
+
+
+def known_models(atlas: Study) -> dict[str, Table]:
+    """Give the atlas's models by name. A layer has the frame with convolutions, for every task."""
+    named = {str(model.get("label", model["name"])): model for model in atlas.models}
+    return {
+        name: _for_any_task(model) if "mixer" in model else model
+        for name, model in named.items()
+        if not name.endswith(BARE)
+    }
+
+
+def _for_any_task(model: Table) -> Table:
+    return {key: value for key, value in model.items() if key not in _CHOICES_OF_TASKS}
 
 
 @reading_once()
@@ -75,7 +93,7 @@ def protocol_for(
     """Give the study that `profile` runs for these arguments, and what qualifies its card."""
     if precision not in ("fp32", "bf16"):
         raise InputError(f"a profile cannot have the precision {precision!r}. Give fp32 or bf16.")
-    atlas = load_study(STUDY, "small", {}).study
+    atlas = atlas_study(is_older)
     layers = list(layer) if isinstance(layer, list | tuple) else [layer]
     models = _models_of(layers, options, vary or {}, atlas)
     settings = dict(flatten(overrides or {}))
@@ -89,8 +107,9 @@ def protocol_for(
         "models": models,
     }
     study = dict(load_study(study, "small", settings).study)
-    if not is_older and isinstance(steps := study["train"]["steps"], int):
-        study["train"].setdefault("max_steps", max(steps, QUICK_CEILING if quick else CEILING))
+    known_ceiling, steps = atlas.train.get("max_steps", 0), study["train"]["steps"]
+    if known_ceiling and "train.max_steps" not in settings and isinstance(steps, int):
+        study["train"]["max_steps"] = max(steps, QUICK_CEILING if quick else known_ceiling)
     notes = [*_choose_tasks(study, tasks), *_match_sizes(study, settings, atlas)]
     if precision == "bf16":
         notes.append(
@@ -104,14 +123,15 @@ def protocol_for(
         notes=[*notes, *_of_frames(study["models"], len(models) > 1, atlas)],
         is_older=is_older,
         changed=[key for key in settings if key not in ("train.max_steps", "seeds")],
-        rates=dict(flatten(atlas.tune))["train.learning_rate"],
+        ceiling=study["train"].get("max_steps", 0),
+        known_ceiling=known_ceiling,
     )
 
 
 def _check_settable(settings: Mapping[str, Any]) -> None:
     for key in settings:
         head, last = key.partition(".")[0], key.rpartition(".")[2]
-        if head not in SETTABLE or last in ("models", "name", "label", "only_for", "mixer"):
+        if head not in SETTABLE or last in ("models", "name", "label", "mixer", *_CHOICES_OF_TASKS):
             raise InputError(
                 f"a profile cannot set {shorten(key)}. It takes keys such as train.max_steps, "
                 "models.width and tune.train.learning_rate. To change more, start from "
@@ -147,7 +167,7 @@ def _models_of(
 
 
 def _model_of(layer: object, options: Mapping[str, Any], atlas: Study) -> Table:
-    known = {str(model.get("label", model["name"])): model for model in atlas.models}
+    known = known_models(atlas)
     if isinstance(layer, partial) and not layer.args:  # so that the label shows its keywords
         options, layer = {**layer.keywords, **options}, layer.func
     if not (isinstance(layer, str) or is_code(layer)):
@@ -161,7 +181,10 @@ def _model_of(layer: object, options: Mapping[str, Any], atlas: Study) -> Table:
                 f"{shown(name)} is a whole model, and a profile takes a layer. "
                 f"To train it as the atlas does, put it in the file from `outrange show {STUDY}`."
             )
-        model, label = {**atlas.models[0], "mixer": layer}, shown(name).rpartition(":")[2]
+        model, label = (
+            {**next(iter(known.values())), "mixer": layer},
+            shown(name).rpartition(":")[2],
+        )
         if not is_mixer(kind):  # a Mixer gets the atlas's heads, as the known layers do
             del model["heads"]  # the layer's own default holds
         label = f"your {label}" if label in known else label
@@ -185,9 +208,9 @@ def _choose_tasks(study: Table, wanted: Sequence[str] | None) -> Iterator[str]:
         if name not in by_name:
             raise InputError(unknown("task of the atlas", name, by_name))
     for model in study["models"]:
-        possible, label = model.get("only_for", by_name), model["label"]
-        model["only_for"] = [name for name in wanted or by_name if name in possible]
-        if left_out := [name for name in wanted or by_name if name not in possible]:
+        impossible, label = model.pop("not_for", []), model["label"]
+        model["only_for"] = [name for name in wanted or by_name if name not in impossible]
+        if left_out := [name for name in wanted or by_name if name in impossible]:
             if wanted:
                 raise InputError(
                     f"{label} cannot take {left_out[0]}, which has labels inside the prompt."
@@ -276,7 +299,7 @@ def _built(model: Table, atlas: Study) -> tuple[Model[Any], str]:
 
     The second value is its position scheme.
     """
-    models = [{key: value for key, value in model.items() if key != "only_for"}]
+    models = [_for_any_task(model)]
     study = Study.parse({"name": STUDY, "seeds": [0], "tasks": atlas.tasks[:1], "models": models})
     try:
         setup = expand(study, Path.cwd())[0].trials[0].setup

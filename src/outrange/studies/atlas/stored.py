@@ -1,21 +1,26 @@
 """The atlas as the package keeps it, and how two of its results are compared."""
 
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from statistics import fmean, median_low
 from typing import Literal, Self
 
+from outrange.core.formatting import series
 from outrange.store.records import Part, Record
 from outrange.studies.budgets import SOLVED
+from outrange.studies.spec.study_file import built_in_studies, read_toml
 from outrange.verdicts.cohorts import counted_outside
+from outrange.verdicts.evidence.challenge import Counterexample
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.summary import GroupSummary, SeedSummary
 
 STUDY = "atlas"
-FILE = Path(__file__).with_name("atlas.json")
+COLUMNS = Path(__file__).with_name("columns")
+"""The folder with a file for each model."""
 DIGITS = 4
 BARE_TASKS = "parity-check", "word-problem"
-"""The tasks that track state, on which the current protocol leaves out convolutions."""
+"""The tasks that track state, on which the protocol leaves out convolutions."""
 BARE = ", bare frame"
 """What a layer's label gains in the study on those tasks."""
 Standing = Literal["ahead", "level", "behind"]
@@ -58,6 +63,8 @@ class Result(Part):
     seeds: list[SeedResult]
     examples_needed: int | None = None
     """The least budget at which more than half of the seeds had fit, if they doubled."""
+    counterexample: Counterexample | None = None
+    """The shortest input that any seed was found to get wrong."""
 
     @classmethod
     def of(cls, group: GroupSummary) -> Self:
@@ -77,6 +84,7 @@ class Result(Part):
             parameters=group.parameters,
             seeds=seeds,
             examples_needed=group.examples_needed,
+            counterexample=group.counterexample,
         )
 
 
@@ -90,12 +98,36 @@ class Origin(Part):
 
 
 class Atlas(Record):
+    """The results of known models, with what made them. Each stored file is that of one model."""
+
     indent = None
 
     origin: Origin
     results: list[Result]
-    is_older: bool = True
-    """Whether it was made by the older protocol: one frame and budget, no ladder, no challenge."""
+
+    @classmethod
+    def joining(cls, columns: Sequence[Self]) -> Self:
+        origins = [column.origin for column in columns]
+
+        def each(values: Iterable[str]) -> str:
+            return series(list(dict.fromkeys(values)))
+
+        packages = dict.fromkeys(name for one in origins for name in one.versions)
+        origin = Origin(
+            command=each(one.command for one in origins),
+            commit=each(one.commit for one in origins),
+            hardware=each(one.hardware for one in origins),
+            versions={
+                name: each(one.versions[name] for one in origins if name in one.versions)
+                for name in packages
+            },
+            train_seconds=sum(one.train_seconds for one in origins),
+        )
+        return cls(origin=origin, results=[one for column in columns for one in column.results])
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(result.model for result in self.results))
 
     def on(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
@@ -103,7 +135,12 @@ class Atlas(Record):
 
 @cache
 def stored_atlas() -> Atlas:
-    return Atlas.model_validate_json(FILE.read_bytes())
+    """Give the stored columns as one, in the order of the study's models."""
+    models = read_toml(built_in_studies()[STUDY])["models"]
+    columns = (
+        Atlas.read(COLUMNS / f"{model.get('label', model['name'])}.json") for model in models
+    )
+    return Atlas.joining([column for column in columns if column])
 
 
 def _seed_result(run: SeedSummary, outside: list[str]) -> SeedResult:
@@ -135,7 +172,7 @@ def level(result: Result) -> int | None:
 
 
 def has_solved_range(result: Result) -> bool:
-    """Tell whether it had all but solved its range, so that doubling would have stopped too."""
+    """Tell whether it had all but solved its range, so that more steps would change little."""
     inside, baseline = result.inside or 0, result.baselines[0] or 0
     has_fit = all(seed.verdict.is_of_outside for seed in result.seeds)
     return has_fit and inside >= baseline + SOLVED * (1 - baseline)

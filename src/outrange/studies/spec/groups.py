@@ -337,7 +337,7 @@ def _options(kind: str, entry: Table) -> Table:
 
 
 def _pair_up(study: Study) -> list[tuple[int, int]]:
-    """Pair the numbers of tasks and models: all with all, unless a model has `only_for`."""
+    """Pair the numbers of tasks and models: all with all, but for `only_for` and `not_for`."""
     names = [_names(task) for task in study.tasks]
     pairs: list[tuple[int, int]] = []
     for m, model in enumerate(study.models):
@@ -345,7 +345,7 @@ def _pair_up(study: Study) -> list[tuple[int, int]]:
             pairs += [(t, m) for t in _tasks_of(model, names)]
     if left_out := set(range(len(names))) - {t for t, _ in pairs}:
         task = names[min(left_out)][-1]
-        raise InputError(f"no model runs on the task {task!r}. Add it to a model's only_for.")
+        raise InputError(f"no model runs on the task {task!r}. See only_for and not_for.")
     return sorted(pairs)
 
 
@@ -356,12 +356,20 @@ def _names(task: Table) -> list[str]:
 
 
 def _tasks_of(model: Table, names: list[list[str]]) -> list[int]:
-    if (wanted := shown(model.get("only_for"))) is None:
-        return list(range(len(names)))
+    wanted = _named_in(model, "only_for", names) or range(len(names))
+    unwanted = _named_in(model, "not_for", names)
+    if not (tasks := [t for t in wanted if t not in unwanted]):
+        raise InputError("not_for leaves it no task. Shorten that list, or remove the model.")
+    return tasks
+
+
+def _named_in(model: Table, key: str, names: list[list[str]]) -> list[int]:
+    if (wanted := shown(model.get(key))) is None:
+        return []
     if not (isinstance(wanted, list) and wanted and all(isinstance(w, str) for w in wanted)):
-        raise InputError('only_for needs names or labels of tasks, as in only_for = ["copy"].')
+        raise InputError(f'{key} needs names or labels of tasks, as in {key} = ["copy"].')
     known = dict.fromkeys(name for own in names for name in own)
     for name in wanted:
         if name not in known:
-            raise InputError(f"only_for: {unknown('task', name, known)}")
+            raise InputError(f"{key}: {unknown('task', name, known)}")
     return [t for t, own in enumerate(names) if set(own) & set(wanted)]

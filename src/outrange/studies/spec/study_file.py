@@ -32,7 +32,10 @@ DEFAULTS = {"name": "study", "seeds": [0]}
 
 StudySource = str | PathLike[str] | Mapping[str, Any]
 """A built-in study's name, a TOML file, or the same tables as a mapping."""
-NOT_OPTIONS = {"tasks": ("name", "label", "eval"), "models": ("name", "label", "train", "only_for")}
+NOT_OPTIONS = {
+    "tasks": ("name", "label", "eval"),
+    "models": ("name", "label", "train", "only_for", "not_for"),
+}
 _REGISTRIES = {"tasks": TASKS, "models": MODELS}
 
 
