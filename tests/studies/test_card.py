@@ -151,6 +151,13 @@ def test_the_sentences_say_what_the_figures_do():
     ]
 
 
+def test_the_model_with_its_own_recipe_is_shown_but_not_ranked():
+    (card,) = cards({"dyck": P}, a={"dyck": M}, **{"orbit-machine": {"dyck": G}})
+    assert (card.place_in_words, card.best_known) == ("1 of 2", "generalizes: orbit-machine")
+    (card,) = cards({"dyck": G}, a={"dyck": M}, **{"orbit-machine": {"dyck": M}})
+    assert "which no other model in the atlas does" in sentences([card])[0]
+
+
 def test_a_peers_one_good_seed_is_named():
     (card,) = cards({"dyck": [G]}, a={"dyck": M}, b={"dyck": [G, P, M]})
     assert sentences([card]) == ["It closes nested brackets, like one seed of b."]

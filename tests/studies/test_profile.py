@@ -104,6 +104,8 @@ def test_a_known_layer_is_told_where_it_departs_from_its_stored_verdict(tiny, tm
     assert not departs("partial", "failed")
     assert not departs("memorized", "partial", "shorter")
     assert departs("memorized", "partial", "shorter", protocol_for("gru", {}, ["copy"], False))
+    rounded = protocol_for("gru", {}, ["copy"], False, "bf16")
+    assert not departs("memorized", "partial", "other", rounded)
     with pytest.raises(InputError, match="holds the study 'profile of gru'"):
         outrange.profile("lstm", tmp_path)
 
@@ -239,18 +241,19 @@ def test_no_place_rests_on_a_difference_in_protocol(tiny, tmp_path):
     report = outrange.run_study(
         protocol_for("gru", {}, ["mqar"], quick=True).study, tmp_path, progress=False
     )
-    (trained,) = report.summary.groups
+    (trained,), batch_size = report.summary.groups, atlas_study().train["batch_size"]
     known = [
         result.model_copy(update={"inside": inside})
         for result, inside in zip(stored_atlas().on("mqar"), [1.0, 0.96], strict=False)
     ]
     atlas = stored_atlas().model_copy(update={"results": known})
 
-    def card_with(inside=1.0, quick=False, **overrides):
+    def card_with(inside=1.0, quick=False, steps=500, **overrides):
         wrong = Counterexample(input="<1>", target="1", answer="0", split="longer")
         challenge = Challenge(families={}, tries=1, counterexample=wrong)
         verdict = {"verdict": Verdict.GENERALIZES}
-        runs = [trained.runs[0].model_copy(update=verdict | {"challenge": challenge})]
+        seed = verdict | {"challenge": challenge, "examples_seen": steps * batch_size}
+        runs = [trained.runs[0].model_copy(update=seed)]
         splits = trained.splits | {"id": {trained.headline: inside}}
         own = verdict | {"runs": runs, "splits": splits}
         report.summary.groups[0] = trained.model_copy(update=own)
@@ -261,17 +264,32 @@ def test_no_place_rests_on_a_difference_in_protocol(tiny, tmp_path):
     assert "On mqar, gru fails on `<1>`: it gives `0` for `1`." in str(card)
     assert "<code>&lt;1&gt;</code>" in card_page(card, atlas)
     assert "<1>" not in card_page(card, atlas)
-    for card in card_with(), card_with(0.96), card_with(quick=True):
+    for card in card_with(steps=8000), card_with(0.96), card_with(quick=True):
         assert card.tasks[0].place_in_words.endswith("of 3")
     assert card_with(**{"train.max_steps": 16000}).tasks[0].rivals[0].model == known[0].model
     assert card_with(**{"train.max_steps": 16000}).tasks[0].place_in_words.endswith("of 2")
 
     for card, cause in [
-        (card_with(0.96, quick=True), "could train for 8,000 steps"),
+        (card_with(quick=True, steps=1000), "could train for 8,000 steps"),
+        (card_with(steps=250, **{"train.max_steps": 0}), "could train for 8,000 steps"),
         (card_with(**{"train.steps": 2000}), "with this train.steps"),
     ]:
         assert (card.tasks[0].place, cause in str(card)) == (None, True)
         assert not re.search("better than|no other model", str(card))
+
+
+def test_the_hybrid_has_no_convolution_in_the_bare_frame():
+    notes = protocol_for("delta-and-attention", {}, ["parity-check"], quick=False).notes
+    assert not any("convolution" in note for note in notes)
+
+
+def test_an_older_folder_keeps_its_name_if_a_newer_mixer_has_that_of_its_layer(tmp_path):
+    (path := tmp_path / "my.py").write_text("from torch.nn import Identity as mlstm\n")
+    names = [
+        protocol_for(f"{path}:mlstm", {}, ["copy"], True, is_older=is_older).study["name"]
+        for is_older in (True, False)
+    ]
+    assert names == ["profile of mlstm", "profile of your mlstm"]
 
 
 def test_an_option_reaches_the_layer_and_makes_it_a_new_one():

@@ -9,7 +9,15 @@ from outrange.core.escaping import printable, without_controls
 from outrange.core.formatting import count, percent, plural, points, series, some_of
 from outrange.report.page.render import template
 from outrange.store.records import Part
-from outrange.studies.atlas.stored import Atlas, Origin, Result, Standing, level, standing
+from outrange.studies.atlas.stored import (
+    OWN_RECIPE,
+    Atlas,
+    Origin,
+    Result,
+    Standing,
+    level,
+    standing,
+)
 from outrange.verdicts.evidence.challenge import Counterexample
 from outrange.verdicts.findings import Verdict
 from outrange.verdicts.summary import Difference
@@ -75,7 +83,7 @@ class TaskCard(Result):
         """Place a result among the known layers, or among the `comparable` ones alone."""
         known = sorted(atlas.on(result.task), key=lambda r: (-(level(r) or 0), -(r.outside or 0)))
         rivals = {*([peer.model for peer in known] if comparable is None else comparable)}
-        rivals.discard(result.model)
+        rivals -= {result.model, OWN_RECIPE}
         peers = [
             Peer(
                 **peer.model_dump(include=set(Peer.model_fields)),
@@ -262,7 +270,7 @@ def _ability(task: TaskCard) -> str:
         company = f"like {some_of(alike)}"
     elif once := [peer.model for peer in task.others if Verdict.GENERALIZES in peer.seed_verdicts]:
         company = f"like one seed of {some_of(once)}"
-    elif task.others and task.rivals == task.others:
+    elif task.rivals and all(p.standing or p.model == OWN_RECIPE for p in task.others):
         company = "which no other model in the atlas does"
     else:  # the others might, if they were trained in the same way
         return f"It {ability}{reach}."

@@ -16,7 +16,6 @@ from outrange.store.folders import StudyFolder
 from outrange.studies.atlas.card import Card, TaskCard, card_page, sentences
 from outrange.studies.atlas.protocol import (
     OLDER_DESCRIPTION,
-    QUICK_CEILING,
     Protocol,
     protocol_for,
 )
@@ -24,6 +23,7 @@ from outrange.studies.atlas.stored import (
     BARE,
     BARE_TASKS,
     LEVELS,
+    OWN_RECIPE,
     Atlas,
     Result,
     has_solved_range,
@@ -93,7 +93,7 @@ def card_of(report: Report, protocol: Protocol, atlas: Atlas, quick: bool = Fals
         group.model_copy(update={"model": group.model.removesuffix(BARE)})
         for group in report.summary.groups
     ]
-    obstacles = [_obstacle(Result.of(group), protocol) for group in groups]
+    obstacles = [_obstacle(group, protocol) for group in groups]
     tasks = [
         TaskCard.beside(
             Result.of(group),
@@ -146,13 +146,17 @@ def _comparable(known: Sequence[Result], protocol: Protocol) -> set[str]:
     return {peer.model for peer in known if not had_less or has_solved_range(peer)}
 
 
-def _obstacle(result: Result, protocol: Protocol) -> str:
+def _obstacle(group: GroupSummary, protocol: Protocol) -> str:
     """Name a difference from the known layers' training that could explain a place, if any."""
     if protocol.changed:
         return f"the known layers were not trained with this {series(protocol.changed)}"
-    if protocol.ceiling < protocol.known_ceiling and not has_solved_range(result):
+    if group.model == OWN_RECIPE:
+        return f"{OWN_RECIPE} is trained by a recipe of its own"
+    most = protocol.ceiling * protocol.study["train"]["batch_size"]
+    was_cut_short = any((run.examples_seen or 0) >= most for run in group.runs)
+    if protocol.ceiling < protocol.known_ceiling and was_cut_short:
         return (
-            "the training range is not quite solved, and the known layers could train for "
+            "training went up to its ceiling, and the known layers could train for "
             f"{protocol.known_ceiling:,} steps"
         )
     return ""
@@ -179,22 +183,28 @@ def _of_protocols(
             "This folder was begun by the older protocol, and keeps it. Its tasks and budget are "
             "not those of the known layers, so it has no place. To compare, name a new folder."
         )
-        return
-    yield (
-        "The known layers were not trained again. Their figures are stored in the atlas, from "
-        f"{plural(len(atlas.results[0].seeds), 'seed')} on {atlas.origin.hardware}."
-    )
-    if protocol.ceiling > protocol.known_ceiling:
+    else:
+        yield (
+            "The known layers were not trained again. Their figures are stored in the atlas, from "
+            f"{plural(len(atlas.results[0].seeds), 'seed')} on {atlas.origin.hardware}. "
+            f"No place counts {OWN_RECIPE}, which has a recipe of its own."
+        )
+    if atlas.results and protocol.ceiling > protocol.known_ceiling:
         yield (
             "A place counts only the known layers that had solved their training range. The others "
             f"might come further with more than {protocol.known_ceiling:,} steps."
         )
-    if bare := [task for task in BARE_TASKS if any(group.task == task for group in groups)]:
+    bare = [task for task in BARE_TASKS if any(group.task == task for group in groups)]
+    if bare and not protocol.is_older:
         yield f"On {series(bare)} the frame is bare: it has no convolutions."
     if quick:
         ceiling = groups[0].max_steps or 0
         limit = f" and at most {plural(ceiling, 'step')}" if ceiling else ""
-        further = f", up to {protocol.known_ceiling:,} steps" if ceiling == QUICK_CEILING else ""
+        further = (
+            f", up to {protocol.known_ceiling:,} steps"
+            if 0 < ceiling < protocol.known_ceiling
+            else ""
+        )
         seeds = "one seed" if len(groups[0].seeds) == 1 else plural(len(groups[0].seeds), "seed")
         yield (
             f"This quick profile has {seeds}{limit}, and another seed can have other verdicts. "
@@ -207,6 +217,7 @@ def _departures(tasks: Sequence[TaskCard], protocol: Protocol, atlas: Atlas) -> 
     stored = {(r.task, r.model, r.parameters, s.seed): s for r in atlas.results for s in r.seeds}
     # Rounding can also change the rate or the budget that is chosen, and so the run's name.
     is_alike = protocol.ceiling == protocol.known_ceiling and not protocol.changed
+    is_alike &= protocol.study["train"]["precision"] == "fp32"
     if names := dict.fromkeys(
         task.task
         for task in tasks

@@ -62,7 +62,9 @@ def atlas_study(is_older: bool = False) -> Study:
     if not is_older:
         return atlas
     older = read_toml(OLDER_FILE)
-    return atlas.model_copy(update=older | {"models": [*atlas.models, *older["models"]]})
+    newer = older.pop("without")
+    models = [model for model in atlas.models if model.get("label") not in newer]
+    return atlas.model_copy(update=older | {"models": [*models, *older["models"]]})
 
 
 def known_models(atlas: Study) -> dict[str, Table]:
@@ -117,7 +119,7 @@ def protocol_for(
             "a recurrence in bf16 can lose the state that it tracks."
         )
     if not is_older:
-        study["models"] = _framed(study["models"], study["tasks"])
+        study["models"] = _framed(study["models"])
     return Protocol(
         study=study,
         notes=[*notes, *_of_frames(study["models"], len(models) > 1, atlas)],
@@ -244,11 +246,11 @@ def _match_sizes(study: Table, settings: Mapping[str, Any], atlas: Study) -> Ite
         )
 
 
-def _framed(models: Sequence[Table], tasks: Sequence[Table]) -> list[Table]:
+def _framed(models: Sequence[Table]) -> list[Table]:
     """Give each layer the bare frame on the tasks that track state, and its own on the others."""
     framed = []
     for model in models:
-        own = model.get("only_for", [task["name"] for task in tasks])
+        own = model["only_for"]
         bare = [name for name in own if name in BARE_TASKS and "mixer" in model]
         if bare:
             framed.append(_bare(model) | {"only_for": bare})
@@ -260,14 +262,20 @@ def _framed(models: Sequence[Table], tasks: Sequence[Table]) -> list[Table]:
 def _bare(model: Table) -> Table:
     """Take out the frame's convolutions, and a `Mixer`'s own unless its size was chosen."""
     bare = model | {"label": model["label"] + BARE, "short_convolution": 0}
-    if isinstance(mixer := model["mixer"], list):
-        return bare
+    if isinstance(mixer := model["mixer"], list):  # a hybrid takes no options in a profile
+        return bare | {"mixer_options": list(map(_least_convolution, mixer))}
+    if least := _least_convolution(mixer):
+        bare["mixer_options"] = least | model.get("mixer_options", {})
+    return bare
+
+
+def _least_convolution(mixer: Any) -> Table:
     kind = MIXERS.load(name_of(mixer, Path.cwd()) if isinstance(mixer, str) else mixer)
     if is_mixer(kind) and (field := kind.options_class.model_fields.get(_OWN_CONVOLUTION)):
         # Without a stated limit, a size of 1 is the least that is sure to be taken.
         least = next((limit.ge for limit in field.metadata if hasattr(limit, "ge")), 1)
-        bare["mixer_options"] = {_OWN_CONVOLUTION: least, **model.get("mixer_options", {})}
-    return bare
+        return {_OWN_CONVOLUTION: least}
+    return {}
 
 
 def _of_frames(models: Sequence[Table], are_several: bool, atlas: Study) -> Iterator[str]:

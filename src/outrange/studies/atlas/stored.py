@@ -23,6 +23,8 @@ BARE_TASKS = "parity-check", "word-problem"
 """The tasks that track state, on which the protocol leaves out convolutions."""
 BARE = ", bare frame"
 """What a layer's label gains in the study on those tasks."""
+OWN_RECIPE = "orbit-machine"
+"""The model that is trained otherwise, and so is shown beside the others but never ranked."""
 Standing = Literal["ahead", "level", "behind"]
 LEVELS = {
     Verdict.DIVERGED: 0,

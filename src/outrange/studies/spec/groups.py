@@ -341,7 +341,7 @@ def _pair_up(study: Study) -> list[tuple[int, int]]:
     names = [_names(task) for task in study.tasks]
     pairs: list[tuple[int, int]] = []
     for m, model in enumerate(study.models):
-        with located(f"model {shown(model['name'])}"):
+        with located(f"model {shown(model.get('label', model['name']))}"):
             pairs += [(t, m) for t in _tasks_of(model, names)]
     if left_out := set(range(len(names))) - {t for t, _ in pairs}:
         task = names[min(left_out)][-1]
