@@ -6,7 +6,8 @@ from markdown_text import table
 
 from outrange.core.errors import shorten
 from outrange.core.formatting import count, percent, plural, series
-from outrange.studies.atlas.stored import level
+from outrange.studies.atlas.protocol import atlas_study, known_models
+from outrange.studies.atlas.stored import COLUMNS, Atlas, level
 
 NOTICE = "<!-- `make docs` writes this page from studies/atlas/columns/. -->"
 INTRODUCTION = """\
@@ -14,10 +15,10 @@ This page has the figures behind each cell of [the atlas](atlas.md), with the be
 first. The [verdicts](verdicts.md#verdicts) are those of seeds 0, 1 and 2. The
 [examples needed](../how-to/budget.md#read-the-result) are the least budget at which two seeds fit.
 Scores are means over the seeds, in percent, and `outside` is also a mean over the outside splits.
-A counterexample is the shortest input that [the challenge](challenge.md) found any seed to get
-wrong. Only a seed that passes its tests is challenged. A long counterexample is cut here, and is
+A counterexample is the shortest input that any seed was found to get wrong, by its tests or by
+[the challenge](challenge.md). A long counterexample is cut here, and is
 whole in the `peers` of a [profile's card](../how-to/profile.md#use-the-card-in-a-program)."""
-COLUMNS = [
+HEADER = [
     "Model",
     "Verdicts",
     "Holds to",
@@ -36,17 +37,29 @@ def atlas_text(atlas):
     origin = atlas.origin
     parts = [NOTICE, "# The atlas, cell by cell", INTRODUCTION]
     parts.append(f"There are {plural(counts.total(), 'cell')}. The verdict is {each}.")
+    if absent := [f"`{name}`" for name in known_models(atlas_study()) if name not in atlas.models]:
+        parts.append(f"The study also has {series(absent)}, of which no results are stored.")
     parts.append(
         f"> `{origin.command}` ran on {origin.hardware}, with Python {origin.versions['python']} "
         f"and torch {origin.versions['torch']}. These figures are from release "
         f"{origin.versions['outrange']}. They were measured at commit {origin.commit}."
     )
+    if len(machines := by_machine(atlas)) > 1:
+        parts.append(table(["Machine", "Models"], [[*row] for row in machines.items()]))
     for task in dict.fromkeys(result.task for result in atlas.results):
         results = sorted(atlas.on(task), key=lambda r: (-(level(r) or 0), -(r.outside or 0)))
         inside, outside = map(percent, results[0].baselines)
         baselines = f"The best trivial baseline scores {inside} inside and {outside} outside."
-        parts += [f"## {task}", baselines, table(COLUMNS, list(map(row_of, results)))]
+        parts += [f"## {task}", baselines, table(HEADER, list(map(row_of, results)))]
     return "\n\n".join(parts) + "\n"
+
+
+def by_machine(atlas):
+    models = {}
+    for name in atlas.models:
+        hardware = Atlas.read(COLUMNS / f"{name}.json").origin.hardware
+        models.setdefault(hardware[0].upper() + hardware[1:], []).append(f"`{name}`")
+    return {machine: ", ".join(names) for machine, names in models.items()}
 
 
 def row_of(result):

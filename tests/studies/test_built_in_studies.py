@@ -9,7 +9,8 @@ from outrange.engine.position_ids import check_split_fits
 from outrange.models import MODELS
 from outrange.models.mixers import MIXERS
 from outrange.studies.atlas.card import ABILITIES
-from outrange.studies.atlas.stored import BARE, stored_atlas
+from outrange.studies.atlas.protocol import atlas_study, known_models
+from outrange.studies.atlas.stored import BARE, COLUMNS, stored_atlas
 from outrange.studies.budgets import possible_runs
 from outrange.studies.spec.groups import expand
 from outrange.studies.spec.published import published_by_task
@@ -142,19 +143,22 @@ def outdated(atlas, groups):
 
 def test_the_stored_atlas_is_of_todays_tasks_and_models():
     """If not, make it again as CONTRIBUTING.md says."""
-    assert outdated(stored_atlas(), groups("atlas", "small")) == []
+    atlas = stored_atlas()
+    own = [g for g in groups("atlas", "small") if g.model_label.removesuffix(BARE) in atlas.models]
+    assert outdated(atlas, own) == []
+    assert {path.stem for path in COLUMNS.iterdir()} == set(atlas.models)
 
 
 @pytest.mark.parametrize(
     ("kind", "moved"),
     [
-        (TASKS.load("copy"), {"gru on copy", "orbit on copy"}),
+        (TASKS.load("copy"), {"gru on copy", "orbit-machine on copy"}),
         (MIXERS.load("gru"), {"gru on copy", "gru on majority"}),
-        (MODELS.load("orbit"), {"orbit on copy", "orbit on majority"}),
+        (MODELS.load("orbit-machine"), {"orbit-machine on copy", "orbit-machine on majority"}),
     ],
 )
 def test_a_new_revision_outdates_its_part_of_the_atlas(kind, moved, monkeypatch):
-    tasks, models, atlas = ("copy", "majority"), ("gru", "orbit"), stored_atlas()
+    tasks, models, atlas = ("copy", "majority"), ("gru", "orbit-machine"), stored_atlas()
     results = [r for r in atlas.results if r.task in tasks and r.model in models]
     some = [
         g for g in groups("atlas", "small") if g.task_label in tasks and g.model_label in models
@@ -167,14 +171,20 @@ def test_a_new_revision_outdates_its_part_of_the_atlas(kind, moved, monkeypatch)
     assert set(outdated(atlas.model_copy(update={"results": results}), fresh)) == moved
 
 
-def test_the_atlas_has_every_mixer_and_each_task_tells_them_apart_and_has_its_sentence():
+def test_the_study_of_the_atlas_has_every_mixer():
+    assert set(known_models(atlas_study())) >= {*MIXERS.entries, "orbit", "orbit-machine"}
+
+
+def test_ten_tasks_of_the_atlas_tell_mixers_apart_and_each_has_its_sentence():
     atlas = stored_atlas()
-    assert set(atlas.models) >= {*MIXERS.entries, "orbit", "orbit-machine"}
     assert {result.task for result in atlas.results} == set(ABILITIES)
+    alike = set()
     for task in ABILITIES:
         mixers = [r for r in atlas.on(task) if r.model in MIXERS.entries and r.examples_needed]
         needs = [result.examples_needed for result in mixers]
-        assert len({result.verdict for result in mixers}) > 1 or max(needs) >= 4 * min(needs)
+        if len({result.verdict for result in mixers}) == 1 and max(needs) < 4 * min(needs):
+            alike.add(task)
+    assert alike <= {"binary-addition", "coper"}  # the manual names these two as weak
     sizes = [result.parameters for result in atlas.results]
     assert sizes == pytest.approx([60_000] * len(sizes), 0.02)
 
