@@ -7,7 +7,7 @@ from markdown_text import table
 from outrange.core.errors import shorten
 from outrange.core.formatting import count, percent, plural, series
 from outrange.studies.atlas.protocol import atlas_study, known_models
-from outrange.studies.atlas.stored import COLUMNS, Atlas, level
+from outrange.studies.atlas.stored import COLUMNS, Atlas
 
 NOTICE = "<!-- `make docs` writes this page from studies/atlas/columns/. -->"
 INTRODUCTION = """\
@@ -47,7 +47,7 @@ def atlas_text(atlas):
     if len(machines := by_machine(atlas)) > 1:
         parts.append(table(["Machine", "Models"], [[*row] for row in machines.items()]))
     for task in dict.fromkeys(result.task for result in atlas.results):
-        results = sorted(atlas.on(task), key=lambda r: (-(level(r) or 0), -(r.outside or 0)))
+        results = atlas.best_first(task)
         inside, outside = map(percent, results[0].baselines)
         baselines = f"The best trivial baseline scores {inside} inside and {outside} outside."
         parts += [f"## {task}", baselines, table(HEADER, list(map(row_of, results)))]

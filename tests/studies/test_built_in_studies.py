@@ -130,7 +130,7 @@ def test_paper_size_builds_each_classic_task_the_model_of_huang_et_al():
 
 def outdated(atlas, groups):
     """The groups whose stored runs or tests are not among those that the study can make today."""
-    stored = {f"{result.model} on {result.task}": result.seeds[0] for result in atlas.results}
+    stored = {f"{result.model} on {result.task}": result.seeds for result in atlas.results}
     today = {group.label.replace(BARE, ""): group for group in groups}
 
     def is_current(seed, group):
@@ -138,7 +138,8 @@ def outdated(atlas, groups):
         return seed.run in names and seed.tests == group.eval.test_names(group.trials[0].setup)
 
     both = stored.keys() & today.keys()
-    return sorted({*stored, *today} - {key for key in both if is_current(stored[key], today[key])})
+    current = {key for key in both if all(is_current(seed, today[key]) for seed in stored[key])}
+    return sorted({*stored, *today} - current)
 
 
 def test_the_stored_atlas_is_of_todays_tasks_and_models():

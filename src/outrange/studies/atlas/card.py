@@ -81,7 +81,7 @@ class TaskCard(Result):
         comparable: Collection[str] | None = None,
     ) -> Self:
         """Place a result among the known layers, or among the `comparable` ones alone."""
-        known = sorted(atlas.on(result.task), key=lambda r: (-(level(r) or 0), -(r.outside or 0)))
+        known = atlas.best_first(result.task)
         rivals = {*([peer.model for peer in known] if comparable is None else comparable)}
         rivals -= {result.model, OWN_RECIPE}
         peers = [

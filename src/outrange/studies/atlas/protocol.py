@@ -51,10 +51,12 @@ class Protocol:
     """Whether it is that of 0.2.0, with other tasks, one frame and one budget."""
     changed: list[str]
     """The settings in which the user has left the protocol, besides its ceiling and seeds."""
-    ceiling: int
-    """Its `train.max_steps`."""
     known_ceiling: int
-    """That of the known layers."""
+    """The `train.max_steps` of the known layers."""
+
+    @property
+    def ceiling(self) -> int:
+        return int(self.study["train"].get("max_steps", 0))
 
 
 def atlas_study(is_older: bool = False) -> Study:
@@ -125,7 +127,6 @@ def protocol_for(
         notes=[*notes, *_of_frames(study["models"], len(models) > 1, atlas)],
         is_older=is_older,
         changed=[key for key in settings if key not in ("train.max_steps", "seeds")],
-        ceiling=study["train"].get("max_steps", 0),
         known_ceiling=known_ceiling,
     )
 

@@ -134,6 +134,9 @@ class Atlas(Record):
     def on(self, task: str) -> list[Result]:
         return [result for result in self.results if result.task == task]
 
+    def best_first(self, task: str) -> list[Result]:
+        return sorted(self.on(task), key=lambda r: (-(level(r) or 0), -(r.outside or 0)))
+
 
 @cache
 def stored_atlas() -> Atlas:
