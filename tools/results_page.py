@@ -34,7 +34,7 @@ from outrange.verdicts.summary import read_summary
 
 PAGE = Path(__file__).parents[1] / "docs" / "explanation" / "results.md"
 PLACE = re.compile(r"^<!-- results: (\S+) -->\n.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
-OF_A_GROUP = {"Task", "Model", "Family", "Verdict"}
+OF_A_GROUP = {"Task", "Model", "Compared with", "Family", "Verdict"}
 
 
 def read(path):
@@ -182,14 +182,16 @@ def family_table(groups):
 
 
 def cause_table(groups):
-    causes = list(dict.fromkeys(cause for group in groups for cause in group.outside_causes))
+    """Tabulate the causes that occur. If the content is all that is wrong, the scores say so."""
+    found = (cause for group in groups for cause, share in group.outside_causes.items() if share)
+    causes = list(dict.fromkeys(found))
     return {
         "caption": "These percentages of the answers outside the range are wrong by each cause.",
         "columns": ["Task", "Model", *(f"`{cause}`" for cause in causes)],
         "rows": [
             [*labels_of(group), *(number(group.outside_causes.get(cause)) for cause in causes)]
             for group in groups
-            if group.outside_causes
+            if group.outside_causes and set(causes) - {"wrong-content"}
         ],
     }
 
