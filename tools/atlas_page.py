@@ -6,7 +6,6 @@ from markdown_text import table
 
 from outrange.core.errors import shorten
 from outrange.core.formatting import count, percent, plural, series
-from outrange.studies.atlas.protocol import atlas_study, known_models
 from outrange.studies.atlas.stored import COLUMNS, Atlas
 
 NOTICE = "<!-- `make docs` writes this page from studies/atlas/columns/. -->"
@@ -37,8 +36,6 @@ def atlas_text(atlas):
     origin = atlas.origin
     parts = [NOTICE, "# The atlas, cell by cell", INTRODUCTION]
     parts.append(f"There are {plural(counts.total(), 'cell')}. The verdict is {each}.")
-    if absent := [f"`{name}`" for name in known_models(atlas_study()) if name not in atlas.models]:
-        parts.append(f"The study also has {series(absent)}, of which no results are stored.")
     parts.append(
         f"> `{origin.command}` ran on {origin.hardware}, with Python {origin.versions['python']} "
         f"and torch {origin.versions['torch']}. These figures are from release "

@@ -9,7 +9,6 @@ from outrange.engine.position_ids import check_split_fits
 from outrange.models import MODELS
 from outrange.models.mixers import MIXERS
 from outrange.studies.atlas.card import ABILITIES
-from outrange.studies.atlas.protocol import atlas_study, known_models
 from outrange.studies.atlas.stored import BARE, COLUMNS, stored_atlas
 from outrange.studies.budgets import possible_runs
 from outrange.studies.spec.groups import expand
@@ -145,8 +144,7 @@ def outdated(atlas, groups):
 def test_the_stored_atlas_is_of_todays_tasks_and_models():
     """If not, make it again as CONTRIBUTING.md says."""
     atlas = stored_atlas()
-    own = [g for g in groups("atlas", "small") if g.model_label.removesuffix(BARE) in atlas.models]
-    assert outdated(atlas, own) == []
+    assert outdated(atlas, groups("atlas", "small")) == []
     assert {path.stem for path in COLUMNS.iterdir()} == set(atlas.models)
 
 
@@ -172,8 +170,8 @@ def test_a_new_revision_outdates_its_part_of_the_atlas(kind, moved, monkeypatch)
     assert set(outdated(atlas.model_copy(update={"results": results}), fresh)) == moved
 
 
-def test_the_study_of_the_atlas_has_every_mixer():
-    assert set(known_models(atlas_study())) >= {*MIXERS.entries, "orbit", "orbit-machine"}
+def test_the_stored_atlas_has_every_mixer():
+    assert set(stored_atlas().models) >= {*MIXERS.entries, "orbit", "orbit-machine"}
 
 
 def test_ten_tasks_of_the_atlas_tell_mixers_apart_and_each_has_its_sentence():
