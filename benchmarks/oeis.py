@@ -1,11 +1,14 @@
 """Rule guessing on OEIS sequences and on random integers: OUTRANGE_DATA=... python oeis.py"""
 
+import itertools
 import json
 import os
 import random
 import sys
 import time
 from pathlib import Path
+
+from sympy import SeqPer
 
 from outrange.forecast.rules import guess_rule
 
@@ -15,11 +18,25 @@ LENGTHS = [8, 12, 20, 30]
 DRAWS = 100
 
 
-def outcome(terms: list[int], given: int) -> tuple[bool | None, float]:
+def by_guess_rule(terms: list[int], count: int) -> list | None:
+    guess = guess_rule(terms, count)
+    return guess and list(guess.forecast)
+
+
+def by_sympy(terms: list[int], count: int) -> list | None:
+    if not (weights := SeqPer(terms).find_linear_recurrence(len(terms))):
+        return None
+    longer = list(terms)
+    for _ in range(count):
+        longer.append(sum(weight * longer[-back] for back, weight in enumerate(weights, 1)))
+    return longer[len(terms) :]
+
+
+def outcome(terms: list[int], given: int, method=by_guess_rule) -> tuple[bool | None, float]:
     """Whether the forecast is right (None without a claim), and the CPU time."""
     start = time.process_time()
-    guess = guess_rule(terms[:given], len(terms) - given)
-    return guess and list(guess.forecast) == terms[given:], time.process_time() - start
+    forecast = method(terms[:given], len(terms) - given)
+    return forecast and forecast == terms[given:], time.process_time() - start
 
 
 def summary(outcomes: list[tuple[bool | None, float]]) -> str:
@@ -35,10 +52,13 @@ def summary(outcomes: list[tuple[bool | None, float]]) -> str:
 def measure_oeis(folder: Path) -> None:
     for name, given in GIVEN.items():
         lines = (folder / f"{name}.jsonl").read_text().splitlines()
-        outcomes = [outcome(json.loads(line)["terms"], given) for line in lines]
+        sequences = [json.loads(line)["terms"] for line in lines]
+        outcomes = [outcome(terms, given) for terms in sequences]
         print(f"{name}: {summary(outcomes)}")
         print(f"  rows 0, 2, 4, ...: {summary(outcomes[0::2])}")
-        print(f"  rows 1, 3, 5, ...: {summary(outcomes[1::2])}", flush=True)
+        print(f"  rows 1, 3, 5, ...: {summary(outcomes[1::2])}")
+        rival = [outcome(terms, given, by_sympy) for terms in sequences]
+        print(f"  sympy: {summary(rival)}", flush=True)
 
 
 def measure_random() -> None:
@@ -52,6 +72,8 @@ def measure_random() -> None:
             for length in LENGTHS
         ]
         print(f"random {low} to {high}: {claims} claims in {DRAWS} at {LENGTHS} terms", flush=True)
+    flips = [list(one) for one in itertools.product((0, 1), repeat=8)]
+    print(f"of {len(flips)} lists of 8 flips: {[one for one in flips if guess_rule(one, 5)]}")
 
 
 if __name__ == "__main__":
