@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from sympy import SeqPer
+from sympy import sequence
 
 from outrange.forecast.rules import guess_rule
 
@@ -24,7 +24,7 @@ def by_guess_rule(terms: list[int], count: int) -> list | None:
 
 
 def by_sympy(terms: list[int], count: int) -> list | None:
-    if not (weights := SeqPer(terms).find_linear_recurrence(len(terms))):
+    if not (weights := sequence(tuple(terms)).find_linear_recurrence(len(terms))):
         return None
     longer = list(terms)
     for _ in range(count):
