@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import reference_pages
@@ -131,6 +132,19 @@ def test_a_recorded_study_shows_each_seeds_score_and_what_made_it(page, tmp_path
     assert "`outrange run tiny.toml` ran on" in text
     assert "measured at commit abc1234" in text
     assert "older release" not in text
+
+
+def test_causes_are_shown_only_where_they_say_more_than_the_scores():
+    def table(**shares):
+        causes = {"did-not-stop": 0, "stopped-early": 0, "wrong-content": 0.5} | shares
+        return results_page.cause_table(
+            [SimpleNamespace(task="t", model="m", outside_causes=causes)]
+        )
+
+    assert table()["rows"] == []
+    shown = table(**{"stopped-early": 0.25})
+    assert shown["columns"][2:] == ["`stopped-early`", "`wrong-content`"]
+    assert shown["rows"] == [["`t`", "`m`", "25.0", "50.0"]]
 
 
 def test_a_recorded_claim_has_its_figures_stored_once_and_its_status_computed(page, old_study):

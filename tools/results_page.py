@@ -139,7 +139,9 @@ def number(value, metric=""):
     """Write a share as a percentage, and an error as it is."""
     if value is None:
         return ""
-    return (f"{value:.3g}" if metric.endswith("_error") else f"{100 * value:z.1f}").replace("-", "−")
+    return (f"{value:.3g}" if metric.endswith("_error") else f"{100 * value:z.1f}").replace(
+        "-", "−"
+    )
 
 
 def labels_of(group):
