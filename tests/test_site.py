@@ -182,7 +182,8 @@ def test_a_study_of_an_older_release_is_recorded_and_marked(page, old_study):
     text = record(old_study, page)
     assert "| `mode` | `lstm` | `id` | 100.0 | 100.0 | 70.0 | generalizes |" in text
     assert "|  |  | `12-14` | 97.5 | 97.5 | 75.0 |  |" in text
-    assert "wrong by each cause" not in text  # its only cause is the content
+    assert "| Task | Model | `stopped-early` | `wrong-content` |" in text
+    assert "| `mode` | `lstm` | 0.0 | 2.5 |" in text
     assert "from an older release, 0.1.0" in text
 
 

@@ -185,8 +185,7 @@ def family_table(groups):
 
 def cause_table(groups):
     """Tabulate the causes that occur. If the content is all that is wrong, the scores say so."""
-    found = (cause for group in groups for cause, share in group.outside_causes.items() if share)
-    causes = list(dict.fromkeys(found))
+    causes = sorted({cause for g in groups for cause, share in g.outside_causes.items() if share})
     return {
         "caption": "These percentages of the answers outside the range are wrong by each cause.",
         "columns": ["Task", "Model", *(f"`{cause}`" for cause in causes)],
